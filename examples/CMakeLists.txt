@@ -1,0 +1,19 @@
+find_package(ZLIB QUIET GLOBAL)
+if(NOT ZLIB_FOUND)
+  message(FATAL_ERROR "The examples need zlib. Install it (on Debian or Ubuntu: apt install zlib1g-dev), "
+                      "or add its prefix to CMAKE_PREFIX_PATH.")
+endif()
+
+# The headers in support/.
+add_library(tsched_example_support INTERFACE)
+target_include_directories(tsched_example_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(tsched_example_support INTERFACE ZLIB::ZLIB)
+
+# some_name.cpp becomes some-name.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  string(REPLACE _ - name ${name})
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE tsched::tsched tsched_example_support)
+endforeach()

@@ -1,0 +1,101 @@
+set(TSCHED_SUITES core algo io graph ops program gpu CACHE STRING "The folders of tests/ to build into tsched-tests")
+
+tsched_require_headers(doctest doctest::doctest doctest/doctest.h doctest-dev)
+add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1> -UNDEBUG)
+
+add_library(tsched_test_main STATIC main.cpp)
+target_link_libraries(tsched_test_main PUBLIC tsched_doctest)
+target_include_directories(tsched_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(tsched_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+
+# Every translation unit that calls ts::compile builds the whole planner, so the suites are joined into two.
+set(all_sources "")
+foreach(suite IN LISTS TSCHED_SUITES)
+  file(GLOB sources CONFIGURE_DEPENDS ${suite}/*.cpp)
+  if(suite MATCHES "^(core|algo|io)$")
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP parts)
+  else()
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP programs)
+  endif()
+  list(APPEND all_sources ${sources})
+endforeach()
+
+# A doctest executable, each of whose cases is one test of CTest.
+function(tsched_add_tests target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PREFIX" "SOURCES;LAUNCHER;FILTER")
+  add_executable(${target} ${arg_SOURCES})
+  target_link_libraries(${target} PRIVATE tsched_test_main tsched_example_support)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}-cases.cmake)
+  file(GENERATE OUTPUT ${script} CONTENT "
+    include([[${PROJECT_SOURCE_DIR}/cmake/DoctestCases.cmake]])
+    add_doctest_cases([[${arg_PREFIX}]] [[${arg_LAUNCHER};$<TARGET_FILE:${target}>;${arg_FILTER}]])\n")
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})
+endfunction()
+
+function(tsched_add_sanitized_tests name sanitizers)
+  # GCC's sanitizer runtimes crash at start on kernels that randomize many address bits.
+  execute_process(COMMAND setarch -R true RESULT_VARIABLE refused OUTPUT_QUIET ERROR_QUIET)
+  if(NOT refused)
+    set(launcher setarch -R)
+  endif()
+  list(FILTER all_sources EXCLUDE REGEX "/gpu/[^/]*$")
+
+  set(target tsched-tests-${name})
+  tsched_add_tests(${target} PREFIX ${name}/ SOURCES ${all_sources} LAUNCHER ${launcher} FILTER --test-suite-exclude=gpu)
+  target_link_libraries(${target} PRIVATE tsched_headers)
+  target_compile_definitions(${target} PRIVATE TSCHED_NO_CUDA _GLIBCXX_ASSERTIONS)
+  # Instrumentation makes GCC see uninitialized values that are not there.
+  target_compile_options(${target} PRIVATE -fsanitize=${sanitizers} -fno-sanitize-recover=all -g1
+                                           $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  target_link_options(${target} PRIVATE -fsanitize=${sanitizers})
+  # One command for each file, so that clang-tidy reads it once.
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endfunction()
+
+if(all_sources)
+  tsched_add_tests(tsched-tests SOURCES ${all_sources})
+  target_link_libraries(tsched-tests PRIVATE tsched::tsched)
+endif()
+
+if(all_sources AND TSCHED_SANITIZERS)
+  tsched_add_sanitized_tests(tsan thread)  # without OpenBLAS, whose threads TSan cannot follow
+  tsched_add_sanitized_tests(asan address,undefined)
+  if(TARGET tsched_cblas)
+    target_link_libraries(tsched-tests-asan PRIVATE tsched_cblas)
+  endif()
+endif()
+
+# A test that calls a compiler itself. Search paths travel in the environment, so the command is the one a user types.
+function(tsched_add_compiler_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "NEEDS_NVCC" "" "COMMAND")
+  if(arg_NEEDS_NVCC AND NOT (TARGET tsched_cuda AND TSCHED_NVCC))
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "needs nvcc and cuDNN")
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION needs)
+    return()
+  endif()
+  set(environment "CPATH=path_list_append:$<JOIN:$<TARGET_PROPERTY:tsched,INTERFACE_INCLUDE_DIRECTORIES>,:>")
+  if(arg_NEEDS_NVCC)
+    foreach(library cudnn nvrtc)
+      cmake_path(GET TSCHED_${library}_LIBRARY PARENT_PATH folder)
+      list(APPEND environment LIBRARY_PATH=path_list_append:${folder} LD_LIBRARY_PATH=path_list_append:${folder})
+    endforeach()
+  endif()
+  add_test(NAME ${name} COMMAND ${arg_COMMAND})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" COST 100)
+endfunction()
+
+file(GLOB mistakes CONFIGURE_DEPENDS compile_fail/*.cpp)
+foreach(source IN LISTS mistakes)
+  cmake_path(GET source STEM name)
+  set(expect ${CMAKE_CURRENT_SOURCE_DIR}/expect_errors.sh ${source})
+  tsched_add_compiler_test(compile_fail/${name}/c++
+                           COMMAND ${expect} ${CMAKE_CXX_COMPILER} -std=c++20 -DTSCHED_NO_CUDA -fsyntax-only)
+  tsched_add_compiler_test(compile_fail/${name}/nvcc NEEDS_NVCC COMMAND ${expect} ${TSCHED_NVCC} -std=c++20 -x cu -c)
+endforeach()
+
+file(GLOB link_sources CONFIGURE_DEPENDS link/a.cu)
+if(link_sources)
+  tsched_add_compiler_test(link/nvcc NEEDS_NVCC COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link_without_cmake.sh ${TSCHED_NVCC})
+endif()
