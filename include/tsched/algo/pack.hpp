@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <iterator>
 #include <optional>
@@ -9,7 +10,7 @@
 
 #include "tsched/algo/effort.hpp"
 #include "tsched/algo/pack_problem.hpp"
-#include "tsched/algo/pack_skyline.hpp"
+#include "tsched/algo/pack_solver.hpp"
 
 namespace tsched::algo {
 
@@ -39,21 +40,21 @@ template <algo::LifetimeRange R>
   return lifetimes;
 }
 
-[[nodiscard]] inline algo::Packing solve(std::span<const algo::Lifetime> lifetimes, const algo::PackOptions& options) {
-  const Problem problem(lifetimes, options.alignment);
-  algo::Packing best{.bytes = unbounded};
-  for (int rule = 0; rule == 0 || (rule < 3 && best.bytes > std::max(problem.least, options.enough.value_or(0)));
-       ++rule) {
-    std::vector<std::int64_t> keys;
-    for (const Block& block : problem.blocks) {
-      const auto length = static_cast<std::int64_t>(block.length());
-      keys.push_back(rule == 0 ? -length : rule == 1 ? -block.size : -(block.size >> 20) * length);
-    }
-    if (auto found = fill_skyline(problem, order_by(keys)); found.bytes < best.bytes) best = found;
-  }
-  algo::Packing result{std::vector<std::int64_t>(lifetimes.size()), std::max(best.bytes, problem.least)};
-  for (std::size_t i = 0; i < problem.buffers.size(); ++i) result.offsets[problem.buffers[i]] = best.offsets[i];
+/// From one offset for each block to one for each buffer. Those that need no room lie at 0.
+[[nodiscard]] inline algo::Packing by_buffer(const Problem& problem, const algo::Packing& packing, std::size_t count) {
+  algo::Packing result{std::vector<std::int64_t>(count), packing.bytes};
+  for (std::size_t b = 0; b < problem.buffers.size(); ++b) result.offsets[problem.buffers[b]] = packing.offsets[b];
   return result;
+}
+
+/// Without an effort, only the greedy passes run.
+[[nodiscard]] inline algo::Packing solve(std::span<const algo::Lifetime> lifetimes, const algo::PackOptions& options,
+                                         std::optional<algo::Effort> effort) {
+  const Problem problem(lifetimes, options.alignment);
+  Solver solver(problem, options.enough.value_or(0));
+  solver.fill();
+  if (effort) solver.improve(*effort);
+  return by_buffer(problem, solver.best(), lifetimes.size());
 }
 
 }  // namespace tsched::detail::packing
@@ -63,13 +64,13 @@ namespace tsched::algo {
 /// Offsets in as small an arena as the effort finds. Never worse than `pack_greedy`, unless `enough` stops it sooner.
 template <LifetimeRange R>
 [[nodiscard]] Packing pack(R&& lifetimes, const PackOptions& options = {}) {
-  return detail::packing::solve(detail::packing::collect(lifetimes), options);
+  return detail::packing::solve(detail::packing::collect(lifetimes), options, options.effort);
 }
 
 /// A few greedy passes and no search, for callers that pack many candidates. `effort` is not read.
 template <LifetimeRange R>
 [[nodiscard]] Packing pack_greedy(R&& lifetimes, const PackOptions& options = {}) {
-  return detail::packing::solve(detail::packing::collect(lifetimes), options);
+  return detail::packing::solve(detail::packing::collect(lifetimes), options, std::nullopt);
 }
 
 }  // namespace tsched::algo

@@ -37,20 +37,26 @@ namespace tsched::detail::packing {
 
 inline constexpr std::int64_t unbounded = std::numeric_limits<std::int64_t>::max();
 
-/// A buffer that is live in the sections [begin, end). Its size is aligned, so every sum of sizes is too.
-struct Block {
+/// The sections [begin, end).
+struct Span {
   std::size_t begin = 0;
   std::size_t end = 0;
-  std::int64_t size = 0;
 
   [[nodiscard]] std::size_t length() const { return end - begin; }
-  [[nodiscard]] bool meets(const Block& other) const { return begin < other.end && other.begin < end; }
+  [[nodiscard]] bool meets(Span other) const { return begin < other.end && other.begin < end; }
+  [[nodiscard]] bool contains(Span other) const { return begin <= other.begin && other.end <= end; }
+  void cover(Span other) { *this = {std::min(begin, other.begin), std::max(end, other.end)}; }
+};
+
+/// A buffer and the sections it is live in. Its size is aligned, so every sum of sizes is too.
+struct Block : Span {
+  std::int64_t size = 0;
 };
 
 /// Blocks by index, the most urgent first.
 using Order = std::vector<std::size_t>;
 
-/// 0 to `count` - 1, by rising `key`. Every order goes through here, so that one sort is compiled and ties are broken
+/// Indices by rising key. Every order goes through here, so that one sort is compiled and ties are broken
 /// alike by every standard library.
 [[nodiscard]] inline Order order_by(std::span<const std::int64_t> keys) {
   Order order(keys.size());
@@ -98,7 +104,7 @@ struct Problem {
       while (blocks.size() < starts.size() && lowers[starts[blocks.size()]] < uppers[ending]) {
         const std::size_t starting = starts[blocks.size()];
         block_of[starting] = blocks.size();
-        blocks.push_back({.begin = loads.size(), .size = sizes[starting]});
+        blocks.push_back({{.begin = loads.size()}, sizes[starting]});
         buffers.push_back(live[starting]);
         load += sizes[starting];
       }

@@ -151,16 +151,15 @@ class Skyline {
 
 /// Fills the arena from the bottom: the lowest ledge takes the most urgent block that fits on it, or is given up.
 /// The time does not depend on how many blocks are live together.
-[[nodiscard]] inline algo::Packing fill_skyline(const Problem& problem, const Order& order) {
-  algo::Packing packing{.offsets = std::vector<std::int64_t>(order.size())};
+[[nodiscard]] inline std::vector<std::int64_t> fill_skyline(const Problem& problem, const Order& order) {
+  std::vector<std::int64_t> offsets(order.size());
   Waiting waiting(problem.blocks, order);
   Skyline skyline(problem.sections());
   for (std::size_t placed = 0; placed < order.size();) {
     const Skyline::Ledge ledge = skyline.take_lowest();
     if (const auto rank = waiting.take(ledge.begin, ledge.end)) {
       const Block& block = problem.blocks[order[*rank]];
-      packing.offsets[order[*rank]] = ledge.height;
-      packing.bytes = std::max(packing.bytes, ledge.height + block.size);
+      offsets[order[*rank]] = ledge.height;
       skyline.put({ledge.begin, block.begin, ledge.height});
       skyline.put({block.begin, block.end, ledge.height + block.size});
       skyline.put({block.end, ledge.end, ledge.height});
@@ -169,7 +168,7 @@ class Skyline {
       skyline.put({ledge.begin, ledge.end, skyline.beside(ledge)});
     }
   }
-  return packing;
+  return offsets;
 }
 
 }  // namespace tsched::detail::packing
