@@ -1,10 +1,15 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
+
+#include "tsched/algo/dag.hpp"
+#include "tsched/algo/effort.hpp"
 
 namespace tsched::algo {
 
@@ -52,6 +57,42 @@ struct Task {
 struct TaskGraph {
   std::vector<Task> tasks{};
   std::vector<Buffer> buffers{};
+};
+
+/// What `schedule` and `verify` take.
+template <class G>
+concept Schedulable = std::same_as<G, TaskGraph> || SizedDag<G>;
+
+[[nodiscard]] inline const TaskGraph& as_task_graph(const TaskGraph& graph) { return graph; }
+
+/// Node i becomes task i, which writes buffer i.
+template <SizedDag G>
+[[nodiscard]] TaskGraph as_task_graph(const G& dag) {
+  TaskGraph graph;
+  for (std::vector<std::size_t>& inputs : detail::planning::inputs_in(dag)) {
+    const std::size_t node = graph.tasks.size();
+    graph.buffers.push_back({.bytes = static_cast<std::int64_t>(dag.bytes(node))});
+    graph.tasks.push_back({.name = detail::planning::name_in(dag, node),
+                           .cost = static_cast<double>(dag.cost(node)),
+                           .share = detail::planning::share_in(dag, node),
+                           .reads = std::move(inputs),
+                           .writes = {node}});
+  }
+  return graph;
+}
+
+struct ScheduleOptions {
+  /// The most streams to use.
+  int streams = 1;
+  /// The most bytes the arena may take.
+  std::optional<std::int64_t> budget{};
+  /// Every offset is a multiple of it.
+  std::int64_t alignment = 1;
+  Effort effort = Effort::normal;
+  /// The most that concurrency may add to the arena of the one-stream plan, as a fraction of it.
+  double max_growth = 0.15;
+  /// What growth must earn: at 0.1, an arena 10% larger has to be predicted 1% faster.
+  double growth_price = 0.1;
 };
 
 /// One run of a task. It reads the latest earlier version of each buffer.

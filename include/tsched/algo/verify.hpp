@@ -1,0 +1,240 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tsched/algo/check_graph.hpp"
+#include "tsched/algo/step_order.hpp"
+#include "tsched/algo/task_graph.hpp"
+
+// Shares no reasoning with the planner: it reads the graph and the finished schedule, and never a predicted time.
+
+namespace tsched::detail::planning {
+
+class Verifier {
+ public:
+  Verifier(const algo::TaskGraph& graph, const algo::Schedule& schedule, const algo::ScheduleOptions& options)
+      : graph_(graph),
+        schedule_(schedule),
+        options_(options),
+        order_(schedule),
+        runs_(graph.tasks.size()),
+        parts_(graph.buffers.size()),
+        versions_of_(graph.buffers.size()) {
+    for (const algo::Task& task : graph.tasks) {
+      for (const std::size_t buffer : task.writes) parts_[buffer] += task.spare ? 0 : 1;
+    }
+  }
+
+  void run() && {
+    const std::int64_t arena = schedule_.arena_bytes;
+    if (arena < 0 || arena > options_.budget.value_or(arena))
+      refuse("an arena of ", arena, " bytes is outside the budget");
+    for (std::size_t step = 0; step < schedule_.steps.size(); ++step) {
+      check_form(step);
+      check_waits(step);
+      check_run(step);
+      record_reads(step);
+      record_writes(step);
+    }
+    for (std::size_t task = 0; task < runs_.size(); ++task) {
+      if (runs_[task].empty() && !graph_.tasks[task].spare) refuse(task_name(graph_, task), " never runs");
+    }
+    for (std::size_t buffer = 0; buffer < graph_.buffers.size(); ++buffer) check_update(buffer);
+    check_overlaps();
+  }
+
+ private:
+  /// What a buffer holds between one writing and the next, or a workspace, whose `buffer` is `none`.
+  struct Version {
+    std::size_t buffer = none;
+    std::int64_t offset = 0;
+    /// 0 outside the arena.
+    std::int64_t bytes = 0;
+    Indices writers{}, readers{};
+  };
+
+  template <Printable... Parts>
+  [[noreturn]] static void refuse(const Parts&... parts) {
+    fail("invalid plan: ", parts...);
+  }
+
+  [[nodiscard]] const algo::Task& task_of(std::size_t step) const { return graph_.tasks[schedule_.steps[step].task]; }
+
+  [[nodiscard]] std::string name(std::size_t step) const {
+    return cat(task_name(graph_, schedule_.steps[step].task), " (step ", step, ")");
+  }
+
+  void require_order(std::size_t early, std::size_t late, const char* why) const {
+    if (!order_.precedes(early, late)) refuse(name(late), " is not ordered after ", name(early), why);
+  }
+
+  void check_form(std::size_t index) const {
+    const algo::Step& step = schedule_.steps[index];
+    if (step.task >= graph_.tasks.size()) refuse("step ", index, " names no task");
+    if (step.stream < 0 || step.stream >= options_.streams) refuse(name(index), " is on stream ", step.stream);
+    if (step.reads.size() != task_of(index).reads.size() || step.writes.size() != task_of(index).writes.size()) {
+      refuse(name(index), " does not have one offset for each operand");
+    }
+  }
+
+  void check_waits(std::size_t step) const {
+    Indices parents = schedule_.steps[step].waits;
+    if (order_.previous(step) != none) parents.push_back(order_.previous(step));
+    for (const std::size_t wait : schedule_.steps[step].waits) {
+      if (std::count(parents.begin(), parents.end(), wait) > 1 || order_.precedes_any(wait, parents)) {
+        refuse(name(step), " has a redundant wait for ", name(wait));
+      }
+    }
+  }
+
+  void check_run(std::size_t step) {
+    const algo::Task& task = task_of(step);
+    Indices& runs = runs_[schedule_.steps[step].task];
+    if (task.spare || !runs.empty()) {
+      if (task.rerun == algo::Rerun::never) refuse(name(step), " may not be run again");
+      for (const std::size_t buffer : task.writes) {
+        if (graph_.buffers[buffer].external) refuse(name(step), " writes external buffer ", buffer, " again");
+        if (parts_[buffer] > 1) refuse(name(step), " writes again a part of buffer ", buffer);
+        if (versions_of_[buffer].empty()) refuse(name(step), " is a spare, but runs before the real writer");
+      }
+    }
+    for (const std::size_t other : task.after) {
+      if (!runs.empty()) break;
+      if (runs_[other].empty()) refuse(name(step), " is launched before ", task_name(graph_, other));
+      require_order(runs_[other].front(), step, ", which it must follow");
+    }
+    runs.push_back(step);
+  }
+
+  void record_reads(std::size_t step) {
+    for (std::size_t i = 0; i < task_of(step).reads.size(); ++i) {
+      const std::size_t buffer = task_of(step).reads[i];
+      if (versions_of_[buffer].empty() && parts_[buffer] == 0) create(buffer, 0, 0, step);
+      if (versions_of_[buffer].empty() || latest(buffer).writers.size() < parts_[buffer]) {
+        refuse(name(step), " reads buffer ", buffer, " before it is written");
+      }
+      Version& version = latest(buffer);
+      for (const std::size_t writer : version.writers) require_order(writer, step, ", whose result it reads");
+      require_offset(version, schedule_.steps[step].reads[i], step);
+      version.readers.push_back(step);
+    }
+  }
+
+  void record_writes(std::size_t step) {
+    const algo::Task& task = task_of(step);
+    for (std::size_t i = 0; i < task.writes.size(); ++i) {
+      const std::size_t buffer = task.writes[i];
+      const std::int64_t offset = schedule_.steps[step].writes[i];
+      if (versions_of_[buffer].empty() || parts_[buffer] == 1) {
+        create(buffer, offset, graph_.buffers[buffer].external ? 0 : graph_.buffers[buffer].bytes, step);
+      }
+      require_offset(latest(buffer), offset, step);
+      latest(buffer).writers.push_back(step);
+    }
+    if (task.workspace > 0) create(none, schedule_.steps[step].workspace, task.workspace, step).writers.push_back(step);
+  }
+
+  Version& latest(std::size_t buffer) { return versions_[versions_of_[buffer].back()]; }
+
+  Version& create(std::size_t buffer, std::int64_t offset, std::int64_t bytes, std::size_t step) {
+    if (offset < 0 || offset > schedule_.arena_bytes - bytes) refuse(name(step), " writes outside the arena");
+    if (offset % options_.alignment != 0) {
+      refuse(name(step), " writes at ", offset, ", which is not a multiple of ", options_.alignment);
+    }
+    if (buffer != none) versions_of_[buffer].push_back(versions_.size());
+    return versions_.emplace_back(Version{buffer, offset, bytes});
+  }
+
+  void require_offset(const Version& version, std::int64_t offset, std::size_t step) const {
+    if (offset == version.offset) return;
+    refuse(name(step), " looks for buffer ", version.buffer, " at ", offset, ", but it is at ", version.offset);
+  }
+
+  void check_update(std::size_t buffer) {
+    const auto replaced = graph_.buffers[buffer].replaces;
+    if (!replaced || versions_of_[buffer].empty() || versions_of_[*replaced].empty()) return;
+    const Version& old = latest(*replaced);
+    const Indices& updates = latest(buffer).writers;
+    for (const std::size_t update : updates) {
+      for (const std::size_t writer : old.writers) require_order(writer, update, ", whose result it replaces");
+      for (const std::size_t reader : old.readers) {
+        if (!contains(updates, reader)) require_order(reader, update, ", which reads the state that it replaces");
+      }
+    }
+  }
+
+  /// Whether the step declares that, for every operand that is `old`.
+  [[nodiscard]] bool works_in_place(std::size_t step, const Version& old, const Version& fresh) const {
+    const algo::Task& task = task_of(step);
+    if (old.offset != fresh.offset || !contains(old.readers, step)) return false;
+    for (std::size_t read = 0; read < task.reads.size(); ++read) {
+      const auto allows = [&](algo::InPlace pair) {
+        return pair.read == read && task.writes[pair.write] == fresh.buffer;
+      };
+      if (task.reads[read] == old.buffer && std::none_of(task.in_place.begin(), task.in_place.end(), allows)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  void check_reuse(const Version& old, const Version& fresh) const {
+    for (const std::size_t writer : fresh.writers) {
+      for (const Indices* users : {&old.writers, &old.readers}) {
+        for (const std::size_t user : *users) {
+          if (order_.precedes(user, writer) || (user == writer && works_in_place(writer, old, fresh))) continue;
+          refuse(name(writer), " may overwrite bytes that ", name(user), " still uses");
+        }
+      }
+    }
+  }
+
+  /// Each version is checked against the last holders of its bytes. Earlier ones follow by transitivity.
+  void check_overlaps() const {
+    std::map<std::int64_t, const Version*> holders{{0, nullptr}};
+    for (const Version& version : versions_) {
+      if (version.bytes == 0) continue;
+      const std::int64_t end = version.offset + version.bytes;
+      const auto first = std::prev(holders.upper_bound(version.offset));
+      const auto last = holders.try_emplace(end, std::prev(holders.upper_bound(end))->second).first;
+      for (auto held = first; held != last; ++held) {
+        if (held->second != nullptr) check_reuse(*held->second, version);
+      }
+      holders.erase(std::next(first), last);
+      holders[version.offset] = &version;
+    }
+  }
+
+  const algo::TaskGraph& graph_;
+  const algo::Schedule& schedule_;
+  const algo::ScheduleOptions& options_;
+  StepOrder order_;
+  /// For each task, its steps.
+  Adjacency runs_;
+  /// For each buffer, how many tasks write it, spares aside.
+  Indices parts_;
+  Adjacency versions_of_;
+  /// In the order they are first written.
+  std::vector<Version> versions_;
+};
+
+}  // namespace tsched::detail::planning
+
+namespace tsched::algo {
+
+/// Throws an `Error` naming the tasks, unless the schedule's edges prove that every run reads what it should, that no
+/// wait is redundant, that bytes are shared only in turn, that state is updated once and last, and that all fits.
+template <Schedulable G>
+void verify(const G& graph, const Schedule& schedule, const ScheduleOptions& options) {
+  const TaskGraph& tasks = as_task_graph(graph);
+  detail::planning::check_graph(tasks, options);
+  detail::planning::Verifier(tasks, schedule, options).run();
+}
+
+}  // namespace tsched::algo
