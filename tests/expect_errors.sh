@@ -22,7 +22,7 @@ expectations=$(grep -n '// error: ' "$source") || problems+=("$source expects no
 while IFS=: read -r line text && [[ $line ]]; do
   sentence=${text#*// error: }
   grep -qF -- "$sentence" output || problems+=("$source:$line: the compiler did not say: $sentence")
-  grep -qE "mistakes\.cpp(:$line:|\($line\))|at line $line of .*mistakes\.cpp" output ||
+  grep -qE "mistakes\.cpp(:$line:|\($line\))|at line $line( of .*mistakes\.cpp|$)" output ||
     problems+=("$source:$line: the compiler did not point at this line")
 done <<<"$expectations"
 
