@@ -25,6 +25,7 @@ class Pile {
         floor_(problem.sections()),
         rest_(problem.loads),
         bridges_(problem.sections() + 1),
+        conflicts_(problem.sections()),
         lowest_(blocks_.size()),
         ground_(blocks_.size()),
         offsets_(blocks_.size(), unplaced),
@@ -46,6 +47,7 @@ class Pile {
   void reset(std::int64_t capacity) {
     undo(0);
     capacity_ = capacity;
+    std::fill(conflicts_.begin(), conflicts_.end(), 0);
     std::fill(blame_.begin(), blame_.end(), 0);
   }
 
@@ -58,6 +60,8 @@ class Pile {
   [[nodiscard]] bool finished(std::size_t section) const { return rest_[section] == 0; }
   /// Whether a waiting block is live in both this section and the one before. If not, the two sides are independent.
   [[nodiscard]] bool bridged(std::size_t section) const { return bridges_[section] > 0; }
+  /// How often it ran out of room since the last reset.
+  [[nodiscard]] std::int64_t conflicts(std::size_t section) const { return conflicts_[section]; }
   /// The blocks that begin in `span` are those from `first(span.begin)` up to `first(span.end)`.
   [[nodiscard]] std::size_t first(std::size_t section) const { return first_[section]; }
 
@@ -152,6 +156,7 @@ class Pile {
     while (right + 1 < sections() && !too_high(right)) ++right;
     charge(right - left + live_[section].size());
 
+    ++conflicts_[section];
     bool left_holds_all = too_high(left), right_holds_all = too_high(right);
     for (const std::size_t b : live_[section]) {
       if (!waits(b)) continue;
@@ -172,6 +177,7 @@ class Pile {
   std::vector<std::int64_t> floor_;
   std::vector<std::int64_t> rest_;  // the bytes that wait
   std::vector<std::int64_t> bridges_;
+  std::vector<std::int64_t> conflicts_;
   // By block.
   std::vector<std::int64_t> lowest_;  // the highest floor under it
   std::vector<std::int64_t> ground_;

@@ -75,6 +75,7 @@ class Dice {
     state_ = state_ * 6364136223846793005U + 1442695040888963407U;
     return static_cast<std::int64_t>(((state_ >> 32U) * static_cast<std::uint64_t>(sides)) >> 32U);
   }
+  std::size_t pick(std::size_t count) { return static_cast<std::size_t>(roll(static_cast<std::int64_t>(count))); }
 
  private:
   std::uint64_t state_ = 1;

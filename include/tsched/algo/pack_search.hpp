@@ -124,7 +124,7 @@ class Search {
     return {{begin, end}, pile_.floor(begin), side(begin, begin - 1), side(end, end)};
   }
 
-  /// The spot with the fewest blocks to choose from and the least room for waste, where a mistake shows soonest.
+  /// The spot where a mistake shows soonest: few blocks to choose from, little room for waste, many conflicts so far.
   Spot tightest_spot() {
     const double margin = static_cast<double>(pile_.capacity() / 100 + 1);
     double least_freedom = std::numeric_limits<double>::infinity();
@@ -148,7 +148,8 @@ class Search {
       std::int64_t options = 0;
       for (std::size_t s = valley.begin; s < valley.end; ++s) {
         options += starts_[s];
-        const double freedom = static_cast<double>(options) * (static_cast<double>(pile_.slack(s)) + margin);
+        const double freedom = static_cast<double>(options) * (static_cast<double>(pile_.slack(s)) + margin) /
+                               static_cast<double>(1 + pile_.conflicts(s));
         if (options > 0 && freedom < least_freedom) {
           least_freedom = freedom;
           tightest = {valley, {s, s + 1}};
