@@ -39,6 +39,11 @@ using Row = std::vector<std::string>;
   return text.substr(0, text.find_last_not_of(" \t") + 1);
 }
 
+[[nodiscard]] inline std::string lower_case(std::string text) {
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return text;
+}
+
 /// Enough of a field for a message.
 [[nodiscard]] inline std::string excerpt(const std::string& field) {
   return "'" + (field.size() > 40 ? field.substr(0, 40) + "..." : field) + "'";
@@ -134,9 +139,7 @@ struct Header {
     for (int tried = 0; tried < 20; ++tried) {
       std::optional<Row> row = reader.next();
       if (!row) break;
-      for (std::string& name : *row) {
-        for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-      }
+      for (std::string& name : *row) name = lower_case(name);
       if (Header header{reader, std::move(*row)}; header.known() > best.known()) best = std::move(header);
       if (best.known() == column_names.size()) return best;
     }
@@ -185,6 +188,9 @@ struct Header {
     const algo::Lifetime lifetime{number(lower), number(upper), number(size)};
     if (lifetime.size < 0) reader.fail("the size ", lifetime.size, " is negative");
     if (lifetime.upper < lifetime.lower) reader.fail("upper ", lifetime.upper, " is before lower ", lifetime.lower);
+    if (!table.ids.empty() && lifetime.size == total && csv::lower_case((*row)[id]) == "total") {
+      reader.fail("this row is the sum of those above; remove it, or give the buffer another id");
+    }
     if (__builtin_add_overflow(total, lifetime.size, &total)) reader.fail("the sum of the sizes overflows 64 bits");
     if ((*row)[id].empty()) reader.fail("the id is empty");
     if (const auto [first, fresh] = lines.emplace((*row)[id], reader.line()); !fresh) {

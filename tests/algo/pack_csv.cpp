@@ -49,6 +49,7 @@ TEST_CASE("buffer CSV: an error names the file and the line") {
   refused(header + "a,0,99999999999999999999,1\n", "does not fit in 64 bits");
   refused(header + "a,0,1,9223372036854775807\nb,0,1,1\n", "x.csv:3: the sum of the sizes overflows");
   refused(header + "\"a\nb\",0,1,1\nc,0,1,-1\n", "x.csv:4: the size -1 is negative");
+  refused(header + "a,0,1,1\nb,0,1,2\nTotal,0,2,3\n", "x.csv:4: this row is the sum of those above");
   refused(header + "a,2,1,1\n", "x.csv:2: upper 1 is before lower 2");
   refused(header + "a,0,1,1\na,0,1,1\n", "x.csv:3: the id 'a' is already used on line 2");
   refused(header + "\"a,0,1,1\n", "x.csv:2: a quote is never closed");
