@@ -39,6 +39,15 @@ class LoadProfile {
     return levels_.back().spans.front().peak;
   }
 
+  /// How far the load is above `cap`, summed over short stretches of slots. Unlike the peak, it falls with every
+  /// relief. The sum stops once it passes `enough`.
+  [[nodiscard]] double excess(std::int64_t cap, double enough) {
+    if (peak() <= cap) return 0;
+    double sum = 0;
+    add_excess(levels_.size() - 1, 0, cap, enough, sum);
+    return sum;
+  }
+
   /// Grows with the time spent here, and is the same on every machine.
   [[nodiscard]] std::int64_t work() const { return work_; }
 
@@ -79,6 +88,20 @@ class LoadProfile {
       sum = {sum.change + spans[i].change, std::max(sum.peak, sum.change + spans[i].peak)};
     }
     return sum;
+  }
+
+  /// `room` is the cap less the load before the span.
+  void add_excess(std::size_t depth, std::size_t span, std::int64_t room, double enough, double& sum) {
+    if (depth == 0) {
+      sum += static_cast<double>(levels_[0].spans[span].peak - room);
+      return;
+    }
+    ++work_;
+    for (std::size_t i = span * fanout; i < (span + 1) * fanout && sum <= enough; ++i) {
+      const Span child = levels_[depth - 1].spans[i];
+      if (child.peak > room) add_excess(depth - 1, i, room, enough, sum);
+      room -= child.change;
+    }
   }
 
   void repair() {

@@ -1,24 +1,30 @@
 #pragma once
 
+#include "tsched/algo/fit_budget.hpp"
 #include "tsched/algo/hoist.hpp"
 #include "tsched/algo/problem.hpp"
 #include "tsched/algo/spread.hpp"
 #include "tsched/algo/task_graph.hpp"
 #include "tsched/core/budget_error.hpp"
 
+namespace tsched::detail::planning {
+
+[[nodiscard]] inline algo::Schedule plan(const algo::TaskGraph& graph, const algo::ScheduleOptions& options) {
+  const Problem problem(graph, options);
+  const Indices order = hoisted_order(problem);
+  const SerialPlan serial = fit_budget(problem, order, options);
+  return spread(serial, options);
+}
+
+}  // namespace tsched::detail::planning
+
 namespace tsched::algo {
 
-/// Decides what runs when, on which stream, and where each buffer lies. Throws `BudgetError` if nothing found fits.
+/// Decides what runs when and how often, on which stream, and where each buffer lies. Throws `BudgetError` if no plan
+/// is found that fits the budget.
 template <Schedulable G>
 [[nodiscard]] Schedule schedule(const G& graph, const ScheduleOptions& options = {}) {
-  namespace planning = detail::planning;
-  const TaskGraph& tasks = as_task_graph(graph);
-  const planning::Problem problem(tasks, options);
-  const planning::SerialPlan serial(problem, planning::hoisted_order(problem));
-  if (options.budget && serial.layout.bytes > *options.budget) {
-    throw BudgetError(detail::cat("no plan fits ", *options.budget, " bytes"), serial.layout.bytes);
-  }
-  return planning::spread(serial, options);
+  return detail::planning::plan(as_task_graph(graph), options);
 }
 
 }  // namespace tsched::algo

@@ -8,31 +8,9 @@
 
 #include "tsched/algo/layout.hpp"
 #include "tsched/algo/memory_gate.hpp"
+#include "tsched/algo/serial_plan.hpp"
 
 namespace tsched::detail::planning {
-
-[[nodiscard]] inline std::int64_t grown(std::int64_t bytes, double growth) {
-  constexpr double most = 0x1p62;
-  return bytes + static_cast<std::int64_t>(std::min(static_cast<double>(bytes) * growth, most));
-}
-
-/// A sequence of tasks on one stream, packed.
-struct SerialPlan {
-  SerialPlan(const Problem& problem, const Indices& sequence)
-      : unrolled(problem, sequence), timeline(Timeline::serial(unrolled.jobs)), layout(packed(problem.alignment)) {}
-
-  Unrolled unrolled;
-  Timeline timeline;
-  Layout layout;
-
- private:
-  [[nodiscard]] Layout packed(std::int64_t alignment) const {
-    constexpr double good_enough = 0.005;
-    const Blocks blocks(unrolled, timeline);
-    const algo::PackOptions options{.alignment = alignment, .enough = grown(blocks.peak(), good_enough)};
-    return {unrolled, blocks, algo::pack(blocks.lifetimes(), options)};
-  }
-};
 
 /// Spreads a one-stream plan over streams. The candidates do not depend on the budget, more streams only add to them,
 /// and the fastest that fits wins. So a smaller budget never gives a larger arena, nor more streams a slower plan.
