@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "tsched/algo/task_graph.hpp"
+#include "tsched/algo/schedule.hpp"
+#include "tsched/algo/verify.hpp"
 
 /// Graphs for the planner's tests.
 namespace task_graphs {
@@ -118,6 +119,70 @@ inline TaskGraph random_tasks(unsigned seed, int count) {
     readable.insert(readable.end(), task.writes.begin(), task.writes.end());
   }
   return graph;
+}
+
+/// A training step of residual blocks as the tensor layers lower it: fused normalization with a spare, a data and a
+/// weight gradient for each product, and the updates at the very end.
+inline TaskGraph residual_step(int blocks, bool weight_gradient_first = false) {
+  struct Layer {
+    std::string name;
+    std::size_t weight, input, product, output;
+    std::int64_t bytes;
+  };
+  TaskGraph graph;
+  std::vector<Layer> layers;
+  std::size_t x = add_buffer(graph, {.external = true});
+  for (int i = 0; i < 2 * blocks; ++i) {
+    const std::string name = std::to_string(i);
+    const std::int64_t bytes = 65536 >> (2 * i / blocks);
+    const std::size_t weight = add_buffer(graph, {.external = true});
+    const std::size_t product = add(
+        graph, {.name = "product" + name, .cost = 20, .share = 0.8, .workspace = 3000, .reads = {x, weight}}, {bytes});
+    Task norm{.name = "norm" + name, .cost = 8, .share = 0.5, .reads = {product}};
+    if (i % 2 == 1) norm.reads.push_back(layers.back().input);
+    Task spare{.name = "spare" + name, .cost = 4, .share = 0.5, .reads = norm.reads, .spare = true};
+    norm.writes = {add_buffer(graph, {.external = true, .replaces = add_buffer(graph, {.external = true})})};
+    layers.push_back({name, weight, x, product, add(graph, norm, {bytes}), bytes});
+    spare.writes = {x = layers.back().output};
+    graph.tasks.push_back(spare);
+  }
+
+  std::size_t gradient = add(graph, {.name = "loss", .cost = 2, .share = 0.3, .reads = {x}}, {layers.back().bytes});
+  std::size_t skipping = gradient;
+  std::vector<Task> updates;
+  for (std::size_t i = layers.size(); i-- > 0;) {
+    const Layer& layer = layers[i];
+    Task norm{.name = "dnorm" + layer.name, .cost = 12, .share = 0.5, .reads = {gradient, layer.product, layer.output}};
+    norm.in_place = {{0, 0}, {1, 0}};
+    const std::size_t inner = add(graph, norm, {layer.bytes});
+    Task data{.name = "d" + layer.name, .cost = 20, .share = 0.8, .workspace = 3000, .reads = {inner, layer.weight}};
+    Task weight{.name = "w" + layer.name, .cost = 24, .share = 0.6, .workspace = 5000, .reads = {inner, layer.input}};
+    if (i % 2 == 0) data.reads.push_back(skipping);
+    data.writes = {gradient = add_buffer(graph, {layers[i == 0 ? 0 : i - 1].bytes})};
+    weight.writes = {add_buffer(graph, {2048})};
+    if (i % 2 == 0) skipping = gradient;
+    graph.tasks.push_back(weight_gradient_first ? weight : data);
+    graph.tasks.push_back(weight_gradient_first ? data : weight);
+    updates.push_back(
+        {.name = "update" + layer.name, .cost = 2, .share = 0.3, .reads = {weight.writes[0], layer.weight}});
+    updates.back().writes = {add_buffer(graph, {.external = true, .replaces = layer.weight})};
+  }
+  graph.tasks.insert(graph.tasks.end(), updates.begin(), updates.end());
+  return graph;
+}
+
+template <Schedulable G>
+Schedule checked_plan(const G& graph, const ScheduleOptions& options) {
+  Schedule plan = schedule(graph, options);
+  verify(graph, plan, options);
+  return plan;
+}
+
+template <Schedulable G>
+std::int64_t least_budget(const G& graph) try {
+  return schedule(graph, {.budget = 0}).arena_bytes;
+} catch (const tsched::BudgetError& error) {
+  return error.least();
 }
 
 /// The steps that run the task of that name.

@@ -31,7 +31,9 @@ inline void check_options(const algo::ScheduleOptions& options) {
   check_streams(options.streams);
   if (options.alignment < 1) fail("the alignment must be at least 1 byte, not ", options.alignment);
   if (options.budget.value_or(0) < 0) fail("the budget must not be negative, but is ", *options.budget);
-  if (!(options.max_growth >= 0 && options.growth_price >= 0)) fail("max_growth and growth_price must not be negative");
+  if (!(options.max_growth >= 0 && options.growth_price >= 0 && options.other_bytes >= 0)) {
+    fail("max_growth, growth_price and other_bytes must not be negative");
+  }
 }
 
 inline void check_task(const algo::TaskGraph& graph, std::size_t index) {

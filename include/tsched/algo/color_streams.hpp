@@ -132,12 +132,20 @@ class StreamPainter {
 /// Makespans closer than this differ by rounding, or by less than any cost model knows.
 inline constexpr double negligible_gain = 1e-4;
 
+/// Each job carries a clock with an entry for each stream.
+inline constexpr std::size_t most_streams = 128;
+
+/// Above this many jobs, fewer alternatives are tried.
+inline constexpr std::size_t large_graph = 5000;
+
 /// The numbers of streams to try, rising. More streams can mislead a list scheduler, so fewer are tried too.
 [[nodiscard]] inline Indices stream_counts(const Jobs& jobs, int streams) {
   constexpr std::size_t all_up_to = 8;
-  const std::size_t most = std::min(static_cast<std::size_t>(streams), jobs.size());
+  const std::size_t most = std::min({static_cast<std::size_t>(streams), jobs.size(), most_streams});
   Indices counts;
-  for (std::size_t count = 2; count < most; count += count < all_up_to ? 1 : count) counts.push_back(count);
+  for (std::size_t count = 2; count < most && jobs.size() <= large_graph; count += count < all_up_to ? 1 : count) {
+    counts.push_back(count);
+  }
   if (most > 1) counts.push_back(most);
   return counts;
 }
@@ -146,7 +154,7 @@ inline constexpr double negligible_gain = 1e-4;
   algo::Coloring best = color(jobs.inputs, jobs.timings, Timeline::serial(jobs), 1);
   for (const std::size_t count : stream_counts(jobs, streams)) {
     if (least_makespan(jobs, count) >= best.makespan * (1 - negligible_gain)) continue;
-    algo::Coloring next = color(jobs.inputs, jobs.timings, list_schedule(jobs, count), count);
+    algo::Coloring next = color(jobs.inputs, jobs.timings, list_schedule(jobs, count, urgencies(jobs)), count);
     if (next.makespan < best.makespan * (1 - negligible_gain)) best = std::move(next);
   }
   return best;

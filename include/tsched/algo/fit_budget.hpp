@@ -13,6 +13,12 @@
 
 namespace tsched::detail::planning {
 
+struct Fit {
+  SerialPlan plan;
+  /// A sequence with a lower peak. The memory it leaves may buy more concurrency than its extra runs cost.
+  std::optional<Indices> leaner{};
+};
+
 /// Reorders and recomputes until the packed arena fits.
 ///
 /// The budget is never what a search aims at. A ladder of ever lower caps is searched until a rung fits, and the gap
@@ -20,14 +26,14 @@ namespace tsched::detail::planning {
 /// arena never grows as the budget shrinks, and a size that was once found is found again.
 class BudgetFitter {
  public:
-  BudgetFitter(const Problem& problem, const Indices& order, std::int64_t budget, algo::Effort effort)
-      : problem_(problem), rules_(problem, order), budget_(budget), effort_(effort) {
+  BudgetFitter(const Problem& problem, const Indices& order, const algo::ScheduleOptions& options)
+      : problem_(problem), rules_(problem, order), options_(options), budget_(options.budget.value_or(no_limit)) {
     Sequence sequence(rules_, order);
     rungs_.push_back(Draft::of(sequence));
   }
 
   /// The starting order is known not to fit.
-  [[nodiscard]] SerialPlan run() && {
+  [[nodiscard]] Fit run() && {
     do {
       while (descend()) {
         if (std::optional<SerialPlan> plan = fitting(rungs_.back())) return refined(std::move(*plan));
@@ -45,14 +51,19 @@ class BudgetFitter {
 
   [[nodiscard]] std::int64_t work() const {
     const auto tasks = std::ssize(problem_.order);
+    // A small graph needs little. A large one misses the cache more, and averages out what each choice leaves behind.
     const std::int64_t small = 20'000 + 2000 * tasks * std::min<std::int64_t>(tasks, 1000);
-    const std::int64_t normal = std::min(small, std::max<std::int64_t>(10'000'000, 1000 * tasks));
-    return effort_ == algo::Effort::high ? 3 * normal : normal;
+    const std::int64_t large = 25'000'000'000 / (tasks + 1);
+    const std::int64_t normal = std::min({small, std::int64_t{10'000'000}, large});
+    return (options_.effort == algo::Effort::high ? 2 : 1) * std::max<std::int64_t>(normal, 200 * tasks);
+  }
+
+  [[nodiscard]] int halvings() const {
+    return options_.effort == algo::Effort::high ? 4 : problem_.order.size() > large_graph ? 2 : 3;
   }
 
   [[nodiscard]] Draft search(const Draft& start, std::int64_t cap, std::int64_t work) {
-    Draft d = Annealer(rules_, start, cap, ++searches_).run(work);
-    return d;
+    return Annealer(rules_, start, cap, ++searches_).run(work);
   }
 
   /// Adds a rung, unless no lower peak is found.
@@ -78,11 +89,11 @@ class BudgetFitter {
   }
 
   /// Looks for a cheaper plan between the last rung, which fits, and the one above it.
-  [[nodiscard]] SerialPlan refined(SerialPlan plan) {
+  [[nodiscard]] Fit refined(SerialPlan plan) {
     Draft fits = rungs_.back();
     std::int64_t low = cap_;
     std::int64_t high = rungs_[rungs_.size() - 2].peak;
-    for (int left = effort_ == algo::Effort::high ? 5 : 3; left > 0 && fits.price > 0 && high - low > 1; --left) {
+    for (int left = halvings(); left > 0 && fits.price > 0 && high - low > 1; --left) {
       const std::int64_t middle = low + (high - low) / 2;
       Draft draft = search(fits, middle, work());
       if (draft.price >= fits.price) {
@@ -97,7 +108,8 @@ class BudgetFitter {
         high = middle;
       }
     }
-    return plan;
+    if (options_.streams == 1) return {std::move(plan)};
+    return {std::move(plan), search(fits, std::max(rules_.least_peak, grown(fits.peak, -0.07)), work()).tasks};
   }
 
   [[nodiscard]] std::int64_t least_arena() const {
@@ -112,8 +124,8 @@ class BudgetFitter {
 
   const Problem& problem_;
   RerunRules rules_;
+  const algo::ScheduleOptions& options_;
   std::int64_t budget_;
-  algo::Effort effort_;
   std::vector<Draft> rungs_;
   /// What the last rung was searched for.
   std::int64_t cap_ = 0;
@@ -122,12 +134,12 @@ class BudgetFitter {
   bool reluctant_too_ = false;
 };
 
-[[nodiscard]] inline SerialPlan fit_budget(const Problem& problem, const Indices& order,
-                                           const algo::ScheduleOptions& options) {
+[[nodiscard]] inline Fit fit_budget(const Problem& problem, const Indices& order,
+                                    const algo::ScheduleOptions& options) {
   const std::int64_t budget = options.budget.value_or(no_limit);
   std::optional<SerialPlan> plan = pack_sequence(problem, order, budget);
-  if (plan && plan->layout.bytes <= budget) return std::move(*plan);
-  return BudgetFitter(problem, order, budget, options.effort).run();
+  if (plan && plan->layout.bytes <= budget) return {std::move(*plan)};
+  return BudgetFitter(problem, order, options).run();
 }
 
 }  // namespace tsched::detail::planning

@@ -39,6 +39,17 @@ class LoadProfile {
     return levels_.back().spans.front().peak;
   }
 
+  /// A slot in the short stretch where the load is highest.
+  [[nodiscard]] std::size_t peak_slot() {
+    std::int64_t wanted = peak();
+    std::size_t span = 0;
+    for (std::size_t depth = levels_.size() - 1; depth-- > 0;) {
+      const std::vector<Span>& spans = levels_[depth].spans;
+      for (span *= fanout; spans[span].peak != wanted; ++span) wanted -= spans[span].change;
+    }
+    return span * leaf_slots + leaf_slots / 2;
+  }
+
   /// How far the load is above `cap`, summed over short stretches of slots. Unlike the peak, it falls with every
   /// relief. The sum stops once it passes `enough`.
   [[nodiscard]] double excess(std::int64_t cap, double enough) {

@@ -14,9 +14,8 @@ namespace tsched::detail::planning {
 /// start if it fits now, and if the runs not yet started would then still fit when run one by one in their order.
 class MemoryGate {
  public:
-  /// The cap is `growth` more than the runs take one by one.
-  MemoryGate(const Unrolled& unrolled, double growth)
-      : unrolled_(unrolled), rest_(unrolled.runs.size() + 1), started_(unrolled.runs.size()) {
+  MemoryGate(const Unrolled& unrolled, std::int64_t cap)
+      : unrolled_(unrolled), rest_(unrolled.runs.size() + 1), started_(unrolled.runs.size()), cap_(cap) {
     for (const Value& value : unrolled.values) {
       states_.push_back({.unstarted = value.users.size(), .unfinished = value.users.size()});
     }
@@ -32,14 +31,14 @@ class MemoryGate {
     for (const std::size_t value : indices_of(states_)) {
       rest_.move(release_slot(value, states_[value].unstarted), unrolled.values[value].users.front(), bytes(value));
     }
-    cap_ = static_cast<std::int64_t>(static_cast<double>(rest_.peak()) * (1 + growth));
-    cap_ = std::max(cap_, rest_.peak());
   }
 
   [[nodiscard]] bool admits(std::size_t run) {
     if (live_ + taken_by(run) > cap_) return false;
+    // The projection counts only on certain handovers, so it may be over the cap from the start.
+    const std::int64_t allowed = std::max(cap_, rest_.peak());
     project(run, +1);
-    const bool fits = rest_.peak() <= cap_;
+    const bool fits = rest_.peak() <= allowed;
     project(run, -1);
     return fits;
   }
@@ -108,8 +107,8 @@ class MemoryGate {
   /// The load if everything running ended, and the rest then ran in order.
   LoadProfile rest_;
   std::vector<bool> started_;
+  std::int64_t cap_;
   std::int64_t live_ = 0;
-  std::int64_t cap_ = 0;
 };
 
 }  // namespace tsched::detail::planning

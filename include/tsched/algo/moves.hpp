@@ -1,41 +1,16 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
+#include "tsched/algo/random.hpp"
 #include "tsched/algo/sequence.hpp"
 
 namespace tsched::detail::planning {
-
-/// SplitMix64. The standard's distributions differ from one library to the next, and plans must not.
-class Random {
- public:
-  explicit Random(std::uint64_t seed) : state_(seed) {}
-
-  std::uint64_t next() {
-    std::uint64_t bits = state_ += 0x9e3779b97f4a7c15U;
-    bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9U;
-    bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111ebU;
-    return bits ^ (bits >> 31U);
-  }
-
-  /// `limit` is at most 2^32.
-  std::size_t below(std::size_t limit) { return (next() >> 32U) * limit >> 32U; }
-  bool one_in(std::size_t count) { return below(count) == 0; }
-  /// Above 0, and at most 1.
-  double fraction() { return static_cast<double>((next() >> 11U) + 1) * 0x1p-53; }
-  /// From 1 to `limit`, with each order of magnitude about as likely as the next.
-  std::size_t up_to(std::size_t limit) {
-    return 1 + below(std::min(limit, std::size_t{1} << below(std::bit_width(limit) + 1)));
-  }
-  std::size_t among(const Indices& items) { return items[below(items.size())]; }
-
- private:
-  std::uint64_t state_;
-};
 
 /// Random edits of a sequence. Each returns false if it found nothing to do, and may then need rolling back.
 class Moves {
@@ -45,12 +20,19 @@ class Moves {
   Moves(const RerunRules& rules, Sequence& sequence, Random& random)
       : rules_(rules), sequence_(sequence), random_(random) {}
 
+  /// Makes most edits aim at this slot.
+  void aim_at(Slot slot) { hot_ = slot; }
+
+  /// Edges looked at, beyond the work that the sequence counts.
+  [[nodiscard]] std::int64_t work() const { return work_; }
+
   /// Moves one run to another place between its inputs and its readers.
   bool shift() {
     const Slot from = random_run();
     if (from == none) return false;
     const std::size_t task = sequence_.task_at(from);
     const bool later = random_.one_in(2);
+    work_ += std::ssize(in_the_way(task, later)) / 4;
     const Slot wall = later ? next_dependent(task, from) : last_needed(task);
     const std::size_t room = later ? wall - from : from - wall;
     if (room <= Sequence::spacing) return false;
@@ -75,12 +57,8 @@ class Moves {
 
   /// Frees a buffer between two uses, by making it again just before the second, perhaps with what it is made from.
   bool remake() {
-    const std::size_t buffer = random_.below(rules_.makers.size());
-    const std::vector<Sequence::Use>& uses = sequence_.uses(buffer);
-    if (uses.size() < 2 || rules_.makers[buffer].empty()) return false;
-    const std::size_t i = 1 + random_.below(uses.size() - 1);
-    const Slot reader = uses[i].slot;
-    if (uses[i].access == Access::write || reader - uses[i - 1].slot <= Sequence::spacing) return false;
+    const auto [buffer, reader] = random_gap();
+    if (buffer == none) return false;
 
     const bool merges = random_.one_in(2);
     const bool thorough = random_.one_in(2);
@@ -126,9 +104,35 @@ class Moves {
     return item;
   }
 
+  /// A buffer that lies unused for a while, and the slot that next reads it.
+  std::pair<std::size_t, Slot> random_gap() {
+    constexpr int tries = 4;
+    const bool aimed = !random_.one_in(8);
+    for (int attempt = 0; attempt < tries; ++attempt) {
+      const std::size_t buffer = random_.below(rules_.makers.size());
+      const std::vector<Sequence::Use>& uses = sequence_.uses(buffer);
+      if (uses.size() < 2 || rules_.makers[buffer].empty()) continue;
+      const std::size_t i = aimed ? sequence_.use_from(buffer, hot_) : 1 + random_.below(uses.size() - 1);
+      if (i == 0 || i == uses.size() || uses[i].access == Access::write) continue;
+      if (uses[i].slot - uses[i - 1].slot > Sequence::spacing) return {buffer, uses[i].slot};
+    }
+    return {none, none};
+  }
+
+  /// Half the time, one near the slot aimed at.
   Slot random_run() {
+    if (random_.one_in(2)) {
+      const std::size_t distance = random_.up_to(sequence_.slots() / Sequence::spacing) * Sequence::spacing;
+      Slot slot = hot_ - distance + random_.below(2 * distance);
+      while (slot < sequence_.slots() && !sequence_.occupied(slot)) ++slot;
+      return slot < sequence_.slots() ? slot : none;
+    }
     const Indices& runs = sequence_.runs(random_.below(rules_.operands.size()));
     return runs.empty() ? none : random_.among(runs);
+  }
+
+  [[nodiscard]] const Indices& in_the_way(std::size_t task, bool later) const {
+    return later ? rules_.dependents[task] : rules_.needs[task];
   }
 
   [[nodiscard]] bool passes_a_run(Slot low, Slot high) const {
@@ -163,7 +167,8 @@ class Moves {
       from = take(carried_, [&](Slot slot) { return later ? none - slot : slot; });
       const std::size_t task = sequence_.task_at(from);
       if (to = sequence_.vacancy(to, later); to == none || most-- == 0) return false;
-      for (const std::size_t other : later ? rules_.dependents[task] : rules_.needs[task]) {
+      work_ += std::ssize(in_the_way(task, later)) / 4;
+      for (const std::size_t other : in_the_way(task, later)) {
         for (const Slot slot : sequence_.runs(other)) {
           if (std::min(from, to) < slot && slot < std::max(from, to)) carried_.push_back(slot);
         }
@@ -199,6 +204,7 @@ class Moves {
       if (early < slot && !carry(early, reader - 1, most_delayed)) return false;
     }
     for (const auto [input, access] : rules_.operands[task]) {
+      if (wanted_.size() == 2 * longest_chain) break;
       if (access != Access::write && !rules_.makers[input].empty()) wanted_.push_back(input);
     }
     return true;
@@ -207,6 +213,8 @@ class Moves {
   const RerunRules& rules_;
   Sequence& sequence_;
   Random& random_;
+  Slot hot_ = 0;
+  std::int64_t work_ = 0;
   /// Scratch: buffers to make again, and slots to move.
   Indices wanted_, carried_;
 };

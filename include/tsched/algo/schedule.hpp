@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "tsched/algo/fit_budget.hpp"
 #include "tsched/algo/hoist.hpp"
 #include "tsched/algo/problem.hpp"
@@ -12,8 +14,11 @@ namespace tsched::detail::planning {
 [[nodiscard]] inline algo::Schedule plan(const algo::TaskGraph& graph, const algo::ScheduleOptions& options) {
   const Problem problem(graph, options);
   const Indices order = hoisted_order(problem);
-  const SerialPlan serial = fit_budget(problem, order, options);
-  return spread(serial, options);
+  const Fit fit = fit_budget(problem, order, options);
+  Spreader spreader(fit.plan, options);
+  if (fit.leaner) spreader.try_runs(Unrolled(problem, *fit.leaner));
+  spreader.try_runs(fit.plan.unrolled);
+  return std::move(spreader).best();
 }
 
 }  // namespace tsched::detail::planning

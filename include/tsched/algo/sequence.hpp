@@ -138,7 +138,7 @@ class Sequence {
 
   [[nodiscard]] bool precedes_dependents(std::size_t task, Slot slot) {
     const Indices& dependents = rules_.dependents[task];
-    work_ += std::ssize(dependents) / 4;
+    work_ += std::ssize(dependents);
     return std::all_of(dependents.begin(), dependents.end(),
                        [&](std::size_t other) { return slot < first_run(other); });
   }
@@ -146,6 +146,7 @@ class Sequence {
   [[nodiscard]] bool in_order(std::size_t task) {
     const Indices& runs = runs_[task];
     if (runs.empty()) return rules_.spare(task);
+    work_ += 1 + std::ssize(rules_.needs[task]) + std::ssize(rules_.overwritten[task]);
     for (const std::size_t other : rules_.needs[task]) {
       if (first_run(other) > runs.front()) return false;
     }
@@ -187,7 +188,7 @@ class Sequence {
     if (ends) change(release_slot(uses[i]), -bytes);
     // The use before it ends a version if this one writes. Without this one, it would if this one does.
     if (i > 0 && writes != ends) change(release_slot(uses[i - 1]), writes ? -bytes : bytes);
-    ++work_;
+    work_ += 1 + std::ssize(uses) / 64;
   }
 
   void account_run(std::size_t task, Slot slot, int sign) {

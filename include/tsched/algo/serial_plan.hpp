@@ -12,9 +12,11 @@ namespace tsched::detail::planning {
 
 inline constexpr std::int64_t no_limit = std::numeric_limits<std::int64_t>::max();
 
-[[nodiscard]] inline std::int64_t grown(std::int64_t bytes, double growth) {
+/// Grown by a fraction of itself and `other` bytes together.
+[[nodiscard]] inline std::int64_t grown(std::int64_t bytes, double growth, std::int64_t other = 0) {
   constexpr double most = 0x1p62;
-  return bytes + static_cast<std::int64_t>(std::min(static_cast<double>(bytes) * growth, most));
+  return bytes +
+         static_cast<std::int64_t>(std::min(most, (static_cast<double>(bytes) + static_cast<double>(other)) * growth));
 }
 
 /// A sequence of tasks on one stream, packed.

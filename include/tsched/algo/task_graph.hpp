@@ -93,6 +93,9 @@ struct ScheduleOptions {
   double max_growth = 0.15;
   /// What growth must earn: at 0.1, an arena 10% larger has to be predicted 1% faster.
   double growth_price = 0.1;
+  /// Counted with the arena when growth is measured. State is one example: beside much of it, doubling a small arena
+  /// costs little.
+  std::int64_t other_bytes = 0;
 };
 
 /// One run of a task. It reads the latest earlier version of each buffer.

@@ -144,15 +144,15 @@ struct OpenGate {
   static void finish(std::size_t /*job*/) {}
 };
 
-/// Whenever a stream is free, starts the ready job with the longest path ahead of it that the gate admits.
+/// Whenever a stream is free, starts the ready job of highest priority that the gate admits.
 template <Gate G>
 class ListScheduler {
  public:
-  ListScheduler(const Jobs& jobs, std::size_t streams, G gate)
+  ListScheduler(const Jobs& jobs, std::size_t streams, const std::vector<double>& priorities, G gate)
       : jobs_(jobs),
         streams_(streams),
+        priorities_(priorities),
         gate_(std::move(gate)),
-        urgency_(urgencies(jobs)),
         waiting_(degrees(jobs.inputs)),
         timeline_{.order = {}, .begin = Indices(jobs.size(), none), .end = Indices(jobs.size())} {}
 
@@ -179,18 +179,15 @@ class ListScheduler {
   /// Keeps a wide graph from costing its width at every event.
   static constexpr int most_refusals = 24;
 
-  [[nodiscard]] std::pair<double, std::size_t> key(std::size_t job) const { return {-urgency_[job], job}; }
+  [[nodiscard]] std::pair<double, std::size_t> key(std::size_t job) const { return {-priorities_[job], job}; }
 
-  /// A full device gains nothing from one more job, unless that job is more urgent than all it is running.
+  /// Nothing is gained by running beside a job that fills the device, except by a job that is more urgent.
   [[nodiscard]] bool has_room_for(std::size_t job) const {
     const auto& running = device_.running();
-    if (running.size() >= streams_) return false;
-    return device_.filled() < 1 ||
-           std::all_of(
+    return running.size() < streams_ &&
+           std::none_of(
                running.begin(), running.end(),
-               [&](const Device::Running& run) {
-                 return urgency_[run.job] - jobs_.timings[run.job].cost + run.left < urgency_[job];
-               });
+               [&](const Device::Running& run) { return run.share >= 1 && priorities_[run.job] >= priorities_[job]; });
   }
 
   void start_what_fits() {
@@ -222,8 +219,8 @@ class ListScheduler {
 
   const Jobs& jobs_;
   std::size_t streams_;
+  const std::vector<double>& priorities_;
   G gate_;
-  std::vector<double> urgency_;
   Indices waiting_;
   Timeline timeline_;
   std::set<std::pair<double, std::size_t>> ready_;
@@ -232,8 +229,9 @@ class ListScheduler {
 };
 
 template <Gate G = OpenGate>
-[[nodiscard]] Timeline list_schedule(const Jobs& jobs, std::size_t streams, G gate = {}) {
-  return ListScheduler<G>(jobs, streams, std::move(gate)).run();
+[[nodiscard]] Timeline list_schedule(const Jobs& jobs, std::size_t streams, const std::vector<double>& priorities,
+                                     G gate = {}) {
+  return ListScheduler<G>(jobs, streams, priorities, std::move(gate)).run();
 }
 
 }  // namespace tsched::detail::planning
