@@ -155,6 +155,19 @@ TEST_CASE("a deep chain and a wide fan need no deep recursion") {
   CHECK(checked_plan(fan, {.streams = 4}).makespan == count / 4 + 1);
 }
 
+TEST_CASE("the bytes of a buffer with many readers pass safely to many heirs") {
+  TaskGraph graph;
+  const auto fan = [&](std::size_t source) {
+    Task join{.cost = 1};
+    for (int i = 0; i < 100; ++i) join.reads.push_back(add(graph, {.cost = 1.0 + i % 3, .reads = {source}}, {2}));
+    return add(graph, join, {1});
+  };
+  fan(fan(add(graph, {.cost = 1}, {1000})));
+  const Schedule plan = checked_plan(graph, {.streams = 4});
+  CHECK(survives_replays(graph, plan, 5));
+  CHECK(plan.makespan < 110);
+}
+
 TEST_CASE("malformed graphs and options are errors that say what is wrong") {
   TaskGraph graph;
   const std::size_t a = add(graph, {.name = "a"}, {8});

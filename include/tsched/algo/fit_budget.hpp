@@ -55,7 +55,7 @@ class BudgetFitter {
     const std::int64_t small = 20'000 + 2000 * tasks * std::min<std::int64_t>(tasks, 1000);
     const std::int64_t large = 25'000'000'000 / (tasks + 1);
     const std::int64_t normal = std::min({small, std::int64_t{10'000'000}, large});
-    return (options_.effort == algo::Effort::high ? 2 : 1) * std::max<std::int64_t>(normal, 200 * tasks);
+    return (options_.effort == algo::Effort::high ? 2 : 1) * std::max<std::int64_t>(normal, 140 * tasks);
   }
 
   [[nodiscard]] int halvings() const {
@@ -109,7 +109,9 @@ class BudgetFitter {
       }
     }
     if (options_.streams == 1) return {std::move(plan)};
-    return {std::move(plan), search(fits, std::max(rules_.least_peak, grown(fits.peak, -0.07)), work()).tasks};
+    // Enough room for the gaps that packing leaves. They are wider in a large graph, which is packed greedily.
+    const std::int64_t lean = grown(fits.peak, fits.tasks.size() > large_graph ? -0.12 : -0.07);
+    return {std::move(plan), search(fits, std::max(rules_.least_peak, lean), work()).tasks};
   }
 
   [[nodiscard]] std::int64_t least_arena() const {

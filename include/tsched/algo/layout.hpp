@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <iterator>
 #include <map>
+#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "tsched/algo/color_streams.hpp"
@@ -138,6 +140,18 @@ struct Layout {
 /// The runs, with an edge to each writer of a value from each user of the values that held its bytes just before.
 [[nodiscard]] inline Jobs with_reuse_edges(const Unrolled& unrolled, const Timeline& timeline, const Layout& layout) {
   Jobs jobs = unrolled.jobs;
+  // Many users times many heirs would be too many edges, so later heirs follow the first heir instead.
+  constexpr std::size_t many = 64;
+  Indices first_heir(unrolled.values.size(), none);
+  const auto follow_users = [&](std::size_t writer, std::size_t old) {
+    const Indices& users = unrolled.values[old].users;
+    Indices& inputs = jobs.inputs[writer];
+    std::size_t& heir = first_heir[old];
+    if (heir != none && timeline.end[heir] <= timeline.begin[writer]) return inputs.push_back(heir);
+    if (heir == none && users.size() > many) heir = writer;
+    std::remove_copy(users.begin(), users.end(), std::back_inserter(inputs), writer);
+  };
+
   std::map<std::int64_t, std::size_t> holders{{0, none}};  // from each offset up to the next
   const auto split_at = [&](std::int64_t offset) {
     const auto next = holders.upper_bound(offset);
@@ -152,11 +166,7 @@ struct Layout {
       const auto high = split_at(layout.offsets[value] + unrolled.values[value].bytes);
       for (auto held = low; held != high; ++held) {
         if (held->second == none) continue;
-        for (const std::size_t writer : unrolled.writers_of(value)) {
-          for (const std::size_t user : unrolled.values[held->second].users) {
-            if (user != writer) jobs.inputs[writer].push_back(user);
-          }
-        }
+        for (const std::size_t writer : unrolled.writers_of(value)) follow_users(writer, held->second);
       }
       holders.erase(std::next(low), high);
       low->second = value;
