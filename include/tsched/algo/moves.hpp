@@ -136,8 +136,10 @@ class Moves {
   }
 
   [[nodiscard]] bool passes_a_run(Slot low, Slot high) const {
-    while (++low < high && !sequence_.occupied(low)) continue;
-    return low < high;
+    for (Slot slot = low + 1; slot < high; ++slot) {
+      if (sequence_.occupied(slot)) return true;
+    }
+    return false;
   }
 
   [[nodiscard]] Slot last_needed(std::size_t task) const {

@@ -102,8 +102,8 @@ class Sequence {
     for (const Edit edit : journal_) {
       if (!in_order(edit.task)) return false;
     }
-    for (std::size_t i = 0; i < journal_.size(); ++i) {  // pruning adds to the journal
-      const Edit edit = journal_[i];
+    for (std::size_t seen = 0; seen < journal_.size();) {  // pruning adds to the journal
+      const Edit edit = journal_[seen++];
       for (const auto [buffer, access] : rules_.operands[edit.task]) {
         // Only the version written just before the edit can have lost its last reader.
         const std::size_t next = use_from(buffer, edit.slot);

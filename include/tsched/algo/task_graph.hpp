@@ -64,6 +64,7 @@ template <class G>
 concept Schedulable = std::same_as<G, TaskGraph> || SizedDag<G>;
 
 [[nodiscard]] inline const TaskGraph& as_task_graph(const TaskGraph& graph) { return graph; }
+void as_task_graph(TaskGraph&& temporary) = delete;
 
 /// Node i becomes task i, which writes buffer i.
 template <SizedDag G>
