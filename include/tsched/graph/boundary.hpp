@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "tsched/core/tensor_type.hpp"
+
+namespace tsched {
+
+/// The first values of a state tensor.
+class Initializer {
+ public:
+  Initializer(double constant = 0) : draw_([constant](std::uint64_t) { return constant; }) {}
+
+  /// `draw` turns 64 random bits into one element. The bits depend on the seed, the name and the index alone.
+  explicit Initializer(std::function<double(std::uint64_t)> draw) : draw_(std::move(draw)) {}
+
+  double operator()(std::uint64_t bits) const { return draw_(bits); }
+
+ private:
+  std::function<double(std::uint64_t)> draw_;
+};
+
+struct VariableOptions {
+  Initializer initial{};
+  /// Axis i in files, and in what State gives and takes, is axis `file_axes[i]` in the graph. Empty means the same.
+  std::vector<int> file_axes{};
+};
+
+namespace detail {
+
+enum class Role : std::uint8_t {
+  parameter,  ///< trained by an optimizer
+  buffer,     ///< part of the model, but not trained
+  counter,    ///< saved with the model, though older files of weights lack it
+  progress,   ///< the optimizer's and the random generator's, which a file of weights need not hold
+};
+
+// The four ops through which a graph meets the world. The last two have no result, so they are never dead code.
+
+struct ReadInput {
+  static constexpr std::string_view name = "input";
+  std::string key;
+};
+
+struct ReadState {
+  static constexpr std::string_view name = "state";
+  std::string key;
+  Role role = Role::buffer;
+  VariableOptions options{};
+};
+
+struct WriteOutput {
+  static constexpr std::string_view name = "output";
+  std::string key;
+};
+
+struct WriteState {
+  static constexpr std::string_view name = "assign";
+  std::string key;
+};
+
+}  // namespace detail
+}  // namespace tsched

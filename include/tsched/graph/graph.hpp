@@ -1,0 +1,224 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tsched/graph/node.hpp"
+#include "tsched/graph/tensor.hpp"
+
+namespace tsched {
+
+/// What batch norm and dropout do.
+enum class Mode : std::uint8_t { training, evaluation };
+
+namespace detail {
+
+/// A graph's contents: plain values, in which every node comes after its inputs.
+struct GraphData : ValueTable {
+  Mode mode = Mode::training;
+  std::vector<Node> nodes{};
+  /// The nodes that read inputs and state and that write outputs and state, by op name and key.
+  std::map<std::string, std::size_t> named{};
+  /// The enclosing checkpoint region of each. Region 0 is the whole graph.
+  std::vector<int> region_parents{0};
+  int open_region = 0;
+  /// Random ops so far, which gives each an identity that no pass changes.
+  std::int64_t random_ops = 0;
+  /// While a pass derives nodes from another, that one's origin.
+  std::optional<Origin> inherited{};
+
+  [[nodiscard]] const TensorType& type(ValueId id) const { return entries[id].type; }
+  [[nodiscard]] const Node& producer(ValueId id) const { return nodes[entries[id].node]; }
+  [[nodiscard]] Value value(ValueId id) const { return {*this, id}; }
+
+  [[nodiscard]] Values values(const std::vector<ValueId>& ids) const {
+    Values result;
+    for (const ValueId id : ids) result.push_back(value(id));
+    return result;
+  }
+
+  [[nodiscard]] std::vector<TensorType> types(const std::vector<ValueId>& ids) const {
+    std::vector<TensorType> result;
+    for (const ValueId id : ids) result.push_back(type(id));
+    return result;
+  }
+
+  Values add(Op op, const Values& inputs, const std::vector<TensorType>& results, Site site) {
+    Node node{std::move(op), {}, {}, {}};
+    node.origin = inherited.value_or(Origin{.site = site, .op = node.op.name(), .region = open_region});
+    for (const Value& input : inputs) {
+      if (&input.graph() != graph) fail(node.origin, ": its inputs belong to different graphs");
+      node.inputs.push_back(input.id());
+    }
+    for (const TensorType& result : results) {
+      node.results.push_back(static_cast<ValueId>(entries.size()));
+      entries.push_back({result, nodes.size()});
+    }
+    nodes.push_back(std::move(node));
+    return values(nodes.back().results);
+  }
+
+  /// Reads the input or state of that key. Asking again gives the same value, which is how weights are shared.
+  template <Operation Read>
+  Value declare(Read read, const TensorType& declared, Site site) {
+    const auto [entry, added] = named.try_emplace(cat(Read::name, " '", read.key, "'"), nodes.size());
+    if (added) return add(std::move(read), {}, {declared}, site)[0];
+    const Node& first = nodes[entry->second];
+    if (type(first.results[0]) != declared) {
+      fail(entry->first, " is ", declared, " at ", site, ", but ", type(first.results[0]), " at ", first.origin.site);
+    }
+    return value(first.results[0]);
+  }
+
+  template <Operation Write>
+  void define(Write write, Value x, Site site) {
+    const std::string key = cat(Write::name, " '", write.key, "'");
+    if (named.contains(key)) fail(key, " at ", site, " repeats the one at ", nodes[named[key]].origin.site);
+    add(std::move(write), {x}, {}, site);
+    named[key] = nodes.size() - 1;
+  }
+
+  /// The value that a chain of views reads.
+  [[nodiscard]] ValueId base_of(ValueId id) const {
+    while (producer(id).op.is_view()) id = producer(id).inputs[0];
+    return id;
+  }
+
+  /// A view has no bytes of its own, so what is saved or recomputed is the value under it.
+  void tag(ValueId id, const Origin& asked) {
+    Origin& origin = nodes[entries[base_of(id)].node].origin;
+    origin.policy = reconcile(asked, origin);
+  }
+
+  Value state(std::string key, const TensorType& declared, Role role, VariableOptions options, Site site) {
+    if (!options.file_axes.empty() && !is_permutation(options.file_axes, declared.shape.size())) {
+      fail("state '", key, "' at ", site, ": [", join(options.file_axes), "] does not reorder the axes of ", declared);
+    }
+    return declare(ReadState{std::move(key), role, std::move(options)}, declared, site);
+  }
+};
+
+/// While it lives, new nodes have the given origin.
+class Inheriting {
+ public:
+  Inheriting(GraphData& data, const Origin& origin) : data_(&data), before_(std::exchange(data.inherited, origin)) {}
+  Inheriting(const Inheriting&) = delete;
+  Inheriting& operator=(const Inheriting&) = delete;
+  ~Inheriting() { data_->inherited = before_; }
+
+ private:
+  GraphData* data_;
+  std::optional<Origin> before_;
+};
+
+inline GraphData& data_of(Graph& graph);
+inline const GraphData& data_of(const Graph& graph);
+
+/// A name that no other output has, so that a program refuses the handle of another graph's output.
+inline std::string unique_output_name() {
+  static std::atomic<std::uint64_t> count{0};
+  return cat("#", ++count);
+}
+
+}  // namespace detail
+
+/// A pure function from inputs and state to outputs and new state.
+class Graph {
+ public:
+  explicit Graph(Mode mode = Mode::training) : data_(std::make_unique<detail::GraphData>()) {
+    data_->graph = this;
+    data_->mode = mode;
+  }
+  Graph(Graph&& other) noexcept { *this = std::move(other); }
+  Graph& operator=(Graph&& other) noexcept {
+    data_ = std::move(other.data_);
+    if (data_) data_->graph = this;
+    return *this;
+  }
+
+  [[nodiscard]] Mode mode() const { return data_->mode; }
+
+  template <Element T, StaticShape S>
+  Input<T, S> input(const std::string& name, Site site = Site::current()) {
+    return {data_->declare(detail::ReadInput{name}, Tensor<T, S>::type(), site), name};
+  }
+
+  /// State that `minimize` trains.
+  template <Real T, StaticShape S>
+  Variable<T, S> parameter(const std::string& name, VariableOptions options = {}, Site site = Site::current()) {
+    return {data_->state(name, Tensor<T, S>::type(), detail::Role::parameter, std::move(options), site), name};
+  }
+
+  /// State that only `assign` changes.
+  template <Element T, StaticShape S>
+  Variable<T, S> variable(const std::string& name, VariableOptions options = {}, Site site = Site::current()) {
+    return {data_->state(name, Tensor<T, S>::type(), detail::Role::buffer, std::move(options), site), name};
+  }
+
+  template <Element T, StaticShape S>
+  Output<T, S> output(const Tensor<T, S>& x, Site site = Site::current()) {
+    const std::string name = detail::unique_output_name();
+    data_->define(detail::WriteOutput{name}, x, site);
+    return {x, name};
+  }
+
+ private:
+  friend detail::GraphData& detail::data_of(Graph& graph);
+  friend const detail::GraphData& detail::data_of(const Graph& graph);
+
+  std::unique_ptr<detail::GraphData> data_;
+};
+
+namespace detail {
+
+inline const GraphData& data_of(const Graph& graph) {
+  if (!graph.data_) fail("the graph has been moved from");
+  return *graph.data_;
+}
+inline GraphData& data_of(Graph& graph) { return const_cast<GraphData&>(data_of(std::as_const(graph))); }
+
+[[nodiscard]] inline const Node& producer_of(Value x) { return data_of(x.graph()).producer(x.id()); }
+
+/// Adds a node with one result.
+inline Value emit(Op op, const Values& inputs, TensorType result, Site site = {}) {
+  return data_of(inputs.at(0).graph()).add(std::move(op), inputs, {std::move(result)}, site)[0];
+}
+
+/// Adds a node with one result and no input.
+inline Value emit(Graph& graph, Op op, TensorType result, Site site = {}) {
+  return data_of(graph).add(std::move(op), {}, {std::move(result)}, site)[0];
+}
+
+/// Refuses a node's operands. Inside a gradient or a decomposition, it names the user's line and not ours.
+template <Printable... Parts>
+[[noreturn, gnu::cold]] void reject(std::string_view op, Value x, Site site, const Parts&... parts) {
+  const std::optional<Origin>& inherited = data_of(x.graph()).inherited;
+  fail(op, " at ", inherited ? inherited->site : site, ": ", cat(parts...));
+}
+
+}  // namespace detail
+
+/// Gives a variable its value for the next step. Every reader in this step still sees the old one.
+inline void assign(Value variable, Value next, Site site = Site::current()) {
+  const auto* read = detail::producer_of(variable).op.as<detail::ReadState>();
+  if (read == nullptr) detail::reject("assign", variable, site, "only state can be assigned to");
+  if (variable.type() != next.type()) {
+    detail::reject("assign", variable, site, "'", read->key, "' is ", variable.type(), ", not ", next.type());
+  }
+  detail::data_of(variable.graph()).define(detail::WriteState{read->key}, next, site);
+}
+
+template <Element T, StaticShape S, TypedTensor X>
+void assign(const Variable<T, S>& variable, const X& next, Site site = Site::current()) {
+  static_assert(std::same_as<T, typename X::element_type> && detail::same_shape<S, typename X::shape_type>,
+                "assign: the new value must have the variable's element type and shape");
+  assign(Value(variable), Value(next), site);
+}
+
+}  // namespace tsched

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tsched/graph/boundary.hpp"
+#include "tsched/graph/op.hpp"
+
+namespace tsched {
+
+/// Whether a forward value that backward needs is kept in memory or computed again.
+enum class Policy : std::uint8_t { automatic, must_save, prefer_save, must_recompute, prefer_recompute };
+
+inline std::string to_string(Policy policy) {
+  constexpr std::array names{"automatic", "must_save", "prefer_save", "must_recompute", "prefer_recompute"};
+  return names[static_cast<std::size_t>(policy)];
+}
+
+namespace detail {
+
+[[nodiscard]] constexpr bool saves(Policy p) { return p == Policy::must_save || p == Policy::prefer_save; }
+[[nodiscard]] constexpr bool recomputes(Policy p) { return p >= Policy::must_recompute; }
+[[nodiscard]] constexpr bool insists(Policy p) { return p == Policy::must_save || p == Policy::must_recompute; }
+
+enum class Phase : std::uint8_t { forward, backward, update };
+
+/// Where a node came from. Nodes that passes derive from it inherit this.
+struct Origin {
+  Site site{};
+  /// The op that the user wrote.
+  std::string_view op{};
+  Phase phase = Phase::forward;
+  Policy policy = Policy::automatic;
+  /// The innermost checkpoint region, or 0.
+  int region = 0;
+
+  friend std::string to_string(const Origin& origin) { return cat(origin.op, " at ", origin.site); }
+};
+
+struct Node {
+  Op op;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> results;
+  Origin origin;
+
+  [[nodiscard]] bool is_source() const { return op.as<ReadInput>() != nullptr || op.as<ReadState>() != nullptr; }
+  [[nodiscard]] bool is_effect() const { return results.empty(); }
+};
+
+/// The policy of one value that two nodes stand for.
+[[nodiscard]] inline Policy reconcile(const Origin& a, const Origin& b) {
+  if (insists(a.policy) && insists(b.policy) && a.policy != b.policy) {
+    fail(a, " is tagged ", a.policy, ", but ", b, " is the same value and is tagged ", b.policy);
+  }
+  return insists(a.policy) || b.policy == Policy::automatic ? a.policy : b.policy;
+}
+
+}  // namespace detail
+}  // namespace tsched

@@ -1,0 +1,233 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <typeindex>
+#include <utility>
+#include <vector>
+
+#include "tsched/graph/cursor.hpp"
+#include "tsched/graph/value.hpp"
+
+namespace tsched {
+
+/// One use of an op, as its decomposition or a rewrite sees it.
+struct Call {
+  Graph& graph;
+  Values inputs;
+  std::vector<TensorType> results;
+};
+
+/// One use of an op, as its gradient sees it. A gradient gives one value for each input, or an empty one for none.
+struct Backward {
+  Values inputs;
+  Values results;
+  /// The loss's gradient by each result; empty for a result that the loss does not use.
+  Values grads;
+  std::vector<bool> wanted;
+
+  [[nodiscard]] Value input(std::size_t which = 0) const { return inputs.at(which); }
+  [[nodiscard]] Value result(std::size_t which = 0) const { return results.at(which); }
+  [[nodiscard]] Value grad(std::size_t which = 0) const { return grads.at(which); }
+};
+
+template <class T>
+concept Operation = std::copy_constructible<T> && requires {
+  { T::name } -> std::convertible_to<std::string_view>;
+};
+
+template <class T>
+concept Differentiable = Operation<T> && requires(const T& op, const Backward& backward) {
+  { op.gradient(backward) } -> std::convertible_to<Values>;
+};
+
+/// It can be written in other ops. It may decline, by returning nothing.
+template <class T>
+concept Decomposable = Operation<T> && requires(const T& op, const Call& call) {
+  { op.decompose(call) } -> std::convertible_to<std::optional<Values>>;
+};
+
+namespace detail {
+
+template <std::size_t>
+using ScalarArgument = Scalar;
+
+template <class T, std::size_t... I>
+constexpr bool takes_scalars(std::index_sequence<I...> /*arguments*/) {
+  return std::is_invocable_r_v<Scalar, const T&, ScalarArgument<I>...>;
+}
+
+inline constexpr std::size_t most_scalar_arguments = 6;
+
+template <class T, std::size_t N = 1>
+constexpr std::size_t scalar_arity() {
+  if constexpr (N > most_scalar_arguments) {
+    return 0;
+  } else if constexpr (takes_scalars<T>(std::make_index_sequence<N>{})) {
+    return N;
+  } else {
+    return scalar_arity<T, N + 1>();
+  }
+}
+
+}  // namespace detail
+
+/// A formula from one element of each input to one of the result. Every backend fuses it.
+template <class T>
+concept Pointwise = Operation<T> && (detail::scalar_arity<T>() > 0);
+
+namespace detail {
+
+/// A formula that reads its inputs at coordinates of its own choosing.
+template <class T>
+concept Gather = Operation<T> && requires(const T& op, const Cursor& cursor) {
+  { op.element(cursor) } -> std::same_as<Scalar>;
+};
+
+/// The result keeps the axes, with extent 1.
+struct Reduction {
+  Opcode opcode = Opcode::reduce_sum;
+  Axes axes{};
+  bool operator==(const Reduction&) const = default;
+};
+
+/// Where a tensor's elements lie in a buffer, counted in elements.
+struct Layout {
+  Sizes sizes{};
+  Sizes strides{};
+  std::int64_t offset = 0;
+
+  [[nodiscard]] static Layout packed(const Sizes& extents) { return {extents, packed_strides(extents)}; }
+
+  [[nodiscard]] bool is_packed() const {
+    const Sizes wanted = packed_strides(sizes);
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      if (sizes[axis] != 1 && strides[axis] != wanted[axis]) return false;
+    }
+    return offset == 0;
+  }
+};
+
+/// What an op's type can do. A null entry is something that it cannot.
+struct OpAbilities {
+  std::string_view name;
+  const std::type_info* type = nullptr;
+  bool view = false;
+  bool (*equal)(const void*, const void*) = nullptr;
+  Scalar (*element)(const void*, const Cursor&) = nullptr;
+  int (*taps)(const void*) = nullptr;
+  Reduction (*reduction)(const void*) = nullptr;
+  Values (*gradient)(const void*, const Backward&) = nullptr;
+  std::optional<Values> (*decompose)(const void*, const Call&) = nullptr;
+  double (*flops)(const void*, const std::vector<TensorType>&, const TensorType&) = nullptr;
+  bool (*accepts)(const Layout&) = nullptr;
+};
+
+template <Operation T>
+constexpr OpAbilities abilities_of() {
+  OpAbilities can{.name = T::name, .type = &typeid(T), .view = requires {requires T::is_view;
+}
+};  // namespace detail
+if constexpr (std::is_empty_v<T>) {
+  can.equal = [](const void*, const void*) { return true; };
+} else if constexpr (std::equality_comparable<T>) {
+  can.equal = [](const void* a, const void* b) { return *static_cast<const T*>(a) == *static_cast<const T*>(b); };
+}
+if constexpr (Gather<T>) {
+  can.element = [](const void* op, const Cursor& cursor) { return static_cast<const T*>(op)->element(cursor); };
+} else if constexpr (Pointwise<T>) {
+  can.element = [](const void* op, const Cursor& cursor) {
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      const std::array<Scalar, sizeof...(I)> arguments{cursor.load(I, cursor.coordinates())...};
+      return (*static_cast<const T*>(op))(arguments[I]...);
+    }(std::make_index_sequence<scalar_arity<T>()>{});
+  };
+}
+if constexpr (requires(const T& op) { op.taps(); }) {
+  can.taps = [](const void* op) -> int { return static_cast<const T*>(op)->taps(); };
+}
+if constexpr (requires(const T& op) { Reduction{op.reduction}; }) {
+  can.reduction = [](const void* op) { return static_cast<const T*>(op)->reduction; };
+}
+if constexpr (Differentiable<T>) {
+  can.gradient = [](const void* op, const Backward& b) -> Values { return static_cast<const T*>(op)->gradient(b); };
+}
+if constexpr (Decomposable<T>) {
+  can.decompose = [](const void* op, const Call& call) -> std::optional<Values> {
+    return static_cast<const T*>(op)->decompose(call);
+  };
+}
+if constexpr (requires { &T::flops; }) {
+  can.flops = [](const void* op, const std::vector<TensorType>& inputs, const TensorType& result) -> double {
+    return static_cast<const T*>(op)->flops(inputs, result);
+  };
+}
+if constexpr (requires { &T::accepts; }) can.accepts = &T::accepts;
+return can;
+}  // namespace tsched
+
+template <Operation T>
+inline constexpr OpAbilities abilities = abilities_of<T>();
+
+}  // namespace detail
+
+/// Any op, as a value. Passes ask what it can do, never what it is.
+class Op {
+ public:
+  template <Operation T>
+  Op(T op) : can_(&detail::abilities<T>) {
+    self_ = std::shared_ptr<const void>(
+        static_cast<const void*>(new T(std::move(op))), +[](const void* self) { delete static_cast<const T*>(self); });
+  }
+
+  [[nodiscard]] std::string_view name() const { return can_->name; }
+  [[nodiscard]] std::type_index type() const { return *can_->type; }
+
+  template <Operation T>
+  [[nodiscard]] const T* as() const {
+    return *can_->type == typeid(T) ? static_cast<const T*>(self_.get()) : nullptr;
+  }
+
+  /// Ops with attributes but no `==` are never taken for one another.
+  [[nodiscard]] bool same_as(const Op& other) const {
+    return type() == other.type() && can_->equal != nullptr && can_->equal(self_.get(), other.self_.get());
+  }
+
+  [[nodiscard]] bool has_formula() const { return can_->element != nullptr; }
+  [[nodiscard]] Scalar element(const detail::Cursor& cursor) const { return can_->element(self_.get(), cursor); }
+
+  /// Its elements are its one input's, at affine coordinates.
+  [[nodiscard]] bool is_view() const { return can_->view; }
+
+  /// How many elements of an input each element of the result reads.
+  [[nodiscard]] int taps() const { return can_->taps != nullptr ? can_->taps(self_.get()) : 1; }
+
+  [[nodiscard]] bool is_reduction() const { return can_->reduction != nullptr; }
+  [[nodiscard]] detail::Reduction reduction() const { return can_->reduction(self_.get()); }
+
+  [[nodiscard]] bool is_fusible() const { return has_formula() || is_reduction(); }
+
+  [[nodiscard]] bool is_differentiable() const { return can_->gradient != nullptr; }
+  [[nodiscard]] Values gradient(const Backward& backward) const { return can_->gradient(self_.get(), backward); }
+
+  [[nodiscard]] std::optional<Values> decompose(const Call& call) const {
+    return can_->decompose != nullptr ? can_->decompose(self_.get(), call) : std::nullopt;
+  }
+
+  [[nodiscard]] double flops(const std::vector<TensorType>& inputs, const TensorType& result) const {
+    return can_->flops != nullptr ? can_->flops(self_.get(), inputs, result) : 0;
+  }
+
+  /// Whether its kernel can read an operand laid out so, with no copy.
+  [[nodiscard]] bool accepts(const detail::Layout& layout) const {
+    return layout.is_packed() || (can_->accepts != nullptr && can_->accepts(layout));
+  }
+
+ private:
+  const detail::OpAbilities* can_;
+  std::shared_ptr<const void> self_;
+};
+
+}  // namespace tsched

@@ -1,0 +1,218 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "tsched/core/dtype.hpp"
+
+namespace tsched {
+namespace detail {
+
+// clang-format off
+enum class Opcode : std::uint8_t {
+  constant, variable, load,
+  convert, negate, abs, exp, log, sqrt, rsqrt, tanh, erf, sin, cos, logical_not, uniform,
+  add, subtract, multiply, divide, remainder, min, max, pow, less, less_equal, equal, logical_and, logical_or, mix,
+  fma, select,
+  reduce_sum, reduce_max, reduce_min,
+};
+// clang-format on
+
+[[nodiscard]] constexpr bool is_reduction(Opcode opcode) { return opcode >= Opcode::reduce_sum; }
+
+/// Reals are computed as floats and integers in 32 or 64 bits; `type` says which values the result can take.
+struct Instruction {
+  Opcode opcode = Opcode::constant;
+  DType type = DType::f32;
+  /// Earlier instructions, or -1. A load takes an offset, and may take a guard without which it gives zero.
+  std::array<int, 3> args{-1, -1, -1};
+  /// A constant's value (a real's bits), a variable's number or a load's slot.
+  std::int64_t immediate = 0;
+
+  [[nodiscard]] float real() const { return std::bit_cast<float>(static_cast<std::uint32_t>(immediate)); }
+  auto operator<=>(const Instruction&) const = default;
+};
+
+/// Straight-line code in which equal instructions are one.
+class ScalarCode {
+ public:
+  int add(const Instruction& instruction) {
+    const auto [entry, added] = known_.try_emplace(instruction, static_cast<int>(instructions_.size()));
+    if (added) instructions_.push_back(instruction);
+    return entry->second;
+  }
+
+  [[nodiscard]] const std::vector<Instruction>& instructions() const { return instructions_; }
+
+ private:
+  std::vector<Instruction> instructions_;
+  std::map<Instruction, int> known_;
+};
+
+[[nodiscard]] constexpr DType arithmetic_type(DType type) {
+  return is_real(type) ? DType::f32 : type == DType::i64 ? DType::i64 : DType::i32;
+}
+
+}  // namespace detail
+
+/// One element, inside an op's formula. Arithmetic on it records code that any backend can fuse.
+class Scalar {
+ public:
+  Scalar(detail::ScalarCode& code, const detail::Instruction& instruction) : code_(&code), id_(code.add(instruction)) {}
+
+  [[nodiscard]] static Scalar integer(detail::ScalarCode& code, std::int64_t value, DType type) {
+    return {code, {.type = type, .immediate = value}};
+  }
+
+  [[nodiscard]] static Scalar constant(detail::ScalarCode& code, double value, DType type) {
+    if (detail::is_logical(type)) return integer(code, value != 0 ? 1 : 0, DType::boolean);
+    if (detail::is_integer(type)) return integer(code, static_cast<std::int64_t>(value), type);
+    const auto real = static_cast<float>(value);
+    const float rounded = type == DType::bf16 ? float{bf16(real)} : type == DType::fp16 ? float{fp16(real)} : real;
+    return {code, {.type = type, .immediate = std::bit_cast<std::uint32_t>(rounded)}};
+  }
+
+  [[nodiscard]] DType dtype() const { return instruction().type; }
+  [[nodiscard]] int id() const { return id_; }
+  [[nodiscard]] detail::ScalarCode& code() const { return *code_; }
+  [[nodiscard]] detail::Instruction instruction() const { return code_->instructions()[id_]; }
+
+  /// A constant to combine with this value. It keeps the narrow type if that loses nothing, which saves a rounding.
+  [[nodiscard]] Scalar literal(double value) const {
+    if (!detail::is_real(dtype())) {
+      const bool whole = value == std::trunc(value) && std::abs(value) < 0x1p63;
+      const DType type = std::abs(value) < 0x1p31 ? detail::arithmetic_type(dtype()) : DType::i64;
+      return constant(*code_, value, whole ? type : DType::f32);
+    }
+    const Scalar narrow = constant(*code_, value, dtype());
+    return narrow.instruction().real() == static_cast<float>(value) ? narrow : constant(*code_, value, DType::f32);
+  }
+
+  /// Rounded to a real type, truncated and saturated from a real to an integer, wrapped between integers.
+  [[nodiscard]] Scalar to(DType type) const {
+    if (type == DType::bit) type = DType::boolean;
+    if (type == dtype()) return *this;
+    return {*code_, {detail::Opcode::convert, type, {id_, -1, -1}}};
+  }
+
+ private:
+  detail::ScalarCode* code_;
+  int id_;
+};
+
+namespace detail {
+
+[[nodiscard]] inline Scalar compute(Opcode opcode, DType type, Scalar a, int b = -1, int c = -1) {
+  return {a.code(), {opcode, type, {a.id(), b, c}}};
+}
+
+/// The narrowest type that holds both.
+[[nodiscard]] inline DType common_type(Scalar a, Scalar b) {
+  if (a.dtype() == b.dtype()) return a.dtype();
+  return std::min(arithmetic_type(a.dtype()), arithmetic_type(b.dtype()));
+}
+
+/// `x` in the registers that `type` is computed in.
+[[nodiscard]] inline Scalar promoted(Scalar x, DType type) {
+  return !is_logical(x.dtype()) && arithmetic_type(x.dtype()) == arithmetic_type(type) ? x : x.to(type);
+}
+
+[[nodiscard]] inline Scalar binary(Opcode opcode, Scalar a, Scalar b) {
+  const DType common = is_logical(common_type(a, b)) ? DType::i32 : common_type(a, b);
+  const bool compares = opcode >= Opcode::less && opcode <= Opcode::equal;
+  const bool picks = opcode == Opcode::min || opcode == Opcode::max;
+  const DType type = compares ? DType::boolean : picks ? common : arithmetic_type(common);
+  return compute(opcode, type, promoted(a, common), promoted(b, common).id());
+}
+
+[[nodiscard]] inline Scalar real_function(Opcode opcode, Scalar x) {
+  return compute(opcode, DType::f32, promoted(x, DType::f32));
+}
+
+/// Either side of a scalar operator: a Scalar or a plain number.
+template <class A, class B>
+concept ScalarPair = (std::same_as<A, Scalar> && (std::same_as<B, Scalar> || std::is_arithmetic_v<B>)) ||
+                     (std::is_arithmetic_v<A> && std::same_as<B, Scalar>);
+
+[[nodiscard]] inline Scalar binary(Opcode opcode, Scalar a, double b) { return binary(opcode, a, a.literal(b)); }
+[[nodiscard]] inline Scalar binary(Opcode opcode, double a, Scalar b) { return binary(opcode, b.literal(a), b); }
+
+/// Random bits from a key and a counter, as `mix` gives them.
+[[nodiscard]] inline Scalar mix(Scalar key, Scalar word) {
+  return binary(Opcode::mix, key.to(DType::i64), word.to(DType::i64));
+}
+[[nodiscard]] inline Scalar unit_interval(Scalar bits) { return compute(Opcode::uniform, DType::f32, bits); }
+
+}  // namespace detail
+
+// clang-format off
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator+(A a, B b) { return detail::binary(detail::Opcode::add, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator-(A a, B b) { return detail::binary(detail::Opcode::subtract, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator*(A a, B b) { return detail::binary(detail::Opcode::multiply, a, b); }
+/// Between integers, both must be positive or zero.
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator/(A a, B b) { return detail::binary(detail::Opcode::divide, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator<(A a, B b) { return detail::binary(detail::Opcode::less, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator<=(A a, B b) { return detail::binary(detail::Opcode::less_equal, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator>(A a, B b) { return b < a; }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator>=(A a, B b) { return b <= a; }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar equal(A a, B b) { return detail::binary(detail::Opcode::equal, a, b); }
+/// NaN if either is.
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar minimum(A a, B b) { return detail::binary(detail::Opcode::min, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar maximum(A a, B b) { return detail::binary(detail::Opcode::max, a, b); }
+// clang-format on
+
+inline Scalar operator-(Scalar x) {
+  return detail::is_real(x.dtype()) ? detail::compute(detail::Opcode::negate, x.dtype(), x) : 0 - x;
+}
+inline Scalar abs(Scalar x) {
+  return detail::is_real(x.dtype()) ? detail::compute(detail::Opcode::abs, x.dtype(), x) : maximum(x, -x);
+}
+inline Scalar exp(Scalar x) { return detail::real_function(detail::Opcode::exp, x); }
+inline Scalar log(Scalar x) { return detail::real_function(detail::Opcode::log, x); }
+inline Scalar sqrt(Scalar x) { return detail::real_function(detail::Opcode::sqrt, x); }
+inline Scalar rsqrt(Scalar x) { return detail::real_function(detail::Opcode::rsqrt, x); }
+inline Scalar tanh(Scalar x) { return detail::real_function(detail::Opcode::tanh, x); }
+inline Scalar erf(Scalar x) { return detail::real_function(detail::Opcode::erf, x); }
+inline Scalar sin(Scalar x) { return detail::real_function(detail::Opcode::sin, x); }
+inline Scalar cos(Scalar x) { return detail::real_function(detail::Opcode::cos, x); }
+inline Scalar pow(Scalar x, Scalar y) { return detail::binary(detail::Opcode::pow, x.to(DType::f32), y); }
+
+inline Scalar operator!(Scalar x) {
+  return detail::compute(detail::Opcode::logical_not, DType::boolean, x.to(DType::boolean));
+}
+inline Scalar operator&&(Scalar a, Scalar b) {
+  return detail::compute(detail::Opcode::logical_and, DType::boolean, a.to(DType::boolean), b.to(DType::boolean).id());
+}
+inline Scalar operator||(Scalar a, Scalar b) {
+  return detail::compute(detail::Opcode::logical_or, DType::boolean, a.to(DType::boolean), b.to(DType::boolean).id());
+}
+
+/// a * b + c, in f32. Kernels contract nothing by themselves, so a recomputed value equals the first.
+inline Scalar fma(Scalar a, Scalar b, Scalar c) {
+  return detail::compute(detail::Opcode::fma, DType::f32, detail::promoted(a, DType::f32),
+                         detail::promoted(b, DType::f32).id(), detail::promoted(c, DType::f32).id());
+}
+
+inline Scalar where(Scalar condition, Scalar a, Scalar b) {
+  const DType type = detail::common_type(a, b);
+  return detail::compute(detail::Opcode::select, type, condition.to(DType::boolean), detail::promoted(a, type).id(),
+                         detail::promoted(b, type).id());
+}
+inline Scalar where(Scalar condition, Scalar a, double b) { return where(condition, a, a.literal(b)); }
+
+}  // namespace tsched

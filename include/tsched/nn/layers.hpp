@@ -1,0 +1,105 @@
+#pragma once
+
+// Layers are functions that declare their own state, under PyTorch's names: "fc" has "fc.weight" and "fc.bias".
+// Parameters are f32, and are cast to the input's element type for use.
+
+#include <cmath>
+#include <string>
+
+#include "tsched/nn/init.hpp"
+#include "tsched/ops/batch_norm.hpp"
+#include "tsched/ops/conv.hpp"
+#include "tsched/ops/matmul.hpp"
+
+namespace tsched::nn {
+
+struct Conv2dOptions {
+  Pair stride = 1;
+  Pair padding = same_padding;
+  Pair dilation = 1;
+  int groups = 1;
+  bool bias = false;
+};
+
+struct LinearOptions {
+  bool bias = true;
+};
+
+}  // namespace tsched::nn
+
+namespace tsched::detail {
+
+/// A parameter with PyTorch's default first values, in the element type of x.
+[[nodiscard]] inline Value layer_parameter(Value x, const std::string& name, Dims shape, std::int64_t fan_in,
+                                           Axes file_axes, Site site) {
+  const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
+  VariableOptions options{nn::uniform(-bound, bound), std::move(file_axes)};
+  return cast(data_of(x.graph()).state(name, {DType::f32, std::move(shape)}, Role::parameter, std::move(options), site),
+              x.dtype(), site);
+}
+
+[[nodiscard]] inline Value conv_layer(const std::string& name, Value x, int channels, Pair size,
+                                      const nn::Conv2dOptions& options, Site site) {
+  const std::int64_t inputs = x.shape()[3].value() / options.groups;
+  const std::int64_t fan_in = inputs * size.height * size.width;
+  const Value weight =
+      layer_parameter(x, name + ".weight", {channels, size.height, size.width, inputs}, fan_in, {0, 3, 1, 2}, site);
+  const Value bias = options.bias ? layer_parameter(x, name + ".bias", {channels}, fan_in, {}, site) : Value{};
+  return conv2d(x, weight, bias, {options.stride, options.padding, options.dilation, options.groups}, site);
+}
+
+[[nodiscard]] inline Value linear_layer(const std::string& name, Value x, int outputs, bool has_bias, Site site) {
+  const std::int64_t inputs = x.shape().back().value();
+  const Value y =
+      matmul(x, flipped(layer_parameter(x, name + ".weight", {outputs, inputs}, inputs, {}, site), site), site);
+  return has_bias ? add(y, layer_parameter(x, name + ".bias", {outputs}, inputs, {}, site), site) : y;
+}
+
+[[nodiscard]] inline Value batch_norm_layer(const std::string& name, Value x, const BatchNormOptions& options,
+                                            Site site) {
+  GraphData& data = data_of(x.graph());
+  const auto state = [&](const char* part, Role role, double initial) {
+    return data.state(name + part, {DType::f32, {x.shape().back()}}, role, {initial}, site);
+  };
+  const Value weight = state(".weight", Role::parameter, 1);
+  const Value bias = state(".bias", Role::parameter, 0);
+  const Value mean = state(".running_mean", Role::buffer, 0);
+  const Value variance = state(".running_var", Role::buffer, 1);
+  const Value batches = data.state(name + ".num_batches_tracked", {DType::i64}, Role::counter, {}, site);
+  if (options.mode.value_or(data.mode) == Mode::training) assign(batches, add(batches, 1, site), site);
+  return batch_norm(x, weight, bias, mean, variance, options, site);
+}
+
+}  // namespace tsched::detail
+
+namespace tsched::nn {
+
+/// Unlike PyTorch's, it pads to keep the image's size and has no bias unless asked, as suits a batch norm after it.
+template <int Channels, Pair Size, Conv2dOptions Options = Conv2dOptions{}, Element T, StaticShape S>
+auto conv2d(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {
+  using Inputs = detail::At<S, 3>;
+  static_assert(Inputs::fixed, "conv2d: the number of channels must be a constant");
+  constexpr int groups = Options.groups > 0 ? Options.groups : 1;
+  static_assert(detail::fixed_value<Inputs> % groups == 0, "conv2d: the groups must divide the input channels");
+  using Filter = Shape<Channels, Size.height, Size.width, detail::ceil_div(detail::fixed_value<Inputs>, groups)>;
+  constexpr ConvOptions options{Options.stride, Options.padding, Options.dilation, Options.groups};
+  return typename detail::Convolved<options, T, S, T, Filter>::type(
+      detail::conv_layer(name, x, Channels, Size, Options, site));
+}
+
+template <int Outputs, LinearOptions Options = LinearOptions{}, Element T, StaticShape S>
+auto linear(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {
+  static_assert(Real<T> && S::rank >= 1 && detail::At<S, -1>::fixed,
+                "linear: the input must be real, and its last extent a constant");
+  return Tensor<T, detail::WithExtent<S, -1, detail::Fixed<Outputs>>>(
+      detail::linear_layer(name, x, Outputs, Options.bias, site));
+}
+
+template <Element T, StaticShape S>
+Tensor<T, S> batch_norm(const std::string& name, const Tensor<T, S>& x, const BatchNormOptions& options = {},
+                        Site site = Site::current()) {
+  static_assert(Real<T> && S::rank >= 2, "batch_norm: the input must be a batch of real elements, channels last");
+  return Tensor<T, S>(detail::batch_norm_layer(name, x, options, site));
+}
+
+}  // namespace tsched::nn

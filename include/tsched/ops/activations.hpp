@@ -1,0 +1,114 @@
+#pragma once
+
+#include <numbers>
+#include <string_view>
+
+#include "tsched/ops/arithmetic.hpp"
+
+namespace tsched {
+namespace detail {
+
+/// The gradient times a function's slope, as one formula, so that 16-bit tensors are rounded once.
+template <class Function>
+  requires requires(Scalar x) { Function::slope(x); }
+struct Chain {
+  static constexpr std::string_view name = "activation gradient";
+  Scalar operator()(Scalar grad, Scalar x) const { return grad * Function::slope(x); }
+  static Values of(const Backward& b, Value x) { return {zip(Chain{}, {b.grad(), x}, x.dtype())}; }
+};
+
+struct Relu {
+  static constexpr std::string_view name = "relu";
+  Scalar operator()(Scalar x) const { return maximum(x, 0); }
+  static Values gradient(const Backward& b) { return {where(b.input() > 0, b.grad(), 0)}; }
+};
+
+struct Relu6 {
+  struct Passes {
+    static constexpr std::string_view name = "relu6 mask";
+    Scalar operator()(Scalar x) const { return x > 0 && x < 6; }
+  };
+  static constexpr std::string_view name = "relu6";
+  Scalar operator()(Scalar x) const { return minimum(maximum(x, 0), 6); }
+  static Values gradient(const Backward& b) { return {where(zip(Passes{}, {b.input()}, DType::boolean), b.grad(), 0)}; }
+};
+
+struct LeakyRelu {
+  static constexpr std::string_view name = "leaky_relu";
+  double slope = 0;
+
+  bool operator==(const LeakyRelu&) const = default;
+  Scalar operator()(Scalar x) const { return where(x > 0, x, x * slope); }
+  [[nodiscard]] Values gradient(const Backward& b) const { return {where(b.input() > 0, b.grad(), b.grad() * slope)}; }
+};
+
+struct Sigmoid {
+  static constexpr std::string_view name = "sigmoid";
+  Scalar operator()(Scalar x) const { return 1 / (1 + exp(-x)); }
+  static Scalar slope(Scalar y) { return y * (1 - y); }
+  static Values gradient(const Backward& b) { return Chain<Sigmoid>::of(b, b.result()); }
+};
+
+struct Tanh {
+  static constexpr std::string_view name = "tanh";
+  Scalar operator()(Scalar x) const { return tanh(x); }
+  static Scalar slope(Scalar y) { return 1 - y * y; }
+  static Values gradient(const Backward& b) { return Chain<Tanh>::of(b, b.result()); }
+};
+
+struct Silu {
+  static constexpr std::string_view name = "silu";
+  Scalar operator()(Scalar x) const { return x * Sigmoid{}(x); }
+  static Scalar slope(Scalar x) { return Sigmoid{}(x) * (1 + x * (1 - Sigmoid{}(x))); }
+  static Values gradient(const Backward& b) { return Chain<Silu>::of(b, b.input()); }
+};
+
+struct Gelu {
+  static constexpr std::string_view name = "gelu";
+  static Scalar below(Scalar x) { return 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2))); }
+  static Scalar density(Scalar x) { return exp(-0.5 * x * x) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2); }
+
+  Scalar operator()(Scalar x) const { return x * below(x); }
+  static Scalar slope(Scalar x) { return below(x) + x * density(x); }
+  static Values gradient(const Backward& b) { return Chain<Gelu>::of(b, b.input()); }
+};
+
+}  // namespace detail
+
+template <TensorLike X>
+detail::Like<X> relu(const X& x, Site site = Site::current()) {
+  return detail::map_real(detail::Relu{}, x, site);
+}
+
+template <TensorLike X>
+detail::Like<X> relu6(const X& x, Site site = Site::current()) {
+  return detail::map_real(detail::Relu6{}, x, site);
+}
+
+template <TensorLike X>
+detail::Like<X> leaky_relu(const X& x, double slope = 0.01, Site site = Site::current()) {
+  return detail::map_real(detail::LeakyRelu{slope}, x, site);
+}
+
+template <TensorLike X>
+detail::Like<X> sigmoid(const X& x, Site site = Site::current()) {
+  return detail::map_real(detail::Sigmoid{}, x, site);
+}
+
+template <TensorLike X>
+detail::Like<X> tanh(const X& x, Site site = Site::current()) {
+  return detail::map_real(detail::Tanh{}, x, site);
+}
+
+template <TensorLike X>
+detail::Like<X> silu(const X& x, Site site = Site::current()) {
+  return detail::map_real(detail::Silu{}, x, site);
+}
+
+/// The exact form, with the error function.
+template <TensorLike X>
+detail::Like<X> gelu(const X& x, Site site = Site::current()) {
+  return detail::map_real(detail::Gelu{}, x, site);
+}
+
+}  // namespace tsched

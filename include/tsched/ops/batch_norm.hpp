@@ -1,0 +1,118 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "tsched/ops/layout.hpp"
+#include "tsched/ops/math.hpp"
+#include "tsched/ops/reduce.hpp"
+
+namespace tsched {
+
+struct BatchNormOptions {
+  double momentum = 0.1;
+  double epsilon = 1e-5;
+  /// The graph's mode, unless given.
+  std::optional<Mode> mode{};
+};
+
+namespace detail {
+
+/// Sums over every axis but the channels', the last.
+[[nodiscard]] inline Value per_channel(Value x) {
+  return reshape(sum_keeping(x, first_axes(x.rank() - 1)), {x.shape().back()});
+}
+
+/// x * scale + shift for x of any real type, with f32 factors.
+[[nodiscard]] inline Value normalize(Value x, Value mean, Value scale, Value bias, Site site = {}) {
+  return multiply_add(x, scale, subtract(bias, multiply(mean, scale, site), site), site);
+}
+
+}  // namespace detail
+
+namespace op {
+
+/// (x, weight, bias) to (y, mean, unbiased variance, inverse deviation), with the batch's own statistics.
+struct BatchNorm {
+  static constexpr std::string_view name = "batch_norm";
+  double epsilon = 1e-5;
+
+  bool operator==(const BatchNorm&) const = default;
+
+  [[nodiscard]] Values decompose(const Call& call) const {
+    using namespace detail;
+    const Value x = call.inputs[0];
+    const double count = group_size(x.type(), call.results[1]);
+    if (count < 2) fail("training needs more than one value per channel, and the input is ", x.type());
+
+    // Moments about the first sample need one pass, and keep their digits when the mean dwarfs the deviation.
+    Value first = x;
+    for (int axis = 0; axis + 1 < x.rank(); ++axis) first = slice(first, axis, 0, 1);
+    const Value pivot = widen(reshape(first, call.results[1].shape));
+    const Value moved = zip(Subtract{}, {x, pivot}, DType::f32);
+    const Value offset = per_channel(moved) * (1 / count);
+    const Value variance = maximum(per_channel(moved * moved) * (1 / count) - offset * offset, 0);
+    const Value mean = pivot + offset;
+    const Value inverse = rsqrt(variance + epsilon);
+    return {normalize(x, mean, call.inputs[1] * inverse, call.inputs[2]), mean, variance * (count / (count - 1)),
+            inverse};
+  }
+
+  static Values gradient(const Backward& b) {
+    using namespace detail;
+    if (b.grad(1) || b.grad(2) || b.grad(3)) fail("the batch's statistics have no gradient");
+    const Value x = b.input(0);
+    const Value mean = b.result(1);
+    const Value inverse = b.result(3);
+    const Value scale = b.input(1) * inverse;
+    const Value grad = widen(b.grad());
+    const double count = group_size(x.type(), mean.type());
+
+    const Value bias_grad = per_channel(grad);
+    const Value weight_grad = per_channel(grad * zip(Subtract{}, {x, mean}, DType::f32)) * inverse;
+    const Value slope = weight_grad * inverse * scale * (-1 / count);
+    const Value level = bias_grad * scale * (-1 / count) - slope * mean;
+    const Value correction = zip(MultiplyAdd{}, {x, slope, level}, DType::f32);
+    return {multiply_add(b.grad(), scale, correction), weight_grad, bias_grad};
+  }
+};
+
+}  // namespace op
+
+/// Normalizes each channel, the last axis. The other four tensors are f32, with one element per channel.
+/// In training, it also assigns to the running mean and variance, which must be state.
+inline Value batch_norm(Value x, Value weight, Value bias, Value running_mean, Value running_variance,
+                        const BatchNormOptions& options = {}, Site site = Site::current()) {
+  if (detail::require_real("batch_norm", x, site).rank() < 2)
+    detail::reject("batch_norm", x, site, x.type(), " is no batch");
+  const TensorType channels{DType::f32, {x.shape().back()}};
+  for (const Value& each : {weight, bias, running_mean, running_variance}) {
+    if (each.type() != channels)
+      detail::reject("batch_norm", x, site, x.type(), " needs ", channels, ", not ", each.type());
+  }
+  if (options.mode.value_or(x.graph().mode()) == Mode::evaluation) {
+    const Value scale = multiply(weight, rsqrt(add(running_variance, options.epsilon, site), site), site);
+    return detail::normalize(x, running_mean, scale, bias, site);
+  }
+  const Values results = detail::data_of(x.graph()).add(op::BatchNorm{options.epsilon}, {x, weight, bias},
+                                                        {x.type(), channels, channels, channels}, site);
+  const auto follow = [&](Value running, Value batch) {
+    assign(running, add(multiply(running, 1 - options.momentum, site), multiply(batch, options.momentum, site), site),
+           site);
+  };
+  follow(running_mean, results[1]);
+  follow(running_variance, results[2]);
+  return results[0];
+}
+
+template <Element T, StaticShape S, StaticShape C>
+Tensor<T, S> batch_norm(const Tensor<T, S>& x, const Tensor<float, C>& weight, const Tensor<float, C>& bias,
+                        const Variable<float, C>& running_mean, const Variable<float, C>& running_variance,
+                        const BatchNormOptions& options = {}, Site site = Site::current()) {
+  static_assert(Real<T> && S::rank >= 2, "batch_norm: the input must be a batch of real elements, channels last");
+  static_assert(detail::same_shape<C, Extents<detail::At<S, -1>>>,
+                "batch_norm: weight, bias and statistics must have one element per channel");
+  return Tensor<T, S>(batch_norm(Value(x), weight, bias, running_mean, running_variance, options, site));
+}
+
+}  // namespace tsched

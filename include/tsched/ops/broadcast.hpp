@@ -1,0 +1,150 @@
+#pragma once
+
+// The ops that every other family's gradient needs: constants, reshape, and broadcast with its adjoint, the sum.
+
+#include <algorithm>
+#include <string_view>
+
+#include "tsched/graph/graph.hpp"
+
+namespace tsched {
+
+inline Value reshape(Value x, Dims shape, Site site = Site::current());
+inline Value broadcast(Value x, Dims shape, Site site = Site::current());
+
+namespace detail {
+
+struct Fill {
+  static constexpr std::string_view name = "full";
+  double value = 0;
+  /// A plain number in a formula keeps f32 precision, whatever the tensors beside it are.
+  bool is_literal = false;
+
+  bool operator==(const Fill& other) const {
+    return std::bit_cast<std::uint64_t>(value) == std::bit_cast<std::uint64_t>(other.value) &&
+           is_literal == other.is_literal;
+  }
+  [[nodiscard]] Scalar element(const Cursor& at) const {
+    const Scalar rounded = at.constant(value, at.result().dtype);
+    return is_literal ? rounded.literal(value) : rounded;
+  }
+};
+
+struct Iota {
+  static constexpr std::string_view name = "iota";
+  int axis = 0;
+
+  bool operator==(const Iota&) const = default;
+  [[nodiscard]] Scalar element(const Cursor& at) const { return at.coordinates()[axis].scalar(); }
+};
+
+struct Reshape {
+  static constexpr std::string_view name = "reshape";
+  static constexpr bool is_view = true;
+
+  static Scalar element(const Cursor& at) { return at.load(0, coordinates_of(at.offset(), at.input(0).sizes())); }
+  static Values gradient(const Backward& b) { return {reshape(b.grad(), b.input().shape())}; }
+};
+
+struct Sum {
+  static constexpr std::string_view name = "sum";
+  Reduction reduction;
+
+  bool operator==(const Sum&) const = default;
+  static Values gradient(const Backward& b) { return {broadcast(b.grad(), b.input().shape())}; }
+};
+
+/// The axes in order, negative ones counted from the end.
+[[nodiscard]] inline Axes checked_axes(std::string_view op, Value x, Axes axes, Site site) {
+  for (int& axis : axes) {
+    if (axis < -x.rank() || axis >= x.rank()) reject(op, x, site, x.type(), " has no axis ", axis);
+    if (axis < 0) axis += x.rank();
+  }
+  std::ranges::sort(axes);
+  if (std::ranges::adjacent_find(axes) != axes.end()) reject(op, x, site, "an axis is named twice");
+  return axes;
+}
+
+[[nodiscard]] inline TensorType reduced_type(TensorType type, const Axes& axes) {
+  for (const int axis : axes) type.shape[axis] = 1;
+  return type;
+}
+
+/// Sums over sorted axes, and keeps them with extent 1.
+[[nodiscard]] inline Value sum_keeping(Value x, const Axes& axes, Site site = {}) {
+  return axes.empty() ? x : emit(Sum{{Opcode::reduce_sum, axes}}, {x}, reduced_type(x.type(), axes), site);
+}
+
+struct Broadcast {
+  static constexpr std::string_view name = "broadcast";
+  static constexpr bool is_view = true;
+
+  static Scalar element(const Cursor& at) {
+    const Sizes sizes = at.input(0).sizes();
+    Coordinates from(at.coordinates().end() - std::ssize(sizes), at.coordinates().end());
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      if (sizes[axis] == 1) from[axis] = at.index(0);
+    }
+    return at.load(0, from);
+  }
+
+  static Values gradient(const Backward& b) {
+    const Dims from = b.input().shape();
+    const Dims to = b.result().shape();
+    const auto added = static_cast<int>(to.size() - from.size());
+    Axes axes;
+    for (int axis = 0; axis < std::ssize(to); ++axis) {
+      if (to[axis] != 1 && (axis < added || from[axis - added] == 1)) axes.push_back(axis);
+    }
+    return {reshape(sum_keeping(b.grad(), axes), from)};
+  }
+};
+
+[[nodiscard]] inline Value full_like(Value x, double value, Site site = {}) {
+  return emit(x.graph(), Fill{value}, x.type(), site);
+}
+
+}  // namespace detail
+
+inline Value reshape(Value x, Dims shape, Site site) {
+  const TensorType result{x.dtype(), std::move(shape)};
+  if (result.count() != x.type().count()) detail::reject("reshape", x, site, x.type(), " cannot become ", result);
+  return result == x.type() ? x : detail::emit(detail::Reshape{}, {x}, result, site);
+}
+
+/// Repeats axes of extent 1, and adds leading ones.
+inline Value broadcast(Value x, Dims shape, Site site) {
+  const TensorType from = x.type();
+  const TensorType to{from.dtype, std::move(shape)};
+  const auto stretches = [](Extent a, Extent b) { return a == 1 || a == b; };
+  if (from.rank() > to.rank() || !std::equal(from.shape.rbegin(), from.shape.rend(), to.shape.rbegin(), stretches)) {
+    detail::reject("broadcast", x, site, from, " does not broadcast to ", to);
+  }
+  return from == to ? x : detail::emit(detail::Broadcast{}, {x}, to, site);
+}
+
+template <StaticShape To, Element T, StaticShape S>
+Tensor<T, To> reshape(const Tensor<T, S>& x, Site site = Site::current()) {
+  static_assert(To::count_fingerprint == S::count_fingerprint, "reshape: the number of elements must stay the same");
+  return Tensor<T, To>(reshape(Value(x), To::erase(), site));
+}
+
+template <StaticShape To, Element T, StaticShape S>
+Tensor<T, To> broadcast(const Tensor<T, S>& x, Site site = Site::current()) {
+  static_assert(detail::broadcasts_to<S, To>, "broadcast: each extent must be 1 or equal the new one");
+  return Tensor<T, To>(broadcast(Value(x), To::erase(), site));
+}
+
+template <Element T, StaticShape S>
+Tensor<T, S> full(Graph& graph, double value, Site site = Site::current()) {
+  return Tensor<T, S>(detail::emit(graph, detail::Fill{value}, Tensor<T, S>::type(), site));
+}
+
+/// Each element is its own coordinate along `Axis`.
+template <Element T, StaticShape S, int Axis = 0>
+Tensor<T, S> iota(Graph& graph, Site site = Site::current()) {
+  static_assert(detail::distinct_axes<S::rank, Axis>, "iota: the shape has no such axis");
+  return Tensor<T, S>(detail::emit(graph, detail::Iota{Axis < 0 ? Axis + S::rank : Axis}, Tensor<T, S>::type(), site));
+}
+
+}  // namespace tsched

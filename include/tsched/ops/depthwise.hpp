@@ -1,0 +1,92 @@
+#pragma once
+
+// A convolution with one filter per channel is bound by memory, so written as a formula it gains from fusing with the
+// batch norms on either side. Both gradients run over the input's elements and read the same taps, so they fuse too.
+
+#include <optional>
+#include <string_view>
+
+#include "tsched/ops/conv.hpp"
+#include "tsched/ops/layout.hpp"
+
+namespace tsched::detail {
+
+/// The filter as [taps, channels], so that a thread reads its channels' weights as one vector.
+[[nodiscard]] inline Value taps_first(Value filter) {
+  const Dims w = filter.shape();
+  return transpose(reshape(filter, {w[0], w[1] * w[2]}), {1, 0});
+}
+
+struct Depthwise {
+  static constexpr std::string_view name = "depthwise conv2d";
+  Window window;
+
+  bool operator==(const Depthwise&) const = default;
+  [[nodiscard]] int taps() const { return window.taps(); }
+  [[nodiscard]] Scalar element(const Cursor& at) const {
+    Scalar total = at.constant(0, DType::f32);
+    for (int tap = 0; tap < taps(); ++tap) {
+      const Scalar x = at.load_or(0, window.under(at.coordinates(), tap), 0, {});
+      total = fma(x, at.load(1, {at.index(tap), at.coordinates()[3]}), total);
+    }
+    return total;
+  }
+};
+
+/// For each input element, the gradient of the output that read it through one tap.
+struct GradientAtTap {
+  static constexpr std::string_view name = "depthwise conv2d tap";
+  Window window;
+  int tap = 0;
+
+  bool operator==(const GradientAtTap&) const = default;
+  [[nodiscard]] int taps() const { return window.taps(); }
+  [[nodiscard]] Scalar element(const Cursor& at) const {
+    const Window::Cover cover = window.over(at, tap);
+    return at.load_or(0, cover.window, 0, cover.covers);
+  }
+};
+
+struct DepthwiseDataGrad {
+  static constexpr std::string_view name = "depthwise conv2d data gradient";
+  Window window;
+
+  bool operator==(const DepthwiseDataGrad&) const = default;
+  [[nodiscard]] int taps() const { return window.taps(); }
+  [[nodiscard]] Scalar element(const Cursor& at) const {
+    Scalar total = at.constant(0, DType::f32);
+    for (int tap = 0; tap < taps(); ++tap) {
+      total = fma(GradientAtTap{window, tap}.element(at), at.load(1, {at.index(tap), at.coordinates()[3]}), total);
+    }
+    return total;
+  }
+};
+
+/// Larger filters would need more accumulators than a thread has registers.
+[[nodiscard]] inline bool is_small_depthwise(const Convolution& conv, const TensorType& filter) {
+  return conv.groups > 1 && filter.shape[0] == conv.groups && filter.shape[3] == 1 && conv.window.taps() <= 9;
+}
+
+[[nodiscard]] inline std::optional<Values> depthwise_forward(const op::Conv2d& op, const Call& call) {
+  if (call.inputs.size() != 2 || !is_small_depthwise(op.conv, call.inputs[1].type())) return std::nullopt;
+  return Values{emit(Depthwise{op.conv.window}, {call.inputs[0], taps_first(call.inputs[1])}, call.results[0])};
+}
+
+[[nodiscard]] inline std::optional<Values> depthwise_data_grad(const op::ConvDataGrad& op, const Call& call) {
+  if (!is_small_depthwise(op.conv, call.inputs[1].type())) return std::nullopt;
+  return Values{emit(DepthwiseDataGrad{op.conv.window}, {call.inputs[0], taps_first(call.inputs[1])}, call.results[0])};
+}
+
+[[nodiscard]] inline std::optional<Values> depthwise_weight_grad(const op::ConvWeightGrad& op, const Call& call) {
+  const TensorType& filter = call.results[0];
+  if (!is_small_depthwise(op.conv, filter)) return std::nullopt;
+  const Value x = call.inputs[1];
+  Values taps;
+  for (int tap = 0; tap < op.conv.window.taps(); ++tap) {
+    const Value grad = emit(GradientAtTap{op.conv.window, tap}, {call.inputs[0]}, x.type());
+    taps.push_back(reshape(sum_keeping(zip(Multiply{}, {grad, x}, DType::f32), {0, 1, 2}), {filter.shape[0], 1}));
+  }
+  return Values{cast(reshape(concat(taps, 1), filter.shape), filter.dtype)};
+}
+
+}  // namespace tsched::detail

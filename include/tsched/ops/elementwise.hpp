@@ -1,0 +1,112 @@
+#pragma once
+
+// How the operands of a pointwise op meet: broadcasting, plain numbers, and the type of the result.
+
+#include <cmath>
+#include <initializer_list>
+#include <optional>
+#include <type_traits>
+#include <vector>
+
+#include "tsched/ops/broadcast.hpp"
+
+namespace tsched {
+namespace detail {
+
+/// A tensor, or a number that takes the type of the tensors beside it.
+struct Term {
+  template <TensorLike X>
+  Term(const X& x) : tensor(x) {}
+  template <Number N>
+  Term(N n) : number(static_cast<double>(n)) {}
+
+  Value tensor;
+  double number = 0;
+};
+
+[[nodiscard]] inline Dims common_shape(std::string_view op, const Values& operands, Site site) {
+  Dims shape;
+  for (const Value& x : operands) {
+    const Dims own = x.shape();
+    if (own.size() > shape.size()) shape.insert(shape.begin(), own.size() - shape.size(), 1);
+    for (std::size_t i = 1; i <= own.size(); ++i) {
+      Extent& extent = shape[shape.size() - i];
+      const Extent other = own[own.size() - i];
+      if (extent != 1 && other != 1 && other != extent) {
+        reject(op, x, site, operands[0].type(), " and ", x.type(), " do not broadcast together");
+      }
+      if (extent == 1) extent = other;
+    }
+  }
+  return shape;
+}
+
+/// The terms as tensors of one element type.
+[[nodiscard]] inline Values alike(std::string_view op, std::initializer_list<Term> terms, Site site) {
+  Value first;
+  for (const Term& term : terms) first = first ? first : term.tensor;
+  Values values;
+  for (const Term& term : terms) {
+    if (term.tensor && term.tensor.dtype() != first.dtype()) {
+      reject(op, first, site, first.type(), " and ", term.tensor.type(), " differ in element type; cast one");
+    }
+    if (!is_real(first.dtype()) && (term.number != std::trunc(term.number) || std::abs(term.number) >= 0x1p63)) {
+      reject(op, first, site, term.number, " is no integer, and the tensor is ", first.type(), "; cast it");
+    }
+    values.push_back(term.tensor ? term.tensor : emit(first.graph(), Fill{term.number, true}, {first.dtype()}, site));
+  }
+  return values;
+}
+
+/// Adds a pointwise node over operands that broadcast together.
+inline Value zip(Op op, Values operands, DType result, Site site = {}) {
+  const Dims shape = common_shape(op.name(), operands, site);
+  for (Value& x : operands) x = broadcast(x, shape, site);
+  return emit(std::move(op), operands, {result, shape}, site);
+}
+
+inline Value combine(Op op, const Term& a, const Term& b, std::optional<DType> result, Site site) {
+  const Values operands = alike(op.name(), {a, b}, site);
+  return zip(std::move(op), operands, result.value_or(operands[0].dtype()), site);
+}
+
+inline Value require_real(std::string_view op, Value x, Site site) {
+  if (!is_real(x.dtype())) reject(op, x, site, x.type(), " is not real; cast it");
+  return x;
+}
+
+inline Value map(Op op, Value x, Site site = {}) { return emit(std::move(op), {x}, x.type(), site); }
+
+template <Pointwise O, TensorLike X>
+Like<X> map_real(O op, const X& x, Site site) {
+  static_assert(RealOrErased<X>, "this function needs f32, bf16 or fp16 elements; cast the tensor");
+  return Like<X>(map(op, require_real(O::name, x, site), site));
+}
+
+/// The handle for an elementwise result of A and B, with elements `As` unless that is void.
+template <class As, class A, class B>
+struct Joined {
+  using type = Value;
+};
+template <class As, TypedTensor A, TypedTensor B>
+struct Joined<As, A, B> {
+  using Result = BroadcastShape<typename A::shape_type, typename B::shape_type>;
+  static_assert(broadcasts_to<typename B::shape_type, Result>,
+                "the operands do not broadcast: from the last axis on, extents must be equal or 1");
+  static_assert(std::same_as<typename A::element_type, typename B::element_type>,
+                "the operands differ in element type; cast one");
+  using type = Tensor<std::conditional_t<std::is_void_v<As>, typename A::element_type, As>, Result>;
+};
+template <class As, TypedTensor A, Number B>
+struct Joined<As, A, B> : Joined<As, A, A> {};
+template <class As, Number A, TypedTensor B>
+struct Joined<As, A, B> : Joined<As, B, B> {};
+
+template <class A, class B>
+concept Operands = (TensorLike<A> && (TensorLike<B> || Number<B>)) || (Number<A> && TensorLike<B>);
+
+template <class A, class B, class As = void>
+using Join = typename Joined<As, A, B>::type;
+
+}  // namespace detail
+}  // namespace tsched

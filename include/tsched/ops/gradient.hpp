@@ -1,0 +1,79 @@
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <string_view>
+#include <utility>
+
+#include "tsched/ops/elementwise.hpp"
+
+namespace tsched {
+namespace detail {
+
+/// (loss, x): a placeholder that the differentiate pass fills in.
+struct Gradient {
+  static constexpr std::string_view name = "gradient";
+};
+
+struct StopGradient {
+  static constexpr std::string_view name = "stop_gradient";
+  static Values gradient(const Backward& /*backward*/) { return {Value{}}; }
+  static Values decompose(const Call& call) { return call.inputs; }
+};
+
+/// While it lives, new nodes belong to a new checkpoint region.
+class OpenRegion {
+ public:
+  explicit OpenRegion(GraphData& data) : data_(&data) {
+    data.region_parents.push_back(data.open_region);
+    data.open_region = static_cast<int>(data.region_parents.size()) - 1;
+  }
+  OpenRegion(const OpenRegion&) = delete;
+  OpenRegion& operator=(const OpenRegion&) = delete;
+  ~OpenRegion() { data_->open_region = data_->region_parents[data_->open_region]; }
+
+ private:
+  GraphData* data_;
+};
+
+}  // namespace detail
+
+/// The gradient of a real scalar by any real tensor. It is zero if the loss does not depend on x.
+template <TensorLike Loss, TensorLike X>
+detail::Like<X> gradient(const Loss& loss, const X& x, Site site = Site::current()) {
+  if constexpr (TypedTensor<Loss>) static_assert(Loss::shape_type::rank == 0, "gradient: the loss must be a scalar");
+  static_assert(detail::RealOrErased<Loss> && detail::RealOrErased<X>, "gradient: both tensors must be real");
+  const Value scalar = detail::require_real("gradient", loss, site);
+  if (scalar.rank() != 0) detail::reject("gradient", scalar, site, "the loss is ", scalar.type(), ", not a scalar");
+  const Value by = detail::require_real("gradient", x, site);
+  return detail::Like<X>(detail::emit(detail::Gradient{}, {scalar, by}, by.type(), site));
+}
+
+/// x, through which no gradient flows.
+template <TensorLike X>
+detail::Like<X> stop_gradient(const X& x, Site site = Site::current()) {
+  return detail::Like<X>(detail::map(detail::StopGradient{}, x, site));
+}
+
+/// Says whether the op that made x is run again for backward, or x is kept. It returns x.
+template <TensorLike X>
+detail::Like<X> tag(const X& x, Policy policy, Site site = Site::current()) {
+  const Value value = x;
+  detail::GraphData& data = detail::data_of(value.graph());
+  const detail::Node& base = data.producer(data.base_of(value.id()));
+  if (base.is_source() && policy == Policy::must_recompute) {
+    detail::reject("tag", value, site, base.origin, " is given, and cannot be recomputed");
+  }
+  data.tag(value.id(), {.site = site, .op = data.producer(value.id()).op.name(), .policy = policy});
+  return detail::Like<X>(value);
+}
+
+/// Calls `body(x, rest...)`. What it computes is recomputed for backward, unless a tag says otherwise.
+template <class Body, TensorLike X, class... Rest>
+  requires std::invocable<Body, const X&, Rest...>
+auto checkpoint(Body&& body, const X& x, Rest&&... rest) {
+  const detail::OpenRegion region(detail::data_of(x.graph()));
+  return std::invoke(std::forward<Body>(body), x, std::forward<Rest>(rest)...);
+}
+
+}  // namespace tsched

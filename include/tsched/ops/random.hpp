@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string_view>
+
+#include "tsched/ops/arithmetic.hpp"
+
+namespace tsched {
+namespace detail {
+
+inline constexpr std::string_view seed_key = "random.seed";
+inline constexpr std::string_view random_step_key = "random.step";
+
+/// (seed, step) to the key of one random op in this step.
+struct RandomKey {
+  static constexpr std::string_view name = "random key";
+  std::int64_t identity = 0;
+
+  bool operator==(const RandomKey&) const = default;
+  Scalar operator()(Scalar seed, Scalar step) const {
+    return mix(mix(mix(step.literal(0), seed), step), step.literal(static_cast<double>(identity)));
+  }
+};
+
+/// A pure function of the key and the element's index, so it may be recomputed like any other op.
+struct Uniform {
+  static constexpr std::string_view name = "uniform";
+  static Scalar element(const Cursor& at) { return unit_interval(mix(at.load(0, {}), at.offset().scalar())); }
+};
+
+/// Fresh f32 numbers in [0, 1) at every step.
+[[nodiscard]] inline Value uniform(Graph& graph, Dims shape, Site site) {
+  GraphData& data = data_of(graph);
+  const Value seed = data.state(std::string(seed_key), {DType::i64}, Role::progress, {}, site);
+  const Value step = data.state(std::string(random_step_key), {DType::i64}, Role::progress, {}, site);
+  if (data.random_ops == 0) assign(step, add(step, 1, site), site);
+  const Value key = emit(RandomKey{data.random_ops++}, {seed, step}, {DType::i64}, site);
+  return emit(Uniform{}, {key}, {DType::f32, std::move(shape)}, site);
+}
+
+}  // namespace detail
+
+/// In training, zeroes each element with that probability, and scales the rest up to keep the mean.
+template <TensorLike X>
+detail::Like<X> dropout(const X& x, double probability, Site site = Site::current()) {
+  static_assert(detail::RealOrErased<X>, "dropout: the elements must be real; cast the tensor");
+  const Value value = detail::require_real("dropout", x, site);
+  if (!(probability >= 0 && probability <= 1))
+    detail::reject("dropout", value, site, probability, " is no probability");
+  if (probability == 0 || value.graph().mode() == Mode::evaluation) return detail::Like<X>(value);
+  const Value kept = less_equal(probability, detail::uniform(value.graph(), value.shape(), site), site);
+  return detail::Like<X>(where(kept, multiply(value, probability < 1 ? 1 / (1 - probability) : 0, site), 0, site));
+}
+
+}  // namespace tsched

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tsched/graph/graph.hpp"
+
+namespace tsched {
+
+/// A value for each axis of an image. One number stands for both.
+struct Pair {
+  int height = 0;
+  int width = 0;
+
+  constexpr Pair(int both) : height(both), width(both) {}
+  constexpr Pair(int rows, int columns) : height(rows), width(columns) {}
+  constexpr bool operator==(const Pair&) const = default;
+};
+
+namespace detail {
+
+/// A window that slides over the two middle axes of an NHWC tensor.
+struct Window {
+  Pair size = 1;
+  Pair stride = 1;
+  /// At both ends of each axis.
+  Pair padding = 0;
+  Pair dilation = 1;
+
+  constexpr bool operator==(const Window&) const = default;
+
+  [[nodiscard]] constexpr int taps() const { return size.height * size.width; }
+
+  [[nodiscard]] constexpr bool is_valid() const {
+    return size.height > 0 && size.width > 0 && stride.height > 0 && stride.width > 0 && padding.height >= 0 &&
+           padding.width >= 0 && dilation.height > 0 && dilation.width > 0;
+  }
+
+  /// How many windows fit along axis 1 or 2. Rounding up adds one that hangs over the end, if it starts in the image.
+  [[nodiscard]] constexpr std::int64_t count(int axis, std::int64_t extent, bool rounds_up = false) const {
+    const auto of = [axis](Pair pair) -> std::int64_t { return axis == 1 ? pair.height : pair.width; };
+    const std::int64_t slack = extent + 2 * of(padding) - of(dilation) * (of(size) - 1) - 1;
+    if (!is_valid()) return 0;
+    const std::int64_t windows = floor_div(slack + (rounds_up ? of(stride) - 1 : 0), of(stride)) + 1;
+    return rounds_up && (windows - 1) * of(stride) >= extent + of(padding) ? windows - 1 : windows;
+  }
+
+  /// The input element under one tap of the window at `out`. It may lie in the padding.
+  [[nodiscard]] Coordinates under(Coordinates out, int tap) const {
+    out[1] = out[1] * stride.height + (tap / size.width * dilation.height - padding.height);
+    out[2] = out[2] * stride.width + (tap % size.width * dilation.width - padding.width);
+    return out;
+  }
+
+  /// A window that may cover an input element, and the test for whether it does.
+  struct Cover {
+    Coordinates window;
+    std::optional<Scalar> covers;
+    /// Which of its taps lies on the element.
+    Index tap;
+  };
+
+  /// The window that has the given tap on the input element `in`.
+  [[nodiscard]] Cover over(const Cursor& at, int tap) const {
+    Coordinates in = at.coordinates();
+    const Index row = in[1] + (padding.height - tap / size.width * dilation.height);
+    const Index column = in[2] + (padding.width - tap % size.width * dilation.width);
+    in[1] = row / stride.height;
+    in[2] = column / stride.width;
+    return {in, both((row % stride.height).within(1), (column % stride.width).within(1)), at.index(tap)};
+  }
+
+  /// The most windows on one element. Only for windows without dilation, like `covering`.
+  [[nodiscard]] constexpr Pair overlap() const {
+    return {static_cast<int>(ceil_div(size.height, stride.height)),
+            static_cast<int>(ceil_div(size.width, stride.width))};
+  }
+
+  /// Every window on an input element. With a stride, these are fewer than the taps.
+  [[nodiscard]] std::vector<Cover> covering(const Cursor& at) const {
+    const Coordinates& in = at.coordinates();
+    const Index row = in[1] + padding.height;
+    const Index column = in[2] + padding.width;
+    std::vector<Cover> covers;
+    for (int up = 0; up < overlap().height; ++up) {
+      for (int left = 0; left < overlap().width; ++left) {
+        const Index i = row % stride.height + up * stride.height;
+        const Index j = column % stride.width + left * stride.width;
+        covers.push_back({{in[0], row / stride.height - up, column / stride.width - left, in[3]},
+                          both(i.within(size.height), j.within(size.width)),
+                          i * size.width + j});
+      }
+    }
+    return covers;
+  }
+};
+
+/// The type that sliding a window over x gives, with `channels` channels.
+[[nodiscard]] inline TensorType windowed_type(std::string_view op, Value x, const Window& window, Extent channels,
+                                              bool rounds_up, Site site) {
+  TensorType result = x.type();
+  if (result.rank() != 4 || !result.shape[1].is_constant() || !result.shape[2].is_constant()) {
+    reject(op, x, site, x.type(), " is not [batch, height, width, channels] with a constant height and width");
+  }
+  if (!window.is_valid()) reject(op, x, site, "size, stride and dilation must be positive, and padding not negative");
+  for (const int axis : {1, 2}) {
+    const std::int64_t count = window.count(axis, result.shape[axis].value(), rounds_up);
+    if (count < 1)
+      reject(op, x, site, "the ", window.size.height, "x", window.size.width, " window does not fit ", x.type());
+    result.shape[axis] = count;
+  }
+  result.shape[3] = channels;
+  return result;
+}
+
+template <StaticShape S, Window W, StaticExtent Channels, bool RoundsUp = false>
+struct WindowedShape {
+  static_assert(S::rank == 4 && At<S, 1>::fixed && At<S, 2>::fixed,
+                "an image must be [batch, height, width, channels], with a constant height and width");
+  static_assert(W.is_valid(), "a window's size, stride and dilation must be positive, and its padding not negative");
+  static constexpr std::int64_t height = W.count(1, fixed_value<At<S, 1>>, RoundsUp);
+  static constexpr std::int64_t width = W.count(2, fixed_value<At<S, 2>>, RoundsUp);
+  static_assert(!W.is_valid() || (height > 0 && width > 0), "the window is larger than the padded image");
+  using type = Extents<At<S, 0>, FixedOrOne<height>, FixedOrOne<width>, Channels>;
+};
+
+}  // namespace detail
+}  // namespace tsched
