@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "tsched/passes/rebuild.hpp"
+
+namespace tsched::detail {
+
+/// Gives every named extent its size, so that later passes see constants.
+[[nodiscard]] inline Graph bind_sizes(const Graph& graph, const std::vector<Size>& sizes) {
+  for (const Size& size : sizes) {
+    if (size.value < 1) fail("the extent '", size.name, "' must be positive, not ", size.value);
+    if (Extent::named(size.name).value(sizes) != size.value) fail("the extent '", size.name, "' is given two sizes");
+  }
+  const GraphData& data = data_of(graph);
+  Rebuild rebuild(graph);
+  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
+    const Node& node = data.nodes[i];
+    std::vector<TensorType> types = data.types(node.results);
+    on_behalf_of(node.origin, [&] {
+      for (TensorType& type : types) {
+        for (Extent& extent : type.shape) extent = extent.value(sizes);
+        if (type.bytes() <= 0) fail(type, " has no elements");
+      }
+    });
+    rebuild.map(i, rebuild.copy(i, rebuild.inputs(i), node.origin, types));
+  }
+  return std::move(rebuild).finish();
+}
+
+}  // namespace tsched::detail

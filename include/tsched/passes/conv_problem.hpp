@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+
+#include "tsched/ops/conv.hpp"
+#include "tsched/passes/plan.hpp"
+
+namespace tsched::detail {
+
+/// The three convolution ops are one relation between an image, a filter and an output, solved for each in turn.
+struct ConvProblem {
+  enum class Unknown : std::uint8_t { output, image, filter };
+
+  Unknown unknown = Unknown::output;
+  Convolution conv{};
+  /// Which of the kernel's operands each is.
+  std::size_t image = 0;
+  std::size_t filter = 0;
+  std::size_t output = 0;
+
+  [[nodiscard]] static std::optional<ConvProblem> of(const Op& op) {
+    if (const auto* forward = op.as<op::Conv2d>()) return ConvProblem{Unknown::output, forward->conv, 0, 1, 2};
+    if (const auto* data = op.as<op::ConvDataGrad>()) return ConvProblem{Unknown::image, data->conv, 2, 1, 0};
+    if (const auto* weight = op.as<op::ConvWeightGrad>()) return ConvProblem{Unknown::filter, weight->conv, 1, 2, 0};
+    return std::nullopt;
+  }
+};
+
+}  // namespace tsched::detail

@@ -1,0 +1,212 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "tsched/passes/anchors.hpp"
+
+namespace tsched::detail {
+
+/// Anchors that one kernel computes. It sweeps `domain` once for each round of reductions, and once more for what is
+/// computed from their totals. A member has the domain's shape, or one element for each total.
+struct Group {
+  /// In the graph's order.
+  std::vector<ValueId> members{};
+  Sizes domain{};
+  /// The reduced axes, if any member is a reduction.
+  Axes axes{};
+
+  [[nodiscard]] bool has(ValueId id) const { return std::ranges::binary_search(members, id); }
+};
+
+/// What one step of the plan runs: a group, or one node that is not fusible.
+struct Unit {
+  /// Its last node.
+  std::size_t node = 0;
+  std::optional<Group> group{};
+};
+
+struct Fusion {
+  Anchors anchors{};
+  /// Each after those it reads.
+  std::vector<Unit> units{};
+
+  [[nodiscard]] bool is_per_element(const GraphData& data, const Group& group, ValueId id) const {
+    return !data.producer(id).op.is_reduction() && anchors[id]->domain == group.domain;
+  }
+
+  /// For each member, how many sweeps must end before it is known.
+  [[nodiscard]] std::map<ValueId, int> stages(const GraphData& data, const Group& group) const {
+    std::map<ValueId, int> stage;
+    for (const ValueId id : group.members) {
+      int latest = 0;
+      for (const Access& access : anchors[id]->accesses) {
+        if (group.has(access.value)) latest = std::max(latest, stage[access.value]);
+      }
+      stage[id] = latest + (data.producer(id).op.is_reduction() ? 1 : 0);
+    }
+    return stage;
+  }
+};
+
+/// Merges anchors into groups, greedily, wherever one kernel can compute both and saves memory traffic by it.
+class Fuser {
+ public:
+  explicit Fuser(const GraphData& data) : data_(&data), unit_of_(data.nodes.size()), position_(data.nodes.size()) {
+    fusion_.anchors = AnchorChooser(data).run();
+    for (std::size_t i = 0; i < data.nodes.size(); ++i) {
+      const Node& node = data.nodes[i];
+      Unit unit{i};
+      std::vector<std::size_t> reads;
+      if (!node.op.is_fusible()) {
+        for (const ValueId input : node.inputs) reads.push_back(data.entries[data.base_of(input)].node);
+      } else if (const std::optional<Anchor>& anchor = fusion_.anchors[node.results[0]]) {
+        unit.group = Group{node.results, anchor->domain, node.op.is_reduction() ? node.op.reduction().axes : Axes{}};
+        for (const Access& access : anchor->accesses) reads.push_back(data.entries[access.value].node);
+      } else {
+        continue;
+      }
+      unit_of_[i] = position_[units_.size()] = units_.size();
+      order_.push_back(units_.size());
+      units_.push_back(std::move(unit));
+      reads_.push_back(std::move(reads));
+    }
+  }
+
+  [[nodiscard]] Fusion run() && {
+    merge_siblings(true);
+    merge_with_producers();
+    merge_siblings(false);
+    merge_with_producers();
+    for (const std::size_t unit : order_) {
+      if (unit_of_[units_[unit].node] == unit) fusion_.units.push_back(std::move(units_[unit]));
+    }
+    return std::move(fusion_);
+  }
+
+ private:
+  // Limits that keep a kernel in its registers.
+  static constexpr std::size_t most_members = 48;
+  static constexpr int most_reductions = 12;
+  static constexpr int most_stages = 3;
+
+  void merge_with_producers() {
+    for (ValueId id = 0; id < fusion_.anchors.size(); ++id) {
+      if (!fusion_.anchors[id]) continue;
+      for (const Access& access : fusion_.anchors[id]->accesses) {
+        if (fusion_.anchors[access.value]) try_merge(access.value, id);
+      }
+    }
+  }
+
+  /// Anchors that read a large tensor in the same way then read it once.
+  void merge_siblings(bool reductions_only) {
+    std::map<ValueId, std::vector<std::pair<ValueId, const Access*>>> readers;
+    for (ValueId id = 0; id < fusion_.anchors.size(); ++id) {
+      const std::optional<Anchor>& anchor = fusion_.anchors[id];
+      if (!anchor || (reductions_only && !data_->producer(id).op.is_reduction())) continue;
+      for (const Access& access : anchor->accesses) {
+        if (4 * data_->type(access.value).elements() < product(anchor->domain) || product(anchor->domain) == 1)
+          continue;
+        auto& earlier = readers[access.value];
+        constexpr std::size_t most_tries = 32;
+        for (std::size_t k = earlier.size(); k > 0 && k + most_tries > earlier.size(); --k) {
+          if (access.same_as(*earlier[k - 1].second) && try_merge(earlier[k - 1].first, id)) break;
+        }
+        earlier.emplace_back(id, &access);
+      }
+    }
+  }
+
+  bool try_merge(ValueId a, ValueId b) {
+    std::size_t early = unit_of_[data_->entries[a].node];
+    std::size_t late = unit_of_[data_->entries[b].node];
+    if (early == late || data_->producer(a).origin.phase != data_->producer(b).origin.phase) return false;
+    if (position_[early] > position_[late]) std::swap(early, late);
+    std::optional<Group> merged = joined(*units_[early].group, *units_[late].group);
+    if (!merged || !move_together(early, late)) return false;
+    for (const ValueId id : merged->members) unit_of_[data_->entries[id].node] = late;
+    units_[late] = {data_->entries[merged->members.back()].node, std::move(merged)};
+    reads_[late].insert(reads_[late].end(), reads_[early].begin(), reads_[early].end());
+    reads_[early].clear();
+    return true;
+  }
+
+  /// Moves what reads `early` behind `late`, unless `late` needs some of it: merging them would then make a cycle.
+  bool move_together(std::size_t early, std::size_t late) {
+    const std::size_t first = position_[early];
+    const std::size_t last = position_[late];
+    std::vector<bool> follows(last - first + 1);
+    const auto reads_from = [&](std::size_t unit, std::size_t least) {
+      return std::ranges::any_of(reads_[unit], [&](std::size_t node) {
+        const std::size_t at = position_[unit_of_[node]];
+        return at >= least && at <= last && follows[at - first];
+      });
+    };
+    follows[0] = true;
+    for (std::size_t at = first + 1; at < last; ++at) follows[at - first] = reads_from(order_[at], first);
+    if (reads_from(late, first + 1)) return false;
+
+    std::vector<std::size_t> moved;
+    std::size_t next = first;
+    for (std::size_t at = first; at <= last; ++at)
+      (follows[at - first] ? moved.emplace_back() : order_[next++]) = std::size_t{order_[at]};
+    std::ranges::copy(moved, order_.begin() + static_cast<std::ptrdiff_t>(next));
+    for (std::size_t at = first; at <= last; ++at) position_[order_[at]] = at;
+    return true;
+  }
+
+  [[nodiscard]] std::optional<Group> joined(const Group& a, const Group& b) const {
+    if (a.axes.empty() == b.axes.empty() && (a.domain != b.domain || a.axes != b.axes)) return std::nullopt;
+    Group group = a.axes.empty() ? b : a;
+    group.members.clear();
+    std::ranges::merge(a.members, b.members, std::back_inserter(group.members));
+    const auto reduces = [&](ValueId id) { return data_->producer(id).op.is_reduction(); };
+    if (group.members.size() > most_members || std::ranges::count_if(group.members, reduces) > most_reductions) {
+      return std::nullopt;
+    }
+    const std::map<ValueId, int> stages = fusion_.stages(*data_, group);
+    const auto fits_in = [&](ValueId id) { return stages.at(id) <= most_stages && fits(group, id, stages); };
+    return std::ranges::all_of(group.members, fits_in) ? std::optional(group) : std::nullopt;
+  }
+
+  /// Whether a thread has at hand every value that this member reads from the others.
+  [[nodiscard]] bool fits(const Group& group, ValueId id, const std::map<ValueId, int>& stages) const {
+    const Anchor& anchor = *fusion_.anchors[id];
+    Sizes totals = group.domain;
+    for (const int axis : group.axes) totals[axis] = 1;
+    const bool sweeps = anchor.domain == group.domain;
+    if (!sweeps && (product(anchor.domain) != product(totals) || data_->type(id).dtype == DType::bit)) return false;
+
+    Sizes total_strides = packed_strides(totals);
+    for (std::size_t axis = 0; axis < totals.size(); ++axis) total_strides[axis] *= totals[axis] == 1 ? 0 : 1;
+    return std::ranges::all_of(anchor.accesses, [&](const Access& access) {
+      if (!group.has(access.value)) return true;
+      if (!access.layout) return false;
+      const Layout& layout = *access.layout;
+      if (!fusion_.is_per_element(*data_, group, access.value)) {
+        return sweeps ? layout.strides == total_strides && layout.offset == 0 : layout.is_packed();
+      }
+      if (sweeps && layout.is_packed()) return true;
+      // One sample for each total, such as batch norm's pivot, is cheap to compute a second time.
+      const auto is_fixed = [&](int axis) { return !sweeps || layout.strides[axis] == 0; };
+      return !group.axes.empty() && stages.at(access.value) == 0 && std::ranges::all_of(group.axes, is_fixed);
+    });
+  }
+
+  const GraphData* data_;
+  Fusion fusion_;
+  std::vector<Unit> units_;
+  /// For each unit, the nodes whose results it reads.
+  std::vector<std::vector<std::size_t>> reads_;
+  std::vector<std::size_t> unit_of_;
+  /// A topological order of the units, and its inverse.
+  std::vector<std::size_t> order_;
+  std::vector<std::size_t> position_;
+};
+
+[[nodiscard]] inline Fusion fuse(const Graph& graph) { return Fuser(data_of(graph)).run(); }
+
+}  // namespace tsched::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "tsched/passes/plan.hpp"
+
+namespace tsched::detail {
+
+/// A task with its kernel, while the plan is put together. The kernel still names buffers, and not arguments.
+struct Job {
+  algo::Task task{};
+  Kernel kernel{};
+  /// It depends on a gradient.
+  bool seeded = false;
+
+  void use(std::size_t buffer, bool written) {
+    std::vector<std::size_t>& list = written ? task.writes : task.reads;
+    if (std::ranges::find(list, buffer) == list.end()) list.push_back(buffer);
+  }
+
+  void add(Region region) {
+    for (const Region::Slot& slot : region.slots) use(slot.argument, slot.written);
+    kernel.regions.push_back(std::move(region));
+  }
+
+  /// Whether the buffer `write` may share the bytes of the buffer `read`.
+  [[nodiscard]] bool can_overwrite(std::size_t read, std::size_t write) const {
+    for (const Region& region : kernel.regions) {
+      std::vector<int> readers;
+      std::vector<int> writers;
+      for (int slot = 0; slot < std::ssize(region.slots); ++slot) {
+        if (region.slots[slot].argument == read) readers.push_back(slot);
+        if (region.slots[slot].argument == write) writers.push_back(slot);
+      }
+      if (readers.empty()) continue;
+      if (readers.size() != 1 || writers.size() != 1 || !may_overwrite(region, readers[0], writers[0])) return false;
+    }
+    return !kernel.op;
+  }
+};
+
+}  // namespace tsched::detail

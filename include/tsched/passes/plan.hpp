@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tsched/algo/task_graph.hpp"
+#include "tsched/graph/node.hpp"
+#include "tsched/passes/region.hpp"
+
+namespace tsched::detail {
+
+/// Every buffer starts on a multiple of this, as cuBLASLt's workspace must.
+inline constexpr std::int64_t buffer_alignment = 256;
+
+/// A tensor that a library kernel reads or writes.
+struct KernelOperand {
+  std::size_t argument = 0;
+  DType dtype = DType::f32;
+  Layout layout{};
+};
+
+/// What one task runs: fused regions that do not depend on each other, or one op that a backend has a kernel for.
+/// Its arguments are the task's reads and then its writes.
+struct Kernel {
+  Origin origin{};
+  std::vector<Region> regions{};
+  std::optional<Op> op{};
+  /// The op's inputs and then its results.
+  std::vector<KernelOperand> operands{};
+  std::vector<std::int64_t> argument_bytes{};
+  /// The least memory traffic and arithmetic that it takes.
+  std::int64_t traffic = 0;
+  double flops = 0;
+
+  [[nodiscard]] std::string describe() const {
+    std::vector<std::string> shapes;
+    for (const KernelOperand& operand : operands)
+      shapes.push_back(cat(operand.dtype, "[", join(operand.layout.sizes), "]"));
+    for (const Region& region : regions) {
+      if (shapes.size() < 3) shapes.push_back(cat(region.outer, "x", region.rows, "x", region.inner));
+    }
+    return cat(op ? op->name() : "fused kernel", " (", join(shapes), regions.size() > 3 ? ", ..." : "", ") for ",
+               origin);
+  }
+};
+
+/// A buffer outside the arena.
+struct External {
+  enum class Kind : std::uint8_t { input, output, state };
+  Kind kind = Kind::input;
+  std::string key{};
+  TensorType type{};
+  std::size_t buffer = 0;
+};
+
+/// All that a backend needs to run a graph, as plain data. Kernel i belongs to task i.
+struct Plan {
+  algo::TaskGraph tasks{};
+  std::vector<Kernel> kernels{};
+  std::vector<External> externals{};
+  algo::Schedule schedule{};
+};
+
+}  // namespace tsched::detail

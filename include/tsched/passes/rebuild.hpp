@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tsched/graph/graph.hpp"
+
+namespace tsched::detail {
+
+/// A graph's nodes as an `algo::Dag`.
+struct NodeDag {
+  Graph graph;
+
+  [[nodiscard]] std::size_t size() const { return data_of(graph).nodes.size(); }
+  [[nodiscard]] std::string name(std::size_t node) const { return to_string(data_of(graph).nodes[node].origin); }
+  [[nodiscard]] std::vector<std::size_t> inputs(std::size_t node) const {
+    std::vector<std::size_t> producers;
+    for (const ValueId input : data_of(graph).nodes[node].inputs)
+      producers.push_back(data_of(graph).entries[input].node);
+    return producers;
+  }
+};
+
+/// How every pass makes its result: it goes through a graph's nodes, and keeps, replaces or drops each.
+class Rebuild {
+ public:
+  explicit Rebuild(const NodeDag& dag) : Rebuild(dag.graph) {}
+
+  explicit Rebuild(const Graph& from)
+      : from_(&data_of(from)), graph_(from.mode()), mapped_(from_->entries.size()), names_(from_->nodes.size()) {
+    to().region_parents = from_->region_parents;
+    to().random_ops = from_->random_ops;
+    for (const auto& [name, node] : from_->named) names_[node] = &name;
+  }
+
+  [[nodiscard]] Graph& graph() { return graph_; }
+  [[nodiscard]] GraphData& to() { return data_of(graph_); }
+
+  /// What stands for an old value, or an empty one if nothing does yet.
+  [[nodiscard]] Value operator[](ValueId old) const { return mapped_[old]; }
+
+  [[nodiscard]] Values inputs(std::size_t node) const {
+    Values values;
+    for (const ValueId input : from_->nodes[node].inputs) values.push_back(mapped_[input]);
+    return values;
+  }
+
+  /// Adds the old node with other inputs or another origin. Nothing is mapped to it.
+  Values copy(std::size_t node, const Values& inputs, const Origin& origin) {
+    const Node& old = from_->nodes[node];
+    return copy(node, inputs, origin, from_->types(old.results));
+  }
+
+  Values copy(std::size_t node, const Values& inputs, const Origin& origin, const std::vector<TensorType>& types) {
+    if (names_[node] != nullptr) to().named[*names_[node]] = to().nodes.size();
+    const Inheriting inheriting(to(), origin);
+    return to().add(from_->nodes[node].op, inputs, types, {});
+  }
+
+  void keep(std::size_t node) { map(node, copy(node, inputs(node), from_->nodes[node].origin)); }
+
+  void map(std::size_t node, const Values& results) {
+    for (std::size_t i = 0; i < results.size(); ++i) mapped_[from_->nodes[node].results[i]] = results[i];
+  }
+
+  [[nodiscard]] Graph finish() && { return std::move(graph_); }
+
+ private:
+  const GraphData* from_;
+  Graph graph_;
+  Values mapped_;
+  std::vector<const std::string*> names_;
+};
+
+/// Runs code that an op or a user supplied, and says which node an error in it is about.
+template <std::invocable Action>
+decltype(auto) on_behalf_of(const Origin& origin, Action&& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    fail(origin, ": ", error.what());
+  }
+}
+
+}  // namespace tsched::detail

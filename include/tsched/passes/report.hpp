@@ -1,0 +1,102 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <map>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "tsched/core/tensor_type.hpp"
+
+namespace tsched {
+
+/// What a program does in one run. Printing it gives a summary.
+struct Report {
+  struct Step {
+    /// The op that the user wrote, or for a library kernel the op that it runs.
+    std::string name{};
+    /// Its shapes and the user's line.
+    std::string description{};
+    std::string method{};
+    int stream = 0;
+    /// Alone on the device: measured on a GPU, and estimated otherwise.
+    double microseconds = 0;
+    /// The least that it must read and write.
+    std::int64_t bytes = 0;
+    bool fused = false;
+    bool backward = false;
+  };
+
+  /// A forward value that backward reads.
+  struct Saved {
+    /// An input's name, or the op that made it.
+    std::string name{};
+    TensorType type{};
+  };
+
+  std::string device{};
+  /// In launch order.
+  std::vector<Step> steps{};
+  std::vector<Saved> saved{};
+  /// How often each rewrite and decomposition applied.
+  std::map<std::string, int> rules{};
+  int streams = 0;
+  int waits = 0;
+  /// Steps that the memory budget added.
+  int recomputed = 0;
+  double predicted_microseconds = 0;
+  std::int64_t state_bytes = 0;
+  /// Inputs and outputs.
+  std::int64_t io_bytes = 0;
+  /// Activations, gradients and workspaces, and what they would take if none shared bytes.
+  std::int64_t arena_bytes = 0;
+  std::int64_t unshared_bytes = 0;
+
+  /// All that a memory budget counts.
+  [[nodiscard]] std::int64_t peak_bytes() const { return state_bytes + io_bytes + arena_bytes; }
+};
+
+namespace detail {
+
+[[nodiscard]] inline std::string with_unit(double value, const char* unit) {
+  std::array<char, 64> text{};
+  std::snprintf(text.data(), text.size(), "%.2f %s", value, unit);
+  return text.data();
+}
+
+[[nodiscard]] inline std::string byte_count(std::int64_t bytes) {
+  const auto count = static_cast<double>(bytes);
+  return bytes < 1 << 20 ? with_unit(count / 1024, "KiB") : with_unit(count / (1 << 20), "MiB");
+}
+
+}  // namespace detail
+
+inline std::ostream& operator<<(std::ostream& out, const Report& report) {
+  using detail::byte_count;
+  std::int64_t fused = 0;
+  double serial = 0;
+  for (const Report::Step& step : report.steps) {
+    fused += step.fused ? 1 : 0;
+    serial += step.microseconds;
+  }
+  std::int64_t saved = 0;
+  for (const Report::Saved& value : report.saved) saved += value.type.bytes();
+  std::vector<std::string> rules;
+  for (const auto& [name, count] : report.rules) rules.push_back(detail::cat(name, " x", count));
+
+  out << "device   " << report.device << '\n'
+      << "steps    " << report.steps.size() << " (" << fused << " fused, " << report.recomputed
+      << " recomputed for the budget) on " << report.streams << " streams, with " << report.waits << " waits\n"
+      << "memory   " << byte_count(report.peak_bytes()) << ": state " << byte_count(report.state_bytes)
+      << ", inputs and outputs " << byte_count(report.io_bytes) << ", arena " << byte_count(report.arena_bytes) << " ("
+      << byte_count(report.unshared_bytes) << " without reuse)\n"
+      << "saved    " << report.saved.size() << " values for backward, " << byte_count(saved) << '\n';
+  if (!rules.empty()) out << "rules    " << detail::join(rules) << '\n';
+  if (report.device == "host") return out;
+  return out << "time     " << detail::with_unit(report.predicted_microseconds / 1e3, "ms") << " predicted, "
+             << detail::with_unit(serial / 1e3, "ms") << " on one stream\n";
+}
+
+}  // namespace tsched

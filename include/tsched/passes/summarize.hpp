@@ -1,0 +1,41 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "tsched/passes/backend.hpp"
+#include "tsched/passes/partition.hpp"
+#include "tsched/passes/report.hpp"
+
+namespace tsched::detail {
+
+[[nodiscard]] inline std::vector<Report::Saved> describe_saved(const Graph& partitioned) {
+  const GraphData& data = data_of(partitioned);
+  std::vector<Report::Saved> saved;
+  for (const ValueId id : saved_values(data)) {
+    const Node& node = data.producer(id);
+    const auto* input = node.op.as<ReadInput>();
+    saved.push_back({input != nullptr ? input->key : std::string(node.origin.op), data.type(id)});
+  }
+  return saved;
+}
+
+inline void describe_schedule(const Plan& plan, const std::vector<KernelChoice>& choices, Report& report) {
+  std::vector<bool> has_run(plan.kernels.size());
+  for (const algo::Step& step : plan.schedule.steps) {
+    const algo::Task& task = plan.tasks.tasks[step.task];
+    const Kernel& kernel = plan.kernels[step.task];
+    report.steps.push_back({task.name, kernel.describe(), choices[step.task].method, step.stream, task.cost,
+                            kernel.traffic, !kernel.op, kernel.origin.phase == Phase::backward});
+    report.streams = std::max(report.streams, step.stream + 1);
+    report.waits += static_cast<int>(step.waits.size());
+    report.recomputed += task.spare || has_run[step.task] ? 1 : 0;
+    report.unshared_bytes += task.workspace;
+    has_run[step.task] = true;
+  }
+  for (const algo::Buffer& buffer : plan.tasks.buffers) report.unshared_bytes += buffer.external ? 0 : buffer.bytes;
+  report.arena_bytes = plan.schedule.arena_bytes;
+  report.predicted_microseconds = plan.schedule.makespan;
+}
+
+}  // namespace tsched::detail
