@@ -75,6 +75,9 @@ class InputFile {
   std::int64_t remaining_ = 0;
 };
 
+/// Whether a file must survive a loss of power, which costs a wait for the disk.
+enum class Durable : std::uint8_t { no, yes };
+
 /// New contents for a path. Until `commit` they go to a draft beside it, so a reader, or a crash, finds either the
 /// whole old file or the whole new one. Errors leave it to the caller to name the file.
 class AtomicFile {
@@ -107,10 +110,11 @@ class AtomicFile {
     }
   }
 
-  void commit() {
-    if (::fsync(file_.number()) != 0) fail_with_errno("write the file");
+  void commit(Durable durable = Durable::yes) {
+    if (durable == Durable::yes && ::fsync(file_.number()) != 0) fail_with_errno("write the file");
     if (std::rename(draft_.c_str(), path_.c_str()) != 0) fail_with_errno("replace the file");
     draft_.clear();
+    if (durable == Durable::no) return;
     // Makes the rename durable. Not every file system can, and the file is whole either way.
     const Descriptor parent(::open((folder() + ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (parent.is_open()) ::fsync(parent.number());

@@ -1,0 +1,182 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tsched/cuda/choice_cache.hpp"
+#include "tsched/cuda/convolution.hpp"
+#include "tsched/cuda/executable.hpp"
+#include "tsched/cuda/trial.hpp"
+
+namespace tsched::detail::cuda {
+
+struct Tuning {
+  bool deterministic = false;
+  algo::Effort effort = algo::Effort::normal;
+};
+
+/// Gives each distinct kernel the best of its candidates, from the cache or by trying them.
+class CudaBackend {
+ public:
+  CudaBackend(std::shared_ptr<CudaQueue> queue, Tuning tuning)
+      : queue_(std::move(queue)),
+        tuning_(tuning),
+        target_{queue_->properties().major * 10 + queue_->properties().minor, queue_->properties().multiProcessorCount},
+        cache_(*queue_, cat(tuning.deterministic                  ? "deterministic"
+                            : tuning.effort == algo::Effort::high ? "high"
+                                                                  : "normal")),
+        stream_(make_stream()) {}
+
+  [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
+    std::map<std::string, Problem> problems;
+    std::vector<const Problem*> problem_of;
+    for (const Kernel& kernel : kernels) {
+      const auto [entry, added] = problems.try_emplace(key_of(kernel), Problem{&kernel});
+      if (added) entry->second.known = cache_.find(entry->first);
+      problem_of.push_back(&entry->second);
+    }
+
+    // Our own kernels compile on the other cores while the libraries' are timed.
+    std::vector<std::string> sources{cat(prelude, probe_source)};
+    for (auto& [key, problem] : problems) {
+      if (!problem.kernel->op) generate_for(problem, sources);
+    }
+    if (std::ranges::all_of(problem_of, [](const Problem* problem) { return problem->known.has_value(); }))
+      sources.clear();
+    const CompilerPool compiler(std::move(sources), target_.architecture);
+    for (const bool libraries : {true, false}) {
+      for (auto& [key, problem] : problems) {
+        if (problem.kernel->op.has_value() == libraries) solve(key, problem, compiler);
+      }
+    }
+
+    candidates_.clear();
+    std::vector<KernelChoice> choices;
+    for (const Problem* problem : problem_of) {
+      const double time = problem->known->microseconds;
+      const double share = std::clamp(Roofline{}.busy(*problem->kernel) / time, 0.1, 0.9);
+      choices.push_back({problem->chosen.method, time, share, problem->chosen.workspace});
+      candidates_.push_back(problem->chosen);
+    }
+    return choices;
+  }
+
+  [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& plan, const std::vector<Arguments>& steps) {
+    for (const algo::Step& step : plan.schedule.steps) {
+      const std::optional<Op>& op = plan.kernels[step.task].op;
+      if (op && ConvProblem::of(*op)) dnn_->reserve(step.stream + 1);
+    }
+    dnn_->bind(stream_.get());
+    return std::make_unique<CudaExecutable>(queue_, std::move(candidates_), plan, steps, std::move(stream_));
+  }
+
+ private:
+  struct Problem {
+    const Kernel* kernel = nullptr;
+    std::optional<Choice> known{};
+    /// For a fused kernel: the ways to run it, and where the compiler has the first.
+    std::vector<Generated> ways{};
+    std::size_t first_source = 0;
+    Candidate chosen{};
+  };
+
+  /// A fused kernel's key is its plainest source, so a change to the generator makes old entries miss.
+  [[nodiscard]] std::string key_of(const Kernel& kernel) const {
+    if (!kernel.op) return generate(kernel, target_, tuning_.effort, 1)[0].source;
+    std::string key(kernel.op->name());
+    for (const KernelOperand& operand : kernel.operands) {
+      key += cat(" ", operand.argument, " ", operand.dtype, "[", join(operand.layout.sizes), "][",
+                 join(operand.layout.strides), "]", operand.layout.offset);
+    }
+    if (const std::optional<ConvProblem> problem = ConvProblem::of(*kernel.op)) {
+      const Window& window = problem->conv.window;
+      for (const Pair pair : {window.stride, window.padding, window.dilation})
+        key += cat(" ", pair.height, "x", pair.width);
+    }
+    return key;
+  }
+
+  void generate_for(Problem& problem, std::vector<std::string>& sources) const {
+    const Kernel& kernel = *problem.kernel;
+    if (problem.known) {
+      problem.ways = generate(kernel, target_, tuning_.effort, 1, problem.known->method);
+      if (!problem.ways.empty()) return;
+      problem.known.reset();
+    }
+    problem.ways = generate(kernel, target_, tuning_.effort, tuning_.deterministic ? 1 : SIZE_MAX);
+    problem.first_source = sources.size();
+    for (const Generated& way : problem.ways) sources.push_back(way.source);
+  }
+
+  [[nodiscard]] std::vector<Offer> library_offers(const Kernel& kernel, std::string_view wanted) {
+    const int scale = tuning_.effort == algo::Effort::high && !tuning_.deterministic ? 3 : 1;
+    const std::optional<ConvProblem> conv = ConvProblem::of(*kernel.op);
+    if (!conv && kernel.op->as<op::MatMul>() == nullptr)
+      fail("the op has no formula, no decomposition and no CUDA kernel");
+    if (!blas_) blas_ = make_blas_handle();
+    if (!conv) return matmul_offers(blas_, kernel.operands[0], kernel.operands[1], kernel.operands[2], 6 * scale);
+
+    std::vector<Offer> offers;
+    dnn_->reserve(1);
+    dnn_->bind(stream_.get());
+    if (!wanted.starts_with("cuBLASLt"))
+      offers = dnn_offers(dnn_, *conv, kernel, tuning_.deterministic, std::size_t{10} * scale);
+    if (wanted.starts_with("cuDNN")) return offers;
+    for (Offer& offer : pointwise_conv_offers(blas_, *conv, kernel, 4 * scale)) offers.push_back(std::move(offer));
+    return offers;
+  }
+
+  /// Returns false if the cached choice is no longer on offer.
+  bool restore(Problem& problem) {
+    const Choice& known = *problem.known;
+    if (!problem.kernel->op) {
+      problem.chosen = load_generated(problem.ways[0], {known.cubin});
+      return true;
+    }
+    const std::vector<Offer> offers = library_offers(*problem.kernel, known.method);
+    const auto offer = std::ranges::find(offers, known.method, &Offer::method);
+    if (offer != offers.end()) problem.chosen = offer->build();
+    return offer != offers.end();
+  }
+
+  void solve(const std::string& key, Problem& problem, const CompilerPool& compiler) {
+    const Kernel& kernel = *problem.kernel;
+    try {
+      if (problem.known && restore(problem)) return;
+      if (!probes_)
+        probes_.emplace(compiler.is_empty() ? compile_source(cat(prelude, probe_source), target_.architecture)
+                                            : compiler.wait_for(0));
+      std::vector<Offer> offers = kernel.op ? library_offers(kernel, {}) : std::vector<Offer>{};
+      const auto cubin = [&](std::size_t way) -> const Cubin& { return compiler.wait_for(problem.first_source + way); };
+      for (std::size_t i = 0; i < problem.ways.size(); ++i) {
+        offers.push_back({problem.ways[i].method, [&, i] { return load_generated(problem.ways[i], cubin(i)); }});
+      }
+      const Tuned tuned = tune(kernel, offers, tuning_.deterministic, *probes_, stream_.get());
+      const auto way =
+          static_cast<std::size_t>(std::ranges::find(offers, tuned.candidate.method, &Offer::method) - offers.begin());
+      problem.chosen = tuned.candidate;
+      problem.known = cache_.store(key, {tuned.candidate.method, tuned.microseconds, kernel.op ? "" : cubin(way).code});
+    } catch (const Error& error) {
+      fail(kernel.describe(), ": ", error.what());
+    }
+  }
+
+  std::shared_ptr<CudaQueue> queue_;
+  Tuning tuning_;
+  Target target_;
+  ChoiceCache cache_;
+  /// Candidates are tried and captured on a stream of their own, apart from programs that are running.
+  Stream stream_;
+  std::shared_ptr<DnnHandles> dnn_ = std::make_shared<DnnHandles>();
+  BlasHandle blas_;
+  std::optional<Module> probes_;
+  std::vector<Candidate> candidates_;
+};
+
+static_assert(Backend<CudaBackend>);
+
+}  // namespace tsched::detail::cuda

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <cublasLt.h>
+
+#include <array>
+#include <memory>
+#include <numeric>
+#include <vector>
+
+#include "tsched/cuda/candidate.hpp"
+#include "tsched/ops/matmul.hpp"
+
+namespace tsched::detail::cuda {
+
+inline void check(cublasStatus_t status, std::string_view action) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt cannot ", action, ": ", cublasLtGetStatusString(status));
+}
+
+/// One handle serves every stream, since each call brings its own workspace.
+using BlasHandle = std::shared_ptr<std::remove_pointer_t<cublasLtHandle_t>>;
+
+[[nodiscard]] inline BlasHandle make_blas_handle() {
+  cublasLtHandle_t handle = nullptr;
+  check(cublasLtCreate(&handle), "start");
+  return {handle, Destroyer<cublasLtDestroy>{}};
+}
+
+/// The largest power of two, up to a buffer's own alignment, that divides the address of each matrix of an operand.
+[[nodiscard]] inline std::uint32_t alignment_of(const KernelOperand& operand) {
+  const MatrixLayout matrix = *MatrixLayout::of(operand.layout);
+  const std::int64_t elements = std::gcd(std::gcd(operand.layout.offset, matrix.leading), matrix.batch_stride);
+  return static_cast<std::uint32_t>(std::gcd(elements * bytes_of(operand.dtype), buffer_alignment));
+}
+
+/// c = a b. cuBLASLt is column-major, so it is given the transposed product, b first.
+class MatrixProduct {
+ public:
+  MatrixProduct(BlasHandle handle, const KernelOperand& a, const KernelOperand& b, const KernelOperand& c)
+      : handle_(std::move(handle)), operands_{b, a, c} {
+    cublasLtMatmulDesc_t description = nullptr;
+    check(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
+    description_.reset(description);
+    for (const std::size_t i : {0, 1}) {
+      const cublasOperation_t form = MatrixLayout::of(operands_[i].layout)->transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+      const auto attribute = i == 0 ? CUBLASLT_MATMUL_DESC_TRANSA : CUBLASLT_MATMUL_DESC_TRANSB;
+      check(cublasLtMatmulDescSetAttribute(description, attribute, &form, sizeof form), "describe a product");
+    }
+    for (std::size_t i = 0; i < operands_.size(); ++i) layouts_[i] = describe(operands_[i]);
+  }
+
+  [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t> algorithms(int most) const {
+    cublasLtMatmulPreference_t created = nullptr;
+    check(cublasLtMatmulPreferenceCreate(&created), "look for algorithms");
+    const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference(created);
+    const auto prefer = [&]<std::integral T>(cublasLtMatmulPreferenceAttributes_t attribute, T value) {
+      check(cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value), "look for algorithms");
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{32_MiB});
+    // The other schemes add split products up in the output's precision.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(operands_[0]));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(operands_[1]));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(operands_[2]));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(operands_[2]));
+    std::vector<cublasLtMatmulHeuristicResult_t> found(most);
+    int count = 0;
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(handle_.get(), description_.get(), layouts_[0].get(), layouts_[1].get(),
+                                       layouts_[2].get(), layouts_[2].get(), created, most, found.data(), &count);
+    found.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
+    return found;
+  }
+
+  void launch(const cublasLtMatmulHeuristicResult_t& algorithm, const Arguments& arguments, cudaStream_t stream) const {
+    const auto at = [&](std::size_t i) {
+      return arguments.buffers[operands_[i].argument] + operands_[i].layout.offset * bytes_of(operands_[i].dtype);
+    };
+    const float one = 1;
+    const float zero = 0;
+    check(cublasLtMatmul(handle_.get(), description_.get(), &one, at(0), layouts_[0].get(), at(1), layouts_[1].get(),
+                         &zero, at(2), layouts_[2].get(), at(2), layouts_[2].get(), &algorithm.algo,
+                         arguments.workspace, algorithm.workspaceSize, stream),
+          "multiply");
+  }
+
+ private:
+  using LayoutHandle = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+
+  [[nodiscard]] static LayoutHandle describe(const KernelOperand& operand) {
+    const Sizes& sizes = operand.layout.sizes;
+    const MatrixLayout matrix = *MatrixLayout::of(operand.layout);
+    const std::int64_t rows = sizes[sizes.size() - 2];
+    const std::int64_t columns = sizes.back();
+    const cudaDataType type = operand.dtype == DType::f32    ? CUDA_R_32F
+                              : operand.dtype == DType::bf16 ? CUDA_R_16BF
+                                                             : CUDA_R_16F;
+    cublasLtMatrixLayout_t created = nullptr;
+    check(cublasLtMatrixLayoutCreate(&created, type, matrix.transposed ? rows : columns,
+                                     matrix.transposed ? columns : rows, matrix.leading),
+          "describe a matrix");
+    LayoutHandle layout(created);
+    if (sizes.size() == 3) {
+      const auto count = static_cast<std::int32_t>(sizes[0]);
+      check(cublasLtMatrixLayoutSetAttribute(created, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count),
+            "describe a batch");
+      check(cublasLtMatrixLayoutSetAttribute(created, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &matrix.batch_stride,
+                                             sizeof matrix.batch_stride),
+            "describe a batch");
+    }
+    return layout;
+  }
+
+  BlasHandle handle_;
+  std::array<KernelOperand, 3> operands_;
+  Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> description_;
+  std::array<LayoutHandle, 3> layouts_;
+};
+
+[[nodiscard]] inline std::vector<Offer> matmul_offers(const BlasHandle& handle, const KernelOperand& a,
+                                                      const KernelOperand& b, const KernelOperand& c, int most) {
+  const auto product = std::make_shared<MatrixProduct>(handle, a, b, c);
+  std::vector<Offer> offers;
+  for (const cublasLtMatmulHeuristicResult_t& algorithm : product->algorithms(most)) {
+    const Candidate candidate{
+        cat("cuBLASLt ", offers.size()), static_cast<std::int64_t>(algorithm.workspaceSize),
+        [=](const Arguments& arguments, Launcher launcher) { product->launch(algorithm, arguments, launcher.stream); }};
+    offers.push_back({candidate.method, [=] { return candidate; }});
+  }
+  return offers;
+}
+
+}  // namespace tsched::detail::cuda

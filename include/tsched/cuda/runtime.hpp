@@ -1,0 +1,133 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <concepts>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "tsched/passes/backend.hpp"
+
+namespace tsched::detail::cuda {
+
+inline void check(cudaError_t status, std::string_view action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Otherwise the next library to ask would take the error for its own.
+  fail("CUDA cannot ", action, ": ", cudaGetErrorString(status));
+}
+
+template <auto Destroy>
+struct Destroyer {
+  template <class T>
+    requires std::invocable<decltype(Destroy), T*>
+  void operator()(T* handle) const {
+    Destroy(handle);
+  }
+};
+
+/// Owns a library's handle.
+template <class Handle, auto Destroy>
+  requires std::is_pointer_v<Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
+
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+using CudaGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
+using GraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+[[nodiscard]] inline Stream make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return Stream(stream);
+}
+
+[[nodiscard]] inline Event make_event(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, flags), "create an event");
+  return Event(event);
+}
+
+[[nodiscard]] inline Memory device_memory(std::int64_t bytes) {
+  void* memory = nullptr;
+  check(cudaMalloc(&memory, bytes), cat("allocate ", bytes, " bytes"));
+  return {static_cast<std::byte*>(memory), Destroyer<cudaFree>{}};
+}
+
+/// Empty if there is a device.
+[[nodiscard]] inline std::string why_no_device() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) cudaGetLastError();
+  return status != cudaSuccess ? cudaGetErrorString(status) : count == 0 ? "no GPU was found" : "";
+}
+
+/// Makes a device current while it lives.
+class OnDevice {
+ public:
+  explicit OnDevice(int device) : device_(device) {
+    check(cudaGetDevice(&before_), "find the current device");
+    if (device != before_) check(cudaSetDevice(device), "switch devices");
+  }
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice() {
+    if (device_ != before_) cudaSetDevice(before_);
+  }
+
+ private:
+  int device_;
+  int before_ = 0;
+};
+
+/// Records what is launched on a stream. The capture always ends, so a failure leaves the stream usable.
+class Capture {
+ public:
+  using Nodes = std::vector<cudaGraphNode_t>;
+
+  explicit Capture(cudaStream_t stream) : stream_(stream) {
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
+  }
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  ~Capture() {
+    cudaGraph_t abandoned = nullptr;
+    if (stream_ != nullptr && cudaStreamEndCapture(stream_, &abandoned) != cudaSuccess) cudaGetLastError();
+    if (abandoned != nullptr) cudaGraphDestroy(abandoned);
+  }
+
+  /// The nodes that the next launch would follow.
+  [[nodiscard]] Nodes tail() const {
+    cudaStreamCaptureStatus status{};
+    const cudaGraphNode_t* nodes = nullptr;
+    const cudaGraphEdgeData* edges = nullptr;
+    std::size_t count = 0;
+    check(cudaStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &nodes, &edges, &count), "query a capture");
+    if (status != cudaStreamCaptureStatusActive) fail("the capture was broken by something that cannot be captured");
+    return {nodes, nodes + count};
+  }
+
+  void follow(Nodes nodes) const {
+    check(cudaStreamUpdateCaptureDependencies(stream_, nodes.data(), nullptr, nodes.size(),
+                                              cudaStreamSetCaptureDependencies),
+          "set a node's predecessors");
+  }
+
+  [[nodiscard]] GraphExec instantiate() {
+    cudaGraph_t captured = nullptr;
+    const cudaError_t status = cudaStreamEndCapture(std::exchange(stream_, nullptr), &captured);
+    const CudaGraph graph(captured);
+    check(status, "end a capture");
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0), "instantiate a graph");
+    return GraphExec(executable);
+  }
+
+ private:
+  cudaStream_t stream_;
+};
+
+}  // namespace tsched::detail::cuda

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstring>
+#include <exception>
+#include <memory>
+#include <new>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "tsched/host/interpreter.hpp"
+#include "tsched/host/library.hpp"
+
+namespace tsched::detail::host {
+
+class HostQueue final : public Queue {
+ public:
+  [[nodiscard]] std::string name() const override { return "host"; }
+  [[nodiscard]] std::int64_t available_bytes() const override {
+    return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  }
+
+  /// New memory is all NaNs, so that a read of something never written shows.
+  [[nodiscard]] Memory allocate(std::int64_t bytes) override {
+    static constexpr std::align_val_t alignment{buffer_alignment};
+    auto* memory = static_cast<std::byte*>(::operator new(bytes, alignment, std::nothrow));
+    if (memory == nullptr) fail("the host has no room for ", bytes, " bytes");
+    std::fill_n(memory, bytes, std::byte{0xff});
+    return {memory, [](std::byte* start) { ::operator delete(start, alignment); }};
+  }
+
+  void upload(std::byte* to, std::span<const std::byte> data) override { std::ranges::copy(data, to); }
+  void download(std::span<std::byte> to, const std::byte* from) override { std::copy_n(from, to.size(), to.begin()); }
+  void wait() override {}
+};
+
+/// One thread for each stream, with the plan's own waits and offsets, so ThreadSanitizer checks real schedules.
+class HostExecutable final : public Executable {
+ public:
+  HostExecutable(const Plan& plan, std::vector<Arguments> arguments, std::optional<std::uint64_t> jitter)
+      : steps_(plan.schedule.steps.size()), jitter_(jitter) {
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      const algo::Step& planned = plan.schedule.steps[i];
+      const Kernel& kernel = plan.kernels[planned.task];
+      Step& step = steps_[i];
+      step.waits = planned.waits;
+      step.arguments = std::move(arguments[i]);
+      if (kernel.op) step.call.emplace(kernel);
+      for (const Region& region : kernel.regions) step.regions.emplace_back(region, step.arguments);
+      streams_.resize(std::max<std::size_t>(streams_.size(), planned.stream + 1));
+      streams_[planned.stream].push_back(i);
+    }
+  }
+
+  void run() override {
+    ++runs_;
+    {
+      std::vector<std::jthread> threads;
+      for (std::size_t stream = 1; stream < streams_.size(); ++stream)
+        threads.emplace_back([this, stream] { run_stream(stream); });
+      if (!streams_.empty()) run_stream(0);
+    }
+    for (Step& step : steps_) {
+      if (step.failure) std::rethrow_exception(std::exchange(step.failure, nullptr));
+    }
+  }
+
+ private:
+  struct Step {
+    std::vector<std::size_t> waits;
+    Arguments arguments;
+    std::optional<LibraryCall> call;
+    std::vector<Interpreter> regions;
+    std::exception_ptr failure;
+    /// The last run in which it ended.
+    std::atomic<unsigned> ended{0};
+  };
+
+  void run_stream(std::size_t stream) {
+    for (const std::size_t index : streams_[stream]) {
+      Step& step = steps_[index];
+      for (const std::size_t wait : step.waits) steps_[wait].ended.wait(runs_ - 1, std::memory_order_acquire);
+      if (jitter_) std::this_thread::sleep_for(std::chrono::microseconds(mix(mix(*jitter_, runs_), index) % 300));
+      try {
+        if (step.call) step.call->run(step.arguments);
+        for (const Interpreter& region : step.regions) region.run();
+      } catch (...) {
+        step.failure = std::current_exception();
+      }
+      step.ended.store(runs_);
+      step.ended.notify_all();
+    }
+  }
+
+  std::vector<Step> steps_;
+  std::vector<std::vector<std::size_t>> streams_;
+  std::optional<std::uint64_t> jitter_;
+  unsigned runs_ = 0;
+};
+
+/// It plans with a GPU's costs, so that tests without one see the plans that a GPU would run.
+struct HostBackend {
+  /// A seed for random delays before each step, with which tests vary the interleaving.
+  std::optional<std::uint64_t> jitter{};
+
+  [[nodiscard]] static std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
+    std::vector<KernelChoice> choices;
+    for (const Kernel& kernel : kernels) {
+      KernelChoice& choice = choices.emplace_back(Roofline{}.estimate(kernel));
+      choice.method = kernel.op ? "matrix product" : "interpreted";
+      if (kernel.op) choice.workspace = LibraryCall(kernel).workspace();
+    }
+    return choices;
+  }
+
+  [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& plan, std::vector<Arguments> steps) const {
+    return std::make_unique<HostExecutable>(plan, std::move(steps), jitter);
+  }
+};
+
+static_assert(Backend<HostBackend>);
+
+}  // namespace tsched::detail::host

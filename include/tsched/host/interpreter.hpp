@@ -1,0 +1,252 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "tsched/host/registers.hpp"
+#include "tsched/passes/backend.hpp"
+
+namespace tsched::detail::host {
+
+/// Runs a Region a tile at a time: each instruction over about a thousand elements, which stay in cache.
+class Interpreter {
+ public:
+  Interpreter(Region region, const Arguments& arguments)
+      : region_(std::move(region)),
+        stages_(stages_of(region_)),
+        width_(std::min(region_.inner, tile_elements / 4)),
+        height_(std::min(region_.rows, tile_elements / width_)) {
+    for (const Region::Slot& slot : region_.slots) memory_.push_back(arguments.buffers[slot.argument]);
+    for (const Instruction& instruction : region_.code) affine_.push_back(affine_form(instruction));
+    for (Stage& stage : stages_) {
+      std::vector<int> roots = Stage::operands(stage.lane_stores);
+      roots.insert(roots.end(), stage.invariants.begin(), stage.invariants.end());
+      lane_code_.push_back(region_.cone(roots));
+      drop_affine_offsets(stage);
+    }
+  }
+
+  void run() const {
+    Registers lanes(region_.code, width_);
+    Registers elements(region_.code, width_ * height_);
+    for (std::int64_t outer = 0; outer < region_.outer; ++outer) {
+      for (std::int64_t inner = 0; inner < region_.inner; inner += width_) {
+        const Tile tile{{outer, 0, inner}, 1, std::min(width_, region_.inner - inner)};
+        for (std::size_t k = 0; k < stages_.size(); ++k) {
+          execute(lane_code_[k], stages_[k].lane_stores, lanes, tile);
+          if (stages_[k].sweeps()) sweep(stages_[k], lanes, elements, tile);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr std::int64_t tile_elements = 1024;
+
+  struct Tile {
+    /// The loop variables at its first element.
+    std::array<std::int64_t, 3> start;
+    std::int64_t height;
+    std::int64_t width;
+    [[nodiscard]] std::int64_t size() const { return height * width; }
+  };
+
+  /// A factor for each loop variable, and a constant.
+  using Affine = std::array<std::int64_t, 4>;
+
+  [[nodiscard]] std::optional<Affine> affine_form(const Instruction& instruction) const {
+    Affine form{};
+    if (instruction.type != region_.index_type) return std::nullopt;
+    if (instruction.opcode == Opcode::constant) return Affine{0, 0, 0, instruction.immediate};
+    if (instruction.opcode == Opcode::variable) {
+      form[instruction.immediate] = 1;
+      return form;
+    }
+    if (instruction.opcode != Opcode::add && instruction.opcode != Opcode::multiply) return std::nullopt;
+    const std::optional<Affine>& a = affine_[instruction.args[0]];
+    const std::optional<Affine>& b = affine_[instruction.args[1]];
+    const bool scales = instruction.opcode == Opcode::multiply;
+    if (!a || !b || (scales && region_.code[instruction.args[1]].opcode != Opcode::constant)) return std::nullopt;
+    for (std::size_t i = 0; i < form.size(); ++i) {
+      if (scales ? __builtin_mul_overflow((*a)[i], (*b)[3], &form[i])
+                 : __builtin_add_overflow((*a)[i], (*b)[i], &form[i])) {
+        return std::nullopt;
+      }
+    }
+    return form;
+  }
+
+  /// Memory at an affine offset is walked directly, so the offsets need not be computed.
+  void drop_affine_offsets(Stage& stage) const {
+    std::vector<bool> needed(region_.code.size());
+    for (const int id : stage.reductions) needed[region_.code[id].args[0]] = true;
+    for (const Region::Store& store : stage.element_stores) {
+      needed[store.value] = true;
+      if (!affine_[store.offset]) needed[store.offset] = true;
+    }
+    for (std::size_t i = stage.element_code.size(); i-- > 0;) {
+      const Instruction& instruction = region_.code[stage.element_code[i]];
+      if (!needed[stage.element_code[i]]) continue;
+      for (const int arg : instruction.args) {
+        if (arg >= 0 && !(instruction.opcode == Opcode::load && affine_[arg])) needed[arg] = true;
+      }
+    }
+    std::erase_if(stage.element_code, [&](int id) { return !needed[id]; });
+  }
+
+  /// Calls `visit(position in the tile, offset in memory, count)` for each run of neighbours.
+  template <std::invocable<std::int64_t, std::int64_t, std::int64_t> Visit>
+  void runs(int offset, Registers& registers, const Tile& tile, Visit visit) const {
+    const std::optional<Affine>& form = affine_[offset];
+    const auto [by_outer, by_row, by_inner, constant] = form.value_or(Affine{});
+    const std::int64_t first = constant + by_outer * tile.start[0] + by_row * tile.start[1] + by_inner * tile.start[2];
+    const bool rows_are_runs = form && (by_inner == 1 || tile.width == 1);
+    const std::int64_t length = !rows_are_runs ? 1 : by_row == tile.width ? tile.size() : tile.width;
+    for (std::int64_t at = 0; at < tile.size(); at += length) {
+      visit(at,
+            form ? first + by_row * (at / tile.width) + by_inner * (at % tile.width) : registers.integers(offset)[at],
+            length);
+    }
+  }
+
+  void load(int id, Registers& registers, const Tile& tile) const {
+    const Instruction& instruction = region_.code[id];
+    const DType type = region_.slots[instruction.immediate].dtype;
+    const std::byte* memory = memory_[instruction.immediate];
+    const float* guard = instruction.args[1] < 0 ? nullptr : registers.reals(instruction.args[1]);
+    runs(instruction.args[0], registers, tile, [&](std::int64_t at, std::int64_t offset, std::int64_t count) {
+      if (type == DType::f32 && guard == nullptr) {
+        std::memcpy(registers.reals(id) + at, memory + 4 * offset, 4 * count);
+        return;
+      }
+      for (std::int64_t i = 0; i < count; ++i) {
+        const bool inside = guard == nullptr || guard[at + i] != 0;
+        if (is_integer(type)) {
+          registers.integers(id)[at + i] = inside ? read<std::int64_t>(memory, type, offset + i) : 0;
+        } else {
+          registers.reals(id)[at + i] = inside ? read<float>(memory, type, offset + i) : 0;
+        }
+      }
+    });
+  }
+
+  template <Element R>
+  static R read(const std::byte* memory, DType type, std::int64_t offset) {
+    if (type == DType::bit) return static_cast<R>((memory[offset / 8] >> (offset % 8)) & std::byte{1});
+    if (type == DType::boolean) return static_cast<R>(memory[offset] != std::byte{0});
+    return with_element(type, [&]<Element T>(T) { return convert<R>(reinterpret_cast<const T*>(memory)[offset]); });
+  }
+
+  template <Element R>
+  static void write(std::byte* memory, DType type, std::int64_t offset, R value) {
+    if (type != DType::bit) {
+      with_element(type, [&]<Element T>(T) { reinterpret_cast<T*>(memory)[offset] = convert<T>(value); });
+      return;
+    }
+    const std::byte bit = std::byte{1} << (offset % 8);
+    memory[offset / 8] = value != 0 ? memory[offset / 8] | bit : memory[offset / 8] & ~bit;
+  }
+
+  void store(const Region::Store& target, Registers& registers, const Tile& tile) const {
+    const DType type = region_.slots[target.slot].dtype;
+    std::byte* memory = memory_[target.slot];
+    runs(target.offset, registers, tile, [&](std::int64_t at, std::int64_t offset, std::int64_t count) {
+      if (type == DType::f32) {
+        std::memcpy(memory + 4 * offset, registers.reals(target.value) + at, 4 * count);
+        return;
+      }
+      for (std::int64_t i = 0; i < count; ++i) {
+        if (is_integer(type)) {
+          write(memory, type, offset + i, registers.integers(target.value)[at + i]);
+        } else {
+          write(memory, type, offset + i, registers.reals(target.value)[at + i]);
+        }
+      }
+    });
+  }
+
+  void execute(const std::vector<int>& ids, const std::vector<Region::Store>& stores, Registers& registers,
+               const Tile& tile) const {
+    for (const int id : ids) {
+      const Instruction& instruction = region_.code[id];
+      if (instruction.opcode == Opcode::load) {
+        load(id, registers, tile);
+      } else if (instruction.opcode == Opcode::variable) {
+        runs(id, registers, tile, [&](std::int64_t at, std::int64_t value, std::int64_t count) {
+          for (std::int64_t i = 0; i < count; ++i) registers.integers(id)[at + i] = value + i;
+        });
+      } else if (!is_reduction(instruction.opcode)) {
+        registers.compute(id, tile.size());
+      }
+    }
+    for (const Region::Store& target : stores) store(target, registers, tile);
+  }
+
+  /// Adds a tile's terms to the totals, or starts them.
+  template <class Total, Element Term>
+    requires std::is_arithmetic_v<Total>
+  static void accumulate(Opcode opcode, std::vector<Total>& totals, const Term* terms, const Tile& tile) {
+    const bool starts = totals.empty();
+    if (starts) totals.assign(terms, terms + tile.width);
+    for (std::int64_t row = starts ? 1 : 0; row < tile.height; ++row) {
+      const Term* term = terms + row * tile.width;
+      for (Total& total : totals) {
+        const auto next = static_cast<Total>(*term++);
+        if (opcode != Opcode::reduce_sum) {
+          total = opcode == Opcode::reduce_max ? larger(total, next) : smaller(total, next);
+        } else if constexpr (std::integral<Total>) {
+          __builtin_add_overflow(total, next, &total);
+        } else {
+          total += next;
+        }
+      }
+    }
+  }
+
+  void sweep(const Stage& stage, Registers& lanes, Registers& elements, Tile tile) const {
+    for (const int id : stage.invariants) {
+      for (std::int64_t at = 0; at < height_ * tile.width; at += tile.width) {
+        if (lanes.holds_integers(id)) {
+          std::copy_n(lanes.integers(id), tile.width, elements.integers(id) + at);
+        } else {
+          std::copy_n(lanes.reals(id), tile.width, elements.reals(id) + at);
+        }
+      }
+    }
+    std::vector<std::vector<double>> reals(stage.reductions.size());
+    std::vector<std::vector<std::int64_t>> integers(stage.reductions.size());
+    for (std::int64_t& row = tile.start[Region::row_variable]; row < region_.rows; row += height_) {
+      tile.height = std::min(height_, region_.rows - row);
+      execute(stage.element_code, stage.element_stores, elements, tile);
+      for (std::size_t k = 0; k < stage.reductions.size(); ++k) {
+        const Instruction& reduction = region_.code[stage.reductions[k]];
+        if (is_integer(reduction.type)) {
+          accumulate(reduction.opcode, integers[k], elements.integers(reduction.args[0]), tile);
+        } else {
+          accumulate(reduction.opcode, reals[k], elements.reals(reduction.args[0]), tile);
+        }
+      }
+    }
+    for (std::size_t k = 0; k < stage.reductions.size(); ++k) {
+      const int id = stage.reductions[k];
+      for (std::size_t i = 0; i < integers[k].size(); ++i)
+        lanes.integers(id)[i] = wrapped(integers[k][i], region_.code[id].type);
+      for (std::size_t i = 0; i < reals[k].size(); ++i) lanes.reals(id)[i] = static_cast<float>(reals[k][i]);
+    }
+  }
+
+  Region region_;
+  std::vector<Stage> stages_;
+  std::int64_t width_;
+  std::int64_t height_;
+  std::vector<std::byte*> memory_;
+  std::vector<std::optional<Affine>> affine_;
+  std::vector<std::vector<int>> lane_code_;
+};
+
+}  // namespace tsched::detail::host

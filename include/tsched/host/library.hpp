@@ -1,0 +1,168 @@
+#pragma once
+
+// Convolutions and matrix products on the host. They compute in f32, and stage other types in the workspace.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "tsched/host/gemm.hpp"
+#include "tsched/ops/matmul.hpp"
+#include "tsched/passes/backend.hpp"
+#include "tsched/passes/conv_problem.hpp"
+
+namespace tsched::detail::host {
+
+/// Works on the operands, the result last, with the scratch floats that it asked for.
+struct F32Routine {
+  std::int64_t scratch = 0;
+  std::function<void(const std::vector<float*>& operands, float* scratch)> run;
+};
+
+[[nodiscard]] inline F32Routine matmul_routine(const Kernel& kernel) {
+  const MatrixLayout a = *MatrixLayout::of(kernel.operands[0].layout);
+  const MatrixLayout b = *MatrixLayout::of(kernel.operands[1].layout);
+  const Sizes sizes = kernel.operands[2].layout.sizes;
+  const std::int64_t k = kernel.operands[0].layout.sizes.back();
+  return {0, [=](const std::vector<float*>& at, float*) {
+            const std::int64_t m = sizes[sizes.size() - 2];
+            const std::int64_t n = sizes.back();
+            for (std::int64_t i = 0; i < product(sizes) / (m * n); ++i) {
+              gemm(m, n, k, {at[0] + i * a.batch_stride, a.leading, a.transposed},
+                   {at[1] + i * b.batch_stride, b.leading, b.transposed}, at[2] + i * m * n, n, false);
+            }
+          }};
+}
+
+/// Copies each window to a row of a matrix, a few hundred windows at a time, which makes the convolution a product.
+class ConvRoutine {
+ public:
+  ConvRoutine(const ConvProblem& problem, const Kernel& kernel)
+      : problem_(problem),
+        image_(kernel.operands[problem.image].layout.sizes),
+        output_(kernel.operands[problem.output].layout.sizes),
+        channels_(image_[3] / problem.conv.groups),
+        row_(channels_ * problem.conv.window.taps()),
+        windows_(product(output_) / output_[3]),
+        chunk_(std::min(windows_, std::max<std::int64_t>(256, (128 << 10) / row_))) {}
+
+  [[nodiscard]] std::int64_t scratch() const { return chunk_ * row_; }
+
+  void operator()(const std::vector<float*>& at, float* rows) const {
+    using Unknown = ConvProblem::Unknown;
+    const std::int64_t filters = output_[3] / problem_.conv.groups;
+    if (problem_.unknown == Unknown::image) std::fill_n(at[problem_.image], product(image_), 0.0F);
+    for (std::int64_t group = 0; group < problem_.conv.groups; ++group) {
+      float* image = at[problem_.image] + group * channels_;
+      float* filter = at[problem_.filter] + group * filters * row_;
+      for (std::int64_t first = 0; first < windows_; first += chunk_) {
+        const std::int64_t count = std::min(chunk_, windows_ - first);
+        float* output = at[problem_.output] + first * output_[3] + group * filters;
+        if (problem_.unknown == Unknown::image)
+          gemm(count, row_, filters, {output, output_[3]}, {filter, row_}, rows, row_, false);
+        exchange(image, rows, first, count);
+        if (problem_.unknown == Unknown::output) {
+          gemm(count, filters, row_, {rows, row_}, {filter, row_, true}, output, output_[3], false);
+        } else if (problem_.unknown == Unknown::filter) {
+          gemm(filters, row_, count, {output, output_[3], true}, {rows, row_}, filter, row_, first > 0);
+        }
+      }
+    }
+  }
+
+ private:
+  /// Fills the rows from the image, or adds them to it if it is the unknown.
+  void exchange(float* image, float* rows, std::int64_t first, std::int64_t count) const {
+    const Window& window = problem_.conv.window;
+    for (std::int64_t index = first; index < first + count; ++index) {
+      const std::int64_t sample = index / (output_[1] * output_[2]);
+      const std::int64_t top = index / output_[2] % output_[1] * window.stride.height - window.padding.height;
+      const std::int64_t left = index % output_[2] * window.stride.width - window.padding.width;
+      for (std::int64_t i = 0; i < window.size.height; ++i) {
+        for (std::int64_t j = 0; j < window.size.width; ++j, rows += channels_) {
+          const std::int64_t y = top + i * window.dilation.height;
+          const std::int64_t x = left + j * window.dilation.width;
+          const bool inside = y >= 0 && y < image_[1] && x >= 0 && x < image_[2];
+          float* pixel = inside ? image + ((sample * image_[1] + y) * image_[2] + x) * image_[3] : nullptr;
+          if (problem_.unknown == ConvProblem::Unknown::image) {
+            for (std::int64_t c = 0; inside && c < channels_; ++c) pixel[c] += rows[c];
+          } else if (inside) {
+            std::copy_n(pixel, channels_, rows);
+          } else {
+            std::fill_n(rows, channels_, 0.0F);
+          }
+        }
+      }
+    }
+  }
+
+  ConvProblem problem_;
+  Sizes image_;
+  Sizes output_;
+  std::int64_t channels_;
+  std::int64_t row_;
+  std::int64_t windows_;
+  std::int64_t chunk_;
+};
+
+class LibraryCall {
+ public:
+  explicit LibraryCall(const Kernel& kernel) : operands_(kernel.operands) {
+    if (const std::optional<ConvProblem> problem = ConvProblem::of(*kernel.op)) {
+      const ConvRoutine conv(*problem, kernel);
+      routine_ = {conv.scratch(), conv};
+    } else if (kernel.op->as<op::MatMul>() != nullptr) {
+      routine_ = matmul_routine(kernel);
+    } else {
+      fail(kernel.describe(), ": the op has no formula, no decomposition and no host kernel");
+    }
+  }
+
+  [[nodiscard]] std::int64_t workspace() const {
+    std::int64_t floats = routine_.scratch;
+    for (const KernelOperand& operand : operands_) floats += operand.dtype == DType::f32 ? 0 : reach(operand.layout);
+    return floats * std::int64_t{sizeof(float)};
+  }
+
+  void run(const Arguments& arguments) const {
+    auto* spare = reinterpret_cast<float*>(arguments.workspace);
+    std::vector<float*> staged;
+    for (const KernelOperand& operand : operands_) {
+      std::byte* data = arguments.buffers[operand.argument] + operand.layout.offset * bytes_of(operand.dtype);
+      staged.push_back(operand.dtype == DType::f32 ? reinterpret_cast<float*>(data)
+                                                   : std::exchange(spare, spare + reach(operand.layout)));
+      if (&operand != &operands_.back()) stage(operand, data, staged.back(), false);
+    }
+    routine_.run(staged, spare);
+    stage(operands_.back(), arguments.buffers[operands_.back().argument], staged.back(), true);
+  }
+
+ private:
+  /// The elements from a view's first to its last.
+  static std::int64_t reach(const Layout& layout) {
+    std::int64_t last = 0;
+    for (std::size_t axis = 0; axis < layout.sizes.size(); ++axis)
+      last += (layout.sizes[axis] - 1) * layout.strides[axis];
+    return last + 1;
+  }
+
+  static void stage(const KernelOperand& operand, std::byte* data, float* wide, bool back) {
+    const auto copy = [&]<Real T>(T* narrow) {
+      for (std::int64_t i = 0, count = reach(operand.layout); i < count; ++i) {
+        if (back) {
+          narrow[i] = T(wide[i]);
+        } else {
+          wide[i] = narrow[i];
+        }
+      }
+    };
+    if (operand.dtype == DType::bf16) copy(reinterpret_cast<bf16*>(data));
+    if (operand.dtype == DType::fp16) copy(reinterpret_cast<fp16*>(data));
+  }
+
+  std::vector<KernelOperand> operands_;
+  F32Routine routine_;
+};
+
+}  // namespace tsched::detail::host
