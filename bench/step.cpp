@@ -1,0 +1,201 @@
+// tsched-step: one whole training step (forward, backward and update) of a standard network.
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdio>
+#include <fstream>
+#include <iostream>
+#include <random>
+#include <string>
+#include <tsched/tsched.hpp>
+#include <vector>
+
+#include "models.hpp"
+#include "step_options.hpp"
+#include "task_json.hpp"
+
+namespace {
+
+namespace ts = tsched;
+namespace bench = tsched::bench;
+using Clock = std::chrono::steady_clock;
+
+constexpr ts::Symbol<"batch"> batch;
+
+/// A workload's graph, with its shapes erased so that one loop runs them all.
+struct Training {
+  ts::Graph graph;
+  std::function<void(ts::Program&, const ts::Array& images, const ts::Array& labels)> first_step;
+  std::function<float(const ts::Program&)> loss;
+};
+
+template <class Model, ts::Real T>
+Training training_of(float rate) {
+  ts::Graph g;
+  const auto images = g.input<T, ts::Shape<batch, Model::side, Model::side, 3>>("images");
+  const auto labels = g.input<std::int32_t, ts::Shape<batch>>("labels");
+  const auto loss = g.output(cross_entropy(Model::logits(images), labels));
+  ts::minimize(loss, ts::Sgd{.rate = rate, .momentum = 0.9, .weight_decay = 1e-4});
+  return {std::move(g),
+          [=](ts::Program& step, const ts::Array& x, const ts::Array& y) { step(images = x, labels = y); },
+          [=](const ts::Program& step) { return step.read(loss); }};
+}
+
+struct Workload {
+  std::string_view name;
+  std::int64_t batch;
+  std::int64_t side;
+  int classes;
+  Training (*in_f32)(float);
+  Training (*in_bf16)(float);
+};
+
+template <class Model>
+constexpr Workload workload_of(std::string_view name, std::int64_t size) {
+  return {name, size, Model::side, Model::classes, &training_of<Model, float>, &training_of<Model, ts::bf16>};
+}
+
+constexpr std::array workloads{
+    workload_of<models::ResNet18>("resnet18-32px-b128", 128), workload_of<models::ResNet50>("resnet50-b32", 32),
+    workload_of<models::ResNet50>("resnet50-b256", 256),      workload_of<models::GoogLeNet>("googlenet-b32", 32),
+    workload_of<models::MobileNetV2>("mobilenetv2-b64", 64),
+};
+
+const Workload& workload_named(const std::string& name) {
+  std::string known;
+  for (const Workload& workload : workloads) {
+    if (workload.name == name) return workload;
+    known += (known.empty() ? "" : ", ") + std::string(workload.name);
+  }
+  throw std::runtime_error((name.empty() ? "name a workload" : "unknown workload '" + name + "'") +
+                           "; the workloads are: " + known);
+}
+
+struct Batch {
+  ts::Array images;
+  ts::Array labels;
+};
+
+Batch random_batch(const Workload& workload, std::int64_t size) {
+  std::mt19937 random(0);
+  std::normal_distribution<float> normal;
+  std::vector<float> pixels(size * workload.side * workload.side * 3);
+  std::vector<std::int32_t> labels(size);
+  for (float& pixel : pixels) pixel = normal(random);
+  for (std::int32_t& label : labels) label = static_cast<std::int32_t>(random() % workload.classes);
+  return {{pixels, {size, workload.side, workload.side, 3}}, {labels, {size}}};
+}
+
+/// Loads the weights, and the batch if the file has one.
+void load(const std::string& path, ts::State state, Batch& data) {
+  ts::Arrays arrays = ts::read_safetensors(path);
+  const auto take = [&](const std::string& name, ts::Array& target, const std::vector<int>& axes) {
+    const auto entry = arrays.extract(name);
+    if (!entry) return;
+    ts::Array given = entry.mapped().shape().size() == axes.size() ? entry.mapped().transpose(axes) : entry.mapped();
+    if (given.shape() != target.shape())
+      throw ts::Error("tensor \"" + name + "\" does not suit this workload and batch size");
+    target = std::move(given);
+  };
+  try {
+    take("input.x", data.images, {0, 2, 3, 1});
+    take("input.y", data.labels, {0});
+    arrays.erase("loss");
+    state.load(arrays);
+  } catch (const ts::Error& error) {
+    throw std::runtime_error(path + ": " + error.what());
+  }
+}
+
+double milliseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+/// The median of seven rounds of ten steps, after one round to warm up.
+double time_step(ts::Program& step) {
+  constexpr int steps = 10;
+  std::array<double, 8> rounds{};
+  for (double& round : rounds) {
+    step.wait();
+    const Clock::time_point start = Clock::now();
+    for (int i = 0; i < steps; ++i) step();
+    step.wait();
+    round = milliseconds_since(start) / steps;
+  }
+  std::sort(rounds.begin() + 1, rounds.end());
+  return rounds[4];
+}
+
+void list_kernels(const ts::Report& report) {
+  std::printf("%9s %7s %6s  kernel\n", "us", "GB/s", "stream");
+  for (const ts::Report::Step& step : report.steps) {
+    std::printf("%9.1f %7.0f %6d  %s%s [%s]\n", step.microseconds,
+                static_cast<double>(step.bytes) / step.microseconds / 1e3, step.stream,
+                step.backward ? "backward " : "", step.description.c_str(), step.method.c_str());
+  }
+}
+
+void run(bench::StepOptions options) {
+  const Workload& workload = workload_named(options.workload);
+  const std::int64_t size = options.batch.value_or(workload.batch);
+  const Training training = (options.f32 ? workload.in_f32 : workload.in_bf16)(options.rate);
+
+  // Opening the device is not compiling, and the peers' times leave it out too.
+  options.compile.state = ts::State(options.compile.device);
+  options.compile.sizes = {batch = size};
+  const Clock::time_point compile_start = Clock::now();
+  ts::Program step = ts::compile(training.graph, options.compile);
+  const double compile_s = milliseconds_since(compile_start) / 1e3;
+  if (!options.tasks.empty() && !(std::ofstream(options.tasks) << bench::task_json(step.tasks()) << std::flush)) {
+    throw std::runtime_error(options.tasks + ": cannot write the file");
+  }
+
+  Batch data = random_batch(workload, size);
+  if (!options.load.empty()) load(options.load, step.state(), data);
+  data = {data.images.cast(options.f32 ? ts::DType::f32 : ts::DType::bf16), data.labels.cast(ts::DType::i32)};
+
+  std::vector<float> losses;
+  const Clock::time_point start = Clock::now();
+  for (std::int64_t i = 0; i < options.steps.value_or(1); ++i) {
+    i == 0 ? training.first_step(step, data.images, data.labels) : step();
+    losses.push_back(training.loss(step));
+  }
+  const double step_ms = options.steps
+                             ? milliseconds_since(start) / std::max<double>(1, static_cast<double>(*options.steps))
+                             : time_step(step);
+
+  if (!options.save.empty()) {
+    ts::Arrays arrays = step.state().weights();
+    arrays["loss"] = ts::Array(losses, {std::ssize(losses)});
+    ts::write_safetensors(options.save, arrays);
+  }
+  if (options.kernels) list_kernels(step.report());
+  const double peak_mib = static_cast<double>(step.report().peak_bytes()) / (1 << 20);
+  if (options.json) {
+    std::printf(R"({"workload": "%s", "step_ms": %.3f, "peak_mib": %.1f, "compile_s": %.2f})"
+                "\n",
+                options.workload.c_str(), step_ms, peak_mib, compile_s);
+  } else {
+    std::cout << step.report() << std::flush;
+    std::printf("%s: %.3f ms a step in %.1f MiB, compiled in %.1f s\n", options.workload.c_str(), step_ms, peak_mib,
+                compile_s);
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    const auto options = bench::parse_step_options(std::span(argv, argc).subspan(1));
+    if (options.help) {
+      std::cout << bench::step_usage;
+    } else {
+      run(options);
+    }
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << "tsched-step: " << error.what() << '\n';
+    return 1;
+  }
+}
