@@ -23,6 +23,7 @@ class SavingProblem {
       : data_(&data), seeded_(seeded_nodes(data)), facts_(data.entries.size()) {
     note_forward_uses();
     note_regions();
+    note_statistics();
     for (std::size_t i = 0; i < data.nodes.size(); ++i) {
       if (!seeded_[i] || data.nodes[i].op.is_fusible()) continue;
       for (const ValueId input : data.nodes[i].inputs) facts_[data.base_of(input)].stored = true;
@@ -51,7 +52,7 @@ class SavingProblem {
     if (never_saved(id)) return {};
 
     const bool costly = !node.op.has_formula() || node.op.taps() > 1;
-    const bool in_memory = !node.op.has_formula() || facts_[id].stored;
+    const bool in_memory = !node.op.has_formula() || facts_[id].stored || facts_[id].is_statistic;
     const bool stays = costly || facts_[id].stored || facts_[id].leaves_region || saves(node.origin.policy);
     const std::int64_t once = packs_into_bits(*data_, id) ? bytes / 8 : bytes;
     return {in_memory ? once : 2 * once, stays ? algo::Side::before : algo::Side::either};
@@ -77,6 +78,8 @@ class SavingProblem {
     bool stored = false;
     /// Another region, or backward outside its own, reads it.
     bool leaves_region = false;
+    /// It is a reduction's total, or follows from one at the same size.
+    bool is_statistic = false;
   };
 
   /// A value that a library kernel reads is stored, and so is one whose readers have a library kernel between them.
@@ -95,6 +98,18 @@ class SavingProblem {
         if (!node.op.is_fusible() || (other >= 0 && other != depth[i])) facts_[base].stored = true;
       }
       if (!node.op.is_fusible() && !node.is_source()) ++depth[i];
+    }
+  }
+
+  /// A mean costs no more to store than the sum that it is made from, so the cut can take the finished statistic.
+  void note_statistics() {
+    for (const Node& node : data_->nodes) {
+      if (!node.op.is_fusible()) continue;
+      const ValueId id = node.results[0];
+      facts_[id].is_statistic = node.op.is_reduction() || std::ranges::any_of(node.inputs, [&](ValueId input) {
+                                  return facts_[input].is_statistic &&
+                                         data_->type(input).elements() == data_->type(id).elements();
+                                });
     }
   }
 
