@@ -100,6 +100,9 @@ class Program {
     self().run(std::array<Binding, sizeof...(Bindings)>{bindings...});
   }
 
+  /// For inputs whose number is known only at run time.
+  void operator()(std::span<const Binding> bindings) { self().run(bindings); }
+
   /// Waits for the last run.
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Output<T, S>& output) const {
