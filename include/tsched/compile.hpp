@@ -29,10 +29,11 @@ namespace detail {
   graph = rewrite(std::move(graph), options.rewrites, report.rules);
   graph = differentiate(graph);
   graph = decompose(std::move(graph), table, report.rules);
+  graph = place_operands(graph);
   graph = simplify(graph);
   graph = partition(graph);
   report.saved = describe_saved(graph);
-  return materialize(graph);
+  return place_results(graph);
 }
 
 [[nodiscard]] inline std::int64_t io_bytes(const Plan& plan) {
@@ -47,6 +48,8 @@ namespace detail {
 /// `fixed` is the part of the budget that lies outside the arena.
 inline void schedule(Plan& plan, const Options& options, std::optional<std::int64_t> budget, std::int64_t fixed) {
   algo::ScheduleOptions planning{.streams = options.streams, .alignment = buffer_alignment, .effort = options.effort};
+  planning.other_bytes = std::max(fixed, 16_MiB);
+
   if (budget) planning.budget = std::max<std::int64_t>(*budget - fixed, 0);
   std::int64_t least = 0;
   try {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <initializer_list>
 #include <source_location>
 #include <stdexcept>
 #include <string>
@@ -24,30 +25,56 @@ template <class T>
 concept Printable = std::convertible_to<T, std::string_view> || std::is_arithmetic_v<T> ||
                     requires(const T& value) { to_string(value); } || std::same_as<T, Site>;
 
-template <Printable T>
-[[gnu::noinline]] void append(std::string& text, const T& part) {
-  if constexpr (std::convertible_to<T, std::string_view> || std::same_as<T, char>) {
-    text += part;
-  } else if constexpr (std::is_arithmetic_v<T>) {
-    text += std::to_string(part);
-  } else if constexpr (std::same_as<T, Site>) {
-    text.append(part.file_name()).append(":").append(std::to_string(part.line()));
-  } else {
-    text += to_string(part);
-  }
-}
+/// One part of a text, by reference. Texts are built from lists of these, so a message adds little code.
+class Piece {
+ public:
+  Piece(const char* literal) : part_(literal), write_(&write_literal) {}
+  template <Printable T>
+    requires(!std::convertible_to<T, const char*>)
+  Piece(const T& part) : part_(&part), write_(&write<T>) {}
 
-/// The parts written one after another. String literals decay, so that one instantiation serves every length.
-template <Printable... Parts>
-[[nodiscard, gnu::always_inline]] inline std::string cat(const Parts&... parts) {
+  void append_to(std::string& text) const { write_(text, part_); }
+
+ private:
+  static void write_literal(std::string& text, const void* part) { text += static_cast<const char*>(part); }
+
+  template <Printable T>
+  static void write(std::string& text, const void* erased) {
+    const T& part = *static_cast<const T*>(erased);
+    if constexpr (std::convertible_to<T, std::string_view> || std::same_as<T, char>) {
+      text += part;
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      text += std::to_string(part);
+    } else if constexpr (std::same_as<T, Site>) {
+      text.append(part.file_name()).append(":").append(std::to_string(part.line()));
+    } else {
+      text += to_string(part);
+    }
+  }
+
+  const void* part_;
+  void (*write_)(std::string&, const void*);
+};
+
+[[nodiscard, gnu::noinline]] inline std::string text_of(std::initializer_list<Piece> pieces) {
   std::string text;
-  (append<std::decay_t<const Parts>>(text, parts), ...);
+  for (const Piece& piece : pieces) piece.append_to(text);
   return text;
 }
 
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(std::initializer_list<Piece> pieces) {
+  throw Error(text_of(pieces));
+}
+
+/// The parts written one after another.
 template <Printable... Parts>
-[[noreturn, gnu::cold]] void fail(const Parts&... parts) {
-  throw Error(cat(parts...));
+[[nodiscard]] std::string cat(const Parts&... parts) {
+  return text_of({parts...});
+}
+
+template <Printable... Parts>
+[[noreturn]] void fail(const Parts&... parts) {
+  throw_error({parts...});
 }
 
 template <class Range>
@@ -58,7 +85,7 @@ template <class Range>
   for (const auto& item : items) {
     if (!first) text += separator;
     first = false;
-    append(text, item);
+    Piece(item).append_to(text);
   }
   return text;
 }

@@ -29,7 +29,8 @@ class CudaBackend {
         cache_(*queue_, cat(tuning.deterministic                  ? "deterministic"
                             : tuning.effort == algo::Effort::high ? "high"
                                                                   : "normal")),
-        stream_(make_stream()) {}
+        stream_(make_stream()),
+        probes_(load_probes()) {}
 
   [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
     std::map<std::string, Problem> problems;
@@ -41,12 +42,10 @@ class CudaBackend {
     }
 
     // Our own kernels compile on the other cores while the libraries' are timed.
-    std::vector<std::string> sources{cat(prelude, probe_source)};
+    std::vector<std::string> sources;
     for (auto& [key, problem] : problems) {
       if (!problem.kernel->op) generate_for(problem, sources);
     }
-    if (std::ranges::all_of(problem_of, [](const Problem* problem) { return problem->known.has_value(); }))
-      sources.clear();
     const CompilerPool compiler(std::move(sources), target_.architecture);
     for (const bool libraries : {true, false}) {
       for (auto& [key, problem] : problems) {
@@ -58,8 +57,8 @@ class CudaBackend {
     std::vector<KernelChoice> choices;
     for (const Problem* problem : problem_of) {
       const double time = problem->known->microseconds;
-      const double share = std::clamp(Roofline{}.busy(*problem->kernel) / time, 0.1, 0.9);
-      choices.push_back({problem->chosen.method, time, share, problem->chosen.workspace});
+
+      choices.push_back({problem->chosen.method, time, share_of(*problem->kernel, time), problem->chosen.workspace});
       candidates_.push_back(problem->chosen);
     }
     return choices;
@@ -71,7 +70,7 @@ class CudaBackend {
       if (op && ConvProblem::of(*op)) dnn_->reserve(step.stream + 1);
     }
     dnn_->bind(stream_.get());
-    return std::make_unique<CudaExecutable>(queue_, std::move(candidates_), plan, steps, std::move(stream_));
+    return std::make_unique<CudaExecutable>(queue_, std::move(candidates_), plan, steps, std::move(stream_), probes_);
   }
 
  private:
@@ -83,6 +82,23 @@ class CudaBackend {
     std::size_t first_source = 0;
     Candidate chosen{};
   };
+
+  [[nodiscard]] std::shared_ptr<const Module> load_probes() const {
+    const std::string source = cat(prelude, probe_source);
+    if (const std::optional<Choice> known = cache_.find(source)) return std::make_shared<Module>(Cubin{known->cubin});
+    const Cubin cubin = compile_source(source, target_.architecture);
+    auto module = std::make_shared<Module>(cubin);
+    cache_.store(source, {.cubin = cubin.code});
+    return module;
+  }
+
+  /// Overlap wins a short kernel's launch, ramp and tail. Long ones only take processors and cache from each other.
+  [[nodiscard]] static double share_of(const Kernel& kernel, double microseconds) {
+    constexpr double long_kernel = 60;
+    constexpr double idle = 8;
+    if (microseconds > long_kernel) return 1;
+    return std::clamp(std::max(Roofline{}.busy(kernel) / microseconds, 1 - idle / microseconds), 0.1, 0.9);
+  }
 
   /// A fused kernel's key is its plainest source, so a change to the generator makes old entries miss.
   [[nodiscard]] std::string key_of(const Kernel& kernel) const {
@@ -124,7 +140,7 @@ class CudaBackend {
     dnn_->reserve(1);
     dnn_->bind(stream_.get());
     if (!wanted.starts_with("cuBLASLt"))
-      offers = dnn_offers(dnn_, *conv, kernel, tuning_.deterministic, std::size_t{10} * scale);
+      offers = dnn_offers(dnn_, *conv, kernel, tuning_.deterministic, std::size_t{12} * scale);
     if (wanted.starts_with("cuDNN")) return offers;
     for (Offer& offer : pointwise_conv_offers(blas_, *conv, kernel, 4 * scale)) offers.push_back(std::move(offer));
     return offers;
@@ -147,9 +163,6 @@ class CudaBackend {
     const Kernel& kernel = *problem.kernel;
     try {
       if (problem.known && restore(problem)) return;
-      if (!probes_)
-        probes_.emplace(compiler.is_empty() ? compile_source(cat(prelude, probe_source), target_.architecture)
-                                            : compiler.wait_for(0));
       std::vector<Offer> offers = kernel.op ? library_offers(kernel, {}) : std::vector<Offer>{};
       const auto cubin = [&](std::size_t way) -> const Cubin& { return compiler.wait_for(problem.first_source + way); };
       for (std::size_t i = 0; i < problem.ways.size(); ++i) {
@@ -171,9 +184,10 @@ class CudaBackend {
   ChoiceCache cache_;
   /// Candidates are tried and captured on a stream of their own, apart from programs that are running.
   Stream stream_;
+  std::shared_ptr<const Module> probes_;
   std::shared_ptr<DnnHandles> dnn_ = std::make_shared<DnnHandles>();
   BlasHandle blas_;
-  std::optional<Module> probes_;
+
   std::vector<Candidate> candidates_;
 };
 

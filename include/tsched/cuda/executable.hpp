@@ -6,6 +6,7 @@
 
 #include "tsched/algo/instantiate.hpp"
 #include "tsched/cuda/candidate.hpp"
+#include "tsched/cuda/graph_exec.hpp"
 #include "tsched/cuda/queue.hpp"
 
 namespace tsched::detail::cuda {
@@ -15,8 +16,11 @@ class CudaExecutable final : public Executable {
  public:
   /// `candidates` has one for each kernel of the plan. `recorder` is the stream that their libraries launch on.
   CudaExecutable(std::shared_ptr<CudaQueue> queue, std::vector<Candidate> candidates, const Plan& plan,
-                 const std::vector<Arguments>& arguments, Stream recorder)
-      : queue_(std::move(queue)), recorder_(std::move(recorder)), candidates_(std::move(candidates)) {
+                 const std::vector<Arguments>& arguments, Stream recorder, std::shared_ptr<const Module> probes)
+      : queue_(std::move(queue)),
+        probes_(std::move(probes)),
+        recorder_(std::move(recorder)),
+        candidates_(std::move(candidates)) {
     Capture capture(recorder_.get());
     Builder builder{this, &plan, &arguments, &capture};
     Capture::Nodes all;
@@ -24,7 +28,7 @@ class CudaExecutable final : public Executable {
       all.insert(all.end(), tail.begin(), tail.end());
     // A capture ends only when every branch has joined it. No node follows, so this adds no edge.
     capture.follow(distinct(std::move(all)));
-    graph_ = capture.instantiate();
+    graph_ = make_executable(capture.end(), *probes_);
     check(cudaGraphUpload(graph_.get(), queue_->stream()), "upload a graph");
   }
   ~CudaExecutable() override { cudaStreamSynchronize(queue_->stream()); }
@@ -68,6 +72,7 @@ class CudaExecutable final : public Executable {
 
   // Destroyed from the last: the graph before the code that it points to.
   std::shared_ptr<CudaQueue> queue_;
+  std::shared_ptr<const Module> probes_;
   Stream recorder_;
   std::vector<Candidate> candidates_;
   GraphExec graph_;

@@ -168,6 +168,11 @@ class ScopeWriter {
     return load(id, vector_, only_if, false);
   }
 
+  [[nodiscard]] std::string prefetch(int id) const {
+    const Instruction& instruction = region_->code[id];
+    return cat("prefetch<", slot_type(id), ">(p", instruction.immediate, ", ", names_[instruction.args[0]], ");\n");
+  }
+
   /// Writes those of the values that are the same for all V elements, or are ramps. It skips what is known.
   void write_uniform(const std::vector<int>& ids) {
     for (const int id : ids) {

@@ -57,8 +57,6 @@ class CompilerPool {
   CompilerPool& operator=(const CompilerPool&) = delete;
   ~CompilerPool() { next_ = jobs_.size(); }
 
-  [[nodiscard]] bool is_empty() const { return jobs_.empty(); }
-
   [[nodiscard]] const Cubin& wait_for(std::size_t index) const {
     jobs_[index].done.wait(0);
     return jobs_[index].cubin;

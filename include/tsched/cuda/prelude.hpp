@@ -69,6 +69,11 @@ template <int T, int V, class I> FN Pack<T, V> load(const char* memory, I offset
   return p;
 }
 
+// A hint, which cannot fault.
+template <int T, class I> FN void prefetch(const char* memory, I offset) {
+  asm volatile("prefetch.global.L2 [%0];" :: "l"(memory + ((i64)offset * bits<T> >> 3)));
+}
+
 template <int T, int V> FN auto get(const Pack<T, V>& p, int l) {
   const unsigned w = p.w[l * bits<T> / 32];
   const int shift = l * bits<T> % 32;

@@ -4,7 +4,7 @@
 
 namespace tsched::detail::cuda {
 
-/// Kernels with which candidates are fed and checked. They follow the prelude.
+/// Kernels with which candidates are fed and checked, and one that stands in for memset nodes. They follow the prelude.
 inline constexpr std::string_view probe_source = R"cuda(
 #define EACH_INDEX(i, n) for (i64 i = blockIdx.x * 256LL + threadIdx.x; i < (n); i += gridDim.x * 256LL)
 
@@ -15,6 +15,8 @@ FN float element(const char* data, int type, i64 i) {
   }
   return 0;
 }
+
+extern "C" __global__ void set_words(unsigned* data, unsigned value, i64 count) { EACH_INDEX(i, count) data[i] = value; }
 
 // Reals from -1 to 1, small integers, and random truth values. Zeros would hide mistakes, and run faster.
 extern "C" __global__ void fill(char* data, int type, i64 count, u64 key) {

@@ -218,11 +218,40 @@ class RegionWriter {
 
   /// A producer's last rows are still in L2, so the first sweep runs backwards, and each later one starts where the one
   /// before it ended. Within a launch a thread keeps its rows, since it may read back what it stored.
-  [[nodiscard]] std::string chunk_of_turn(int k) const {
-    const std::int64_t turns = ceil_div(g_.chunks, g_.parts);
-    if (k % 2 == 1) return cat("turn * ", g_.parts, " + part");
-    return cat("(", turns - 1, " - turn) * ", g_.parts, " + ",
-               stages_.size() == 1 ? cat(g_.parts - 1, " - part") : "part");
+  [[nodiscard]] std::string first_row(int k, int batch, const std::string& round) const {
+    const std::string turn = cat(round, " / ", g_.unroll / batch);
+    const std::string chunk = k % 2 == 1 ? cat(turn, " * ", g_.parts, " + part")
+                                         : cat("(", turns() - 1, " - ", turn, ") * ", g_.parts, " + ",
+                                               stages_.size() == 1 ? cat(g_.parts - 1, " - part") : "part");
+    return cat("(", chunk, ") * ", g_.depth * g_.unroll, " + ", round, " % ", g_.unroll / batch, " * ",
+               g_.depth * batch, " + ty");
+  }
+
+  [[nodiscard]] std::int64_t turns() const { return ceil_div(g_.chunks, g_.parts); }
+
+  [[nodiscard]] std::vector<int> addresses_of(const std::vector<int>& loads) const {
+    std::vector<int> roots;
+    for (const int id : loads) {
+      for (const int arg : region_->code[id].args) {
+        if (arg >= 0) roots.push_back(arg);
+      }
+    }
+    return region_->cone(roots);
+  }
+
+  /// A sweep with registers for only one row at a time would wait for memory at each, so it asks L2 for a later one.
+  void write_prefetch(int k, std::int64_t rounds, const std::vector<int>& loads, ScopeWriter scope) {
+    std::vector<int> middles;
+    for (std::size_t slot = 0; slot < region_->slots.size(); ++slot) {
+      std::vector<int> own = loads;
+      std::erase_if(own, [&](int id) { return region_->code[id].immediate != static_cast<std::int64_t>(slot); });
+      if (!own.empty()) middles.push_back(own[own.size() / 2]);
+    }
+    out_ += cat("if (round + 2 < ", rounds, ") {\nconst Index step = ", first_row(k, 1, "(round + 2)"),
+                ", row = step * ", g_.by_column ? 1 : g_.vector, ";\n");
+    scope.write_uniform(addresses_of(middles));
+    for (const int id : middles) out_ += scope.prefetch(id);
+    out_ += "}\n";
   }
 
   void write_sweep(int k) {
@@ -231,31 +260,30 @@ class RegionWriter {
     out_ += "if (sweeper) {\nconst Index lane = swept;\nconst bool live = true;\n";
     write_invariants(k, scope);
 
-    const std::int64_t turns = ceil_div(g_.chunks, g_.parts);
-    const bool is_exact = turns * g_.parts * g_.depth * g_.unroll == g_.rows;
+    const int most = rows_at_once(loads_of(*region_, stage));
+    int batch = std::min(g_.unroll, most);
+    while (g_.unroll % batch != 0) --batch;
+    const std::int64_t rounds = turns() * (g_.unroll / batch);
+    const bool is_exact = turns() * g_.parts * g_.depth * g_.unroll == g_.rows;
     const std::string each_row =
-        cat("EACH(u, ", g_.unroll, ") {\nconst Index step = first + u * ", g_.depth, ", row = step * ",
+        cat("EACH(u, ", batch, ") {\nconst Index step = first + u * ", g_.depth, ", row = step * ",
             g_.by_column ? 1 : g_.vector, ";\nconst bool live = ", is_exact ? "true" : cat("step < ", g_.rows), ";\n");
-    out_ += cat("_Pragma(\"unroll 1\") for (Index turn = 0; turn < ", turns, "; ++turn) {\nconst Index first = (",
-                chunk_of_turn(k), ") * ", g_.depth * g_.unroll, " + ty;\n");
+    out_ += cat("_Pragma(\"unroll 1\") for (Index round = 0; round < ", rounds,
+                "; ++round) {\nconst Index first = ", first_row(k, batch, "round"), ";\n");
 
     // All loads go out before any result is stored, which the compiler could not do itself: outputs may alias inputs.
     std::vector<int> loads = stage.element_code;
     std::erase_if(loads, [&](int id) { return !scope.is_vector_load(id) || !is_early_load(id); });
-    std::vector<int> addresses;
-    for (const int id : loads) {
-      out_ += cat(scope.pack_type(id), " v", id, "[", g_.unroll, "];\n");
-      std::ranges::copy_if(region_->code[id].args, std::back_inserter(addresses), [](int arg) { return arg >= 0; });
-    }
+    for (const int id : loads) out_ += cat(scope.pack_type(id), " v", id, "[", batch, "];\n");
     out_ += each_row;
     ScopeWriter loading = scope;
-    loading.write_uniform(region_->cone(addresses));
-    for (const int id : loads) {
-      out_ += cat("v", id, "[u] = ", loading.vector_load(id, "live"), ";\n");
-      scope.give(id, cat("get(v", id, "[u], ", g_.vector == 1 ? "0)" : "l)"));
-    }
+    loading.write_uniform(addresses_of(loads));
+    for (const int id : loads) out_ += cat("v", id, "[u] = ", loading.vector_load(id, "live"), ";\n");
+    out_ += "}\n";
+    if (most == 1 && rounds > 4) write_prefetch(k, rounds, loads, scope);
+    for (const int id : loads) scope.give(id, cat("get(v", id, "[u], ", g_.vector == 1 ? "0)" : "l)"));
 
-    out_ += cat("}\n", each_row, "if (!live) continue;\n");
+    out_ += cat(each_row, "if (!live) continue;\n");
     scope.write(stage.element_code, stage.element_stores, "", [&] {
       std::string text;
       for (const int id : stage.reductions) text += accumulation(id, scope);

@@ -116,14 +116,12 @@ class Capture {
           "set a node's predecessors");
   }
 
-  [[nodiscard]] GraphExec instantiate() {
+  [[nodiscard]] CudaGraph end() {
     cudaGraph_t captured = nullptr;
     const cudaError_t status = cudaStreamEndCapture(std::exchange(stream_, nullptr), &captured);
-    const CudaGraph graph(captured);
+    CudaGraph graph(captured);
     check(status, "end a capture");
-    cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0), "instantiate a graph");
-    return GraphExec(executable);
+    return graph;
   }
 
  private:

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <climits>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -27,7 +29,7 @@ struct Tiling {
   /// A block's threads across lanes, and across rows.
   int width = 1;
   int depth = 256;
-  /// Rows that a thread loads before it uses the first.
+  /// Rows that a thread takes in one turn. It loads as many as it can before it uses the first.
   int unroll = 1;
   std::int64_t parts = 1;
   bool cluster = false;
@@ -62,6 +64,15 @@ struct Geometry : Tiling {
   int table_rows;
 };
 
+[[nodiscard]] inline int loads_of(const Region& region, const Stage& stage) {
+  int loads = 0;
+  for (const int id : stage.element_code) loads += region.code[id].opcode == Opcode::load ? 1 : 0;
+  return loads;
+}
+
+/// The most rows whose loads a thread has registers for.
+[[nodiscard]] constexpr int rows_at_once(int loads) { return loads <= 2 ? 8 : loads == 3 ? 4 : loads <= 6 ? 2 : 1; }
+
 /// Proposes tilings for a region, the likeliest first.
 class TilingChooser {
  public:
@@ -72,10 +83,7 @@ class TilingChooser {
   }
 
   /// For a region that shares its launch with others, so that all have 256 threads.
-  [[nodiscard]] Tiling for_bundle() const {
-    const Tiling tiling = shaped(256, 32, 2);
-    return {tiling.vector, tiling.width, tiling.depth, tiling.unroll, Geometry(*region_, tiling).chunks};
-  }
+  [[nodiscard]] Tiling for_bundle() const { return spread(shaped(256, 32, 2)); }
 
   [[nodiscard]] std::vector<Tiling> candidates(algo::Effort effort) {
     const bool wide_search = effort == algo::Effort::high;
@@ -89,30 +97,35 @@ class TilingChooser {
   }
 
  private:
-  /// As wide as a 16-byte access, unless what a thread keeps for each of its lanes would not fit its registers.
+  /// As wide as a 16-byte access to the widest elements, unless what a thread keeps for each of its lanes would not
+  /// fit its registers.
   void choose_vector() {
-    const std::int64_t extent = region_->inner > 1 ? region_->inner : region_->rows;
-    int narrowest = 64;
+    int widest = 16;
+    int fewest_loads = INT_MAX;
     bool packs_bits = false;
-    for (const Region::Slot& slot : region_->slots) {
-      narrowest = std::min(narrowest, bits_of(slot.dtype));
-      packs_bits = packs_bits || (slot.written && slot.dtype == DType::bit);
+    for (const Stage& stage : stages_) {
+      for (const int id : stage.element_code) {
+        if (region_->code[id].opcode == Opcode::load) widest = std::max(widest, bits_of(region_->code[id].type));
+      }
+      for (const Region::Store& store : stage.element_stores) {
+        widest = std::max(widest, bits_of(region_->slots[store.slot].dtype));
+        packs_bits = packs_bits || region_->slots[store.slot].dtype == DType::bit;
+      }
+      if (stage.sweeps()) fewest_loads = std::min(fewest_loads, loads_of(*region_, stage));
     }
-    vector_ = std::min(8, 128 / narrowest);
-    while (extent % vector_ != 0) vector_ /= 2;
-    int kept = 0;
+    vector_ = packs_bits || widest == 16 ? 8 : 4;
+    while ((region_->inner > 1 ? region_->inner : region_->rows) % vector_ != 0) vector_ /= 2;
+
+    std::int64_t kept = 0;
     const std::vector<Spread> spreads = spreads_of(*region_, vector_);
     for (const Stage& stage : stages_) {
-      const auto varies = [&](int id) {
-        return spreads[id].kind == Spread::Kind::varying && is_real(region_->code[id].type);
-      };
-      const auto loads = [&](int id) { return region_->code[id].opcode == Opcode::load; };
-      kept = std::max(kept,
-                      static_cast<int>(std::ranges::count_if(stage.invariants, varies) + std::ssize(stage.reductions)));
-      loads_ = std::max(loads_, static_cast<int>(std::ranges::count_if(stage.element_code, loads)));
+      std::int64_t own = std::ssize(stage.reductions);
+      for (const int id : stage.invariants)
+        own += spreads[id].kind == Spread::Kind::varying && is_real(region_->code[id].type) ? 1 : 0;
+      kept = std::max(kept, own);
     }
     while (!packs_bits && vector_ > 1 && kept * vector_ > 96) vector_ /= 2;
-    unroll_ = loads_ <= 3 ? 4 : loads_ <= 6 ? 2 : 1;
+    unroll_ = std::min(rows_at_once(fewest_loads), vector_ * widest >= 128 ? 4 : 8);
   }
 
   /// A block of at most `threads`, with at most `most_width` across lanes.
@@ -141,9 +154,16 @@ class TilingChooser {
 
   /// About `blocks` in all, with equal work.
   [[nodiscard]] Tiling split(Tiling tiling, std::int64_t blocks) const {
-    const Geometry geometry(*region_, tiling);
-    const std::int64_t turns = ceil_div(geometry.chunks, std::max<std::int64_t>(blocks / geometry.tiles, 1));
-    tiling.parts = ceil_div(geometry.chunks, turns);
+    const std::int64_t wanted = std::max<std::int64_t>(blocks / Geometry(*region_, tiling).tiles, 1);
+    while (tiling.unroll > 1 && 4 * Geometry(*region_, tiling).chunks < 3 * wanted) tiling.unroll /= 2;
+    const std::int64_t chunks = Geometry(*region_, tiling).chunks;
+    tiling.parts = ceil_div(chunks, ceil_div(chunks, wanted));
+    return tiling;
+  }
+
+  /// A block for each turn.
+  [[nodiscard]] Tiling spread(Tiling tiling) const {
+    tiling.parts = Geometry(*region_, tiling).chunks;
     return tiling;
   }
 
@@ -171,43 +191,43 @@ class TilingChooser {
   [[nodiscard]] std::int64_t elements() const { return region_->lanes() * region_->rows; }
 
   void add_streaming(bool wide_search) {
-    const std::int64_t all = std::int64_t{1} << 30;
-    add(split(shaped(256, 32, unroll_), all));
-    if (elements() < 1 << 18) return;
+    add(spread(shaped(256, 32, std::min(unroll_, elements() < 1 << 20 ? 1 : 4))));
+    if (elements() < 1 << 20) return;
     add(split(shaped(256, 32, unroll_), 4 * target_.processors));
+    add(spread(shaped(128, 8, 2)));
     if (!wide_search) return;
-    add(split(shaped(256, 32, 1), all));
-    add(split(shaped(128, 32, 2), all));
-    add(split(shaped(256, 8, unroll_), all));
-    add(split(shaped(256, 32, unroll_), 8 * target_.processors));
+    add(spread(shaped(256, 32, 1)));
+    add(split(shaped(256, 8, unroll_), 8 * target_.processors));
   }
 
+  /// The order comes from timing some thirty tilings on each batch norm of four networks.
   void add_reducing(bool wide_search) {
+    struct Proposal {
+      int threads;
+      int width;
+      int blocks_per_processor;
+    };
+    constexpr std::array<Proposal, 9> proposals{{{512, 16, 2},
+                                                 {128, 8, 3},
+                                                 {256, 32, 2},
+                                                 {256, 8, 2},
+                                                 {512, 16, 1},
+                                                 {512, 32, 1},
+                                                 {256, 8, 3},
+                                                 {256, 32, 4},
+                                                 {128, 4, 1}}};
     const std::int64_t processors = target_.processors;
     if (elements() < 1 << 16) return add(shaped(256, 4, unroll_));
-    add(split(shaped(256, 8, unroll_), 2 * processors));
-    add(split(shaped(512, 8, unroll_), processors));
-    add(split(shaped(256, 32, unroll_), 2 * processors));
-    add(split(shaped(256, 32, unroll_), 4 * processors));
-    if (wide_search) {
-      add(split(shaped(256, 8, unroll_), 3 * processors));
-      add(split(shaped(256, 8, unroll_), 4 * processors));
-      add(split(shaped(256, 8, 2 * unroll_), 2 * processors));
-      add(split(shaped(512, 32, unroll_), processors));
-      add(split(shaped(512, 16, unroll_), 2 * processors));
-      add(split(shaped(128, 8, unroll_), 3 * processors));
+    const int size = elements() < 1'000'000 ? 0 : elements() < 3'000'000 ? 1 : 2;
+    add(split(shaped(128 << size, 8, unroll_), processors));
+    for (std::size_t i = 0; i < (wide_search ? proposals.size() : size == 2 ? 4 : 0); ++i) {
+      add(split(shaped(proposals[i].threads, proposals[i].width, unroll_),
+                proposals[i].blocks_per_processor * processors));
     }
-    for (const int width : {2, 4, 8}) {
-      for (const int threads : {256, 512}) {
-        for (const int most_parts : {8, 16}) {
-          const Tiling tiling =
-              clustered(shaped(threads, width, unroll_), (threads == 256 ? 2 : 1) * processors, most_parts);
-          const std::int64_t blocks = Geometry(*region_, tiling).tiles * tiling.parts;
-          if ((wide_search || (threads == 512 && most_parts == 16)) &&
-              (blocks >= processors / 3 || elements() < 1 << 21))
-            add(tiling);
-        }
-      }
+    for (const int width : {4, 8, 16}) {
+      const Tiling tiling = clustered(shaped(size == 0 ? 256 : 512, width, unroll_), processors, wide_search ? 16 : 8);
+      const std::int64_t blocks = Geometry(*region_, tiling).tiles * tiling.parts;
+      if (wide_search || (width == 4 && (size == 0 || blocks > processors / 2))) add(tiling);
     }
   }
 
@@ -215,7 +235,7 @@ class TilingChooser {
   Target target_;
   std::vector<Stage> stages_;
   int reductions_ = 0;
-  int loads_ = 0;
+
   int vector_ = 1;
   int unroll_ = 1;
   std::vector<Tiling> found_;

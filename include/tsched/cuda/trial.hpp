@@ -10,6 +10,7 @@
 
 #include "tsched/cuda/candidate.hpp"
 #include "tsched/cuda/definition.hpp"
+#include "tsched/cuda/graph_exec.hpp"
 #include "tsched/cuda/probes.hpp"
 
 namespace tsched::detail::cuda {
@@ -101,7 +102,7 @@ class Trial {
     const int repeats = std::clamp(static_cast<int>(100 / Roofline{}.estimate(*kernel_).microseconds), 1, 8);
     Capture capture(stream_);
     for (int i = 0; i < repeats; ++i) candidate.launch(arguments_, {stream_});
-    const GraphExec graph = capture.instantiate();
+    const GraphExec graph = make_executable(capture.end(), *probes_);
     const Event start = make_event(cudaEventDefault);
     const Event stop = make_event(cudaEventDefault);
     double best = HUGE_VAL;

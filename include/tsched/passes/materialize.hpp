@@ -23,36 +23,64 @@ struct Assemble {
 /// Below this, reading through the concatenation is cheaper than a kernel for each part.
 inline constexpr std::int64_t least_assembled_bytes = 64 << 10;
 
-/// Adds a `Place` wherever a value must lie in a given buffer or layout: outputs, new state, the parts of a large
-/// concatenation, and views that a library cannot read. After this pass, no view is ever stored.
-[[nodiscard]] inline Graph materialize(const Graph& graph) {
+[[nodiscard]] inline Value place(Value x, const Origin& origin) {
+  const Inheriting inheriting(data_of(x.graph()), origin);
+  return emit(Place{}, {x}, x.type());
+}
+
+/// Copies the views that a library cannot read as they lie. It runs before partitioning, so that forward and backward
+/// can share the copy.
+[[nodiscard]] inline Graph place_operands(const Graph& graph) {
+  const GraphData& data = data_of(graph);
+  Rebuild rebuild(graph);
+  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
+    const Node& node = data.nodes[i];
+    Values inputs = rebuild.inputs(i);
+    for (std::size_t k = 0; k < inputs.size() && !node.op.is_fusible() && !node.is_effect(); ++k) {
+      const Access access = viewed(data, node.inputs[k]);
+      Origin origin = node.origin;
+      origin.policy = Policy::automatic;
+      if (!access.layout || !node.op.accepts(*access.layout)) inputs[k] = place(inputs[k], origin);
+    }
+    rebuild.map(i, rebuild.copy(i, inputs, node.origin));
+  }
+  return std::move(rebuild).finish();
+}
+
+/// Adds a `Place` wherever a value must lie in a given buffer: outputs, new state, and the parts of a large
+/// concatenation of activations. After this pass, no view is ever stored.
+[[nodiscard]] inline Graph place_results(const Graph& graph) {
   const GraphData& data = data_of(graph);
   Rebuild rebuild(graph);
   std::set<ValueId> outputs;
+  std::vector<bool> is_activation(data.nodes.size());
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {
     const Node& node = data.nodes[i];
-    const auto* concat = node.op.as<Concat>();
-    const bool assembles = concat != nullptr && data.type(node.results[0]).bytes() >= least_assembled_bytes;
+    is_activation[i] = !node.op.has_formula() && node.op.as<ReadState>() == nullptr;
+    for (const ValueId input : node.inputs)
+      is_activation[i] = is_activation[i] || is_activation[data.entries[input].node];
+
     Values inputs = rebuild.inputs(i);
-    for (std::size_t k = 0; k < inputs.size() && (assembles || !node.op.is_fusible()); ++k) {
-      const Access access = viewed(data, node.inputs[k]);
+    const auto* concat = node.op.as<Concat>();
+    if (concat != nullptr && is_activation[i] && data.type(node.results[0]).bytes() >= least_assembled_bytes) {
+      for (Value& part : inputs) part = place(part, node.origin);
+      const Inheriting inheriting(rebuild.to(), node.origin);
+      rebuild.map(i, {emit(Assemble{concat->axis}, inputs, data.type(node.results[0]))});
+      continue;
+    }
+    if (node.is_effect()) {
+      const Access access = viewed(data, node.inputs[0]);
       const Node& producer = data.producer(access.value);
-      bool in_place = !assembles && access.layout && node.op.accepts(*access.layout);
-      if (node.is_effect()) {
-        in_place = in_place && node.op.as<WriteOutput>() != nullptr && !producer.op.is_fusible() &&
-                   !producer.is_source() && data.type(access.value).bytes() == inputs[k].type().bytes() &&
-                   outputs.insert(access.value).second;
-      }
-      if (in_place) continue;
+      const bool library_writes_it = node.op.as<WriteOutput>() != nullptr && !producer.op.is_fusible() &&
+                                     !producer.is_source() && access.layout && access.layout->is_packed() &&
+                                     data.type(access.value).bytes() == inputs[0].type().bytes() &&
+                                     outputs.insert(access.value).second;
       // A gradient that is only an output is written by the backward kernel that computes it.
       Origin origin = node.origin;
-      if (node.is_effect() && producer.origin.phase == Phase::backward) origin.phase = Phase::backward;
-      const Inheriting inheriting(rebuild.to(), origin);
-      inputs[k] = emit(Place{}, {inputs[k]}, inputs[k].type());
+      if (producer.origin.phase == Phase::backward) origin.phase = Phase::backward;
+      if (!library_writes_it) inputs[0] = place(inputs[0], origin);
     }
-    const Inheriting inheriting(rebuild.to(), node.origin);
-    rebuild.map(i, assembles ? Values{emit(Assemble{concat->axis}, inputs, data.type(node.results[0]))}
-                             : rebuild.copy(i, inputs, node.origin));
+    rebuild.map(i, rebuild.copy(i, inputs, node.origin));
   }
   return std::move(rebuild).finish();
 }
