@@ -7,6 +7,7 @@
 
 #include "tsched/device.hpp"
 #include "tsched/ops/random.hpp"
+#include "tsched/passes/rebuild.hpp"
 
 namespace tsched::detail {
 
@@ -60,6 +61,9 @@ struct StateStore {
       } else if (known->second.type != type) {
         fail("state '", declared->key, "' is ", type, " at ", node.origin.site, ", but the shared state has ",
              known->second.type);
+      } else if (known->second.file_axes != declared->options.file_axes) {
+        fail("state '", declared->key, "' has the file axes [", join(declared->options.file_axes), "] at ",
+             node.origin.site, ", but the shared state has [", join(known->second.file_axes), "]");
       }
     }
     return missing;
@@ -69,16 +73,21 @@ struct StateStore {
   void declare(const GraphData& graph, std::uint64_t seed) {
     const std::int64_t missing = missing_bytes(graph);
     if (missing == 0) return;
-    std::byte* next = blocks.emplace_back(queue->allocate(missing)).get();
-    bytes += missing;
+    // An initializer may throw, so nothing is kept until all have run.
+    Memory block = queue->allocate(missing);
+    std::byte* next = block.get();
+    std::map<std::string, Entry> added;
     for (const Node& node : graph.nodes) {
       const auto* declared = node.op.as<ReadState>();
       if (declared == nullptr || entries.contains(declared->key)) continue;
       const TensorType& type = graph.type(node.results[0]);
-      queue->upload(next, first_values(*declared, type, seed).bytes());
-      entries[declared->key] = {type, declared->role, declared->options.file_axes, next};
+      queue->upload(next, on_behalf_of(node.origin, [&] { return first_values(*declared, type, seed); }).bytes());
+      added[declared->key] = {type, declared->role, declared->options.file_axes, next};
       next += round_up(type.bytes(), buffer_alignment);
     }
+    blocks.push_back(std::move(block));
+    entries.merge(added);
+    bytes += missing;
   }
 
   [[nodiscard]] static Array first_values(const ReadState& declared, const TensorType& type, std::uint64_t seed) {
@@ -87,8 +96,12 @@ struct StateStore {
     const std::uint64_t key = hash_text(declared.key, seed);
     with_element(type.dtype, [&]<Element T>(T) {
       auto* values = reinterpret_cast<T*>(array.bytes().data());
-      for (std::int64_t i = 0, count = array.size(); i < count; ++i)
-        values[i] = convert<T>(declared.options.initial(mix(key, i)));
+      for (std::int64_t i = 0, count = array.size(); i < count; ++i) {
+        const double value = declared.options.initial(mix(key, i));
+        if (Integer<T> && !can_hold(type.dtype, value))
+          fail("'", declared.key, "' is ", type, ", and cannot start at ", value);
+        values[i] = convert<T>(value);
+      }
     });
     return array;
   }

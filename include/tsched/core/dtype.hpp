@@ -5,6 +5,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -112,12 +113,27 @@ decltype(auto) with_element(DType type, Action&& action) {
   fail("a tensor of packed bits has no element type in C++");
 }
 
-/// `static_cast` that also goes to and from the 16-bit reals.
+/// Whether a number keeps its meaning as an element: any does as a real or a boolean, which round.
+[[nodiscard]] inline bool can_hold(DType type, double value) {
+  if (!is_integer(type)) return true;
+  const double limit = std::ldexp(1.0, type == DType::u8 ? 8 : bits_of(type) - 1);
+  return std::trunc(value) < limit && std::trunc(value) >= (type == DType::u8 ? 0 : -limit);
+}
+
+/// `static_cast` that also goes to and from the 16-bit reals. A real saturates as an integer, and NaN becomes 0.
 template <class To, class From>
   requires(Element<To> || std::same_as<To, double>) && (Element<From> || std::is_arithmetic_v<From>)
 [[nodiscard]] To convert(From value) {
-  if constexpr (std::is_class_v<To> || std::is_class_v<From>) {
-    return static_cast<To>(static_cast<float>(value));
+  if constexpr (std::is_class_v<From>) {
+    return convert<To>(static_cast<float>(value));
+  } else if constexpr (std::is_class_v<To>) {
+    return To(static_cast<float>(value));
+  } else if constexpr (Integer<To> && std::floating_point<From>) {
+    using Limits = std::numeric_limits<To>;
+    if (std::isnan(value)) return 0;
+    return value >= static_cast<From>(Limits::max())   ? Limits::max()
+           : value <= static_cast<From>(Limits::min()) ? Limits::min()
+                                                       : static_cast<To>(value);
   } else {
     return static_cast<To>(value);
   }

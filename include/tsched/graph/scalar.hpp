@@ -70,7 +70,7 @@ class Scalar {
 
   [[nodiscard]] static Scalar constant(detail::ScalarCode& code, double value, DType type) {
     if (detail::is_logical(type)) return integer(code, value != 0 ? 1 : 0, DType::boolean);
-    if (detail::is_integer(type)) return integer(code, static_cast<std::int64_t>(value), type);
+    if (detail::is_integer(type)) return integer(code, detail::convert<std::int64_t>(value), type);
     const auto real = static_cast<float>(value);
     const float rounded = type == DType::bf16 ? float{bf16(real)} : type == DType::fp16 ? float{fp16(real)} : real;
     return {code, {.type = type, .immediate = std::bit_cast<std::uint32_t>(rounded)}};

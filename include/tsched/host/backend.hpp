@@ -65,9 +65,12 @@ class HostExecutable final : public Executable {
         threads.emplace_back([this, stream] { run_stream(stream); });
       if (!streams_.empty()) run_stream(0);
     }
+    std::exception_ptr first;
     for (Step& step : steps_) {
-      if (step.failure) std::rethrow_exception(std::exchange(step.failure, nullptr));
+      const std::exception_ptr failure = std::exchange(step.failure, nullptr);
+      if (!first) first = failure;
     }
+    if (first) std::rethrow_exception(first);
   }
 
  private:

@@ -7,6 +7,7 @@
 #include <limits>
 #include <vector>
 
+#include "tsched/core/bytes.hpp"
 #include "tsched/core/hash.hpp"
 #include "tsched/graph/scalar.hpp"
 
@@ -34,13 +35,7 @@ template <class R, class A, std::invocable<A, A, A> Function>
 }
 
 [[nodiscard]] inline std::int64_t saturated(float value, DType type) {
-  const int bits = type == DType::u8 ? 8 : bits_of(type) - 1;
-  const auto most = static_cast<std::int64_t>((std::uint64_t{1} << static_cast<unsigned>(bits)) - 1);
-  const std::int64_t least = type == DType::u8 ? 0 : -most - 1;
-  if (std::isnan(value)) return 0;
-  return value >= static_cast<float>(most)    ? most
-         : value <= static_cast<float>(least) ? least
-                                              : static_cast<std::int64_t>(value);
+  return with_element(type, [value]<Element T>(T) { return convert<std::int64_t>(convert<T>(value)); });
 }
 
 template <class T>

@@ -35,7 +35,7 @@ struct Iota {
   int axis = 0;
 
   bool operator==(const Iota&) const = default;
-  [[nodiscard]] Scalar element(const Cursor& at) const { return at.coordinates()[axis].scalar(); }
+  [[nodiscard]] Scalar element(const Cursor& at) const { return at.coordinates()[axis].scalar().to(at.result().dtype); }
 };
 
 struct Reshape {
@@ -137,6 +137,7 @@ Tensor<T, To> broadcast(const Tensor<T, S>& x, Site site = Site::current()) {
 
 template <Element T, StaticShape S>
 Tensor<T, S> full(Graph& graph, double value, Site site = Site::current()) {
+  if (!detail::can_hold(dtype_of<T>, value)) detail::fail("full at ", site, ": ", dtype_of<T>, " cannot hold ", value);
   return Tensor<T, S>(detail::emit(graph, detail::Fill{value}, Tensor<T, S>::type(), site));
 }
 

@@ -50,8 +50,9 @@ struct Term {
     if (term.tensor && term.tensor.dtype() != first.dtype()) {
       reject(op, first, site, first.type(), " and ", term.tensor.type(), " differ in element type; cast one");
     }
-    if (!is_real(first.dtype()) && (term.number != std::trunc(term.number) || std::abs(term.number) >= 0x1p63)) {
-      reject(op, first, site, term.number, " is no integer, and the tensor is ", first.type(), "; cast it");
+    // Numbers travel as doubles, which skip integers from 2^53 on.
+    if (!is_real(first.dtype()) && (term.number != std::trunc(term.number) || std::abs(term.number) >= 0x1p53)) {
+      reject(op, first, site, term.number, " is no integer below 2^53, and the tensor is ", first.type(), "; cast it");
     }
     values.push_back(term.tensor ? term.tensor : emit(first.graph(), Fill{term.number, true}, {first.dtype()}, site));
   }

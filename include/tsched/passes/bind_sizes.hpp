@@ -20,7 +20,8 @@ namespace tsched::detail {
     on_behalf_of(node.origin, [&] {
       for (TensorType& type : types) {
         for (Extent& extent : type.shape) extent = extent.value(sizes);
-        if (type.bytes() <= 0) fail(type, " has no elements");
+        const auto is_positive = [](Extent extent) { return extent.value() > 0; };
+        if (!std::ranges::all_of(type.shape, is_positive) || type.bytes() == 0) fail(type, " has no elements");
       }
     });
     rebuild.map(i, rebuild.copy(i, rebuild.inputs(i), node.origin, types));

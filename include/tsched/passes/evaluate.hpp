@@ -49,9 +49,9 @@ class Evaluator {
   void blaming(Action&& action) {
     try {
       action();
-    } catch (const Error& error) {
+    } catch (const std::exception&) {
       if (current_ == nullptr) throw;
-      fail(*current_, ": ", error.what());
+      on_behalf_of(*current_, [] { throw; });
     }
   }
 

@@ -28,11 +28,9 @@ class Rebuild {
  public:
   explicit Rebuild(const NodeDag& dag) : Rebuild(dag.graph) {}
 
-  explicit Rebuild(const Graph& from)
-      : from_(&data_of(from)), graph_(from.mode()), mapped_(from_->entries.size()), names_(from_->nodes.size()) {
+  explicit Rebuild(const Graph& from) : from_(&data_of(from)), graph_(from.mode()), mapped_(from_->entries.size()) {
     to().region_parents = from_->region_parents;
     to().random_ops = from_->random_ops;
-    for (const auto& [name, node] : from_->named) names_[node] = &name;
   }
 
   [[nodiscard]] Graph& graph() { return graph_; }
@@ -54,9 +52,16 @@ class Rebuild {
   }
 
   Values copy(std::size_t node, const Values& inputs, const Origin& origin, const std::vector<TensorType>& types) {
-    if (names_[node] != nullptr) to().named[*names_[node]] = to().nodes.size();
     const Inheriting inheriting(to(), origin);
-    return to().add(from_->nodes[node].op, inputs, types, {});
+    const Op& op = from_->nodes[node].op;
+    // A rule may have declared the same state already, and one state must stay one node.
+    if (const auto* read = op.as<ReadInput>()) return {to().declare(*read, types[0], origin.site)};
+    if (const auto* read = op.as<ReadState>()) return {to().declare(*read, types[0], origin.site)};
+    if (const auto* write = op.as<WriteState>()) {
+      to().define(*write, inputs[0], origin.site);
+      return {};
+    }
+    return to().add(op, inputs, types, {});
   }
 
   void keep(std::size_t node) { map(node, copy(node, inputs(node), from_->nodes[node].origin)); }
@@ -71,7 +76,6 @@ class Rebuild {
   const GraphData* from_;
   Graph graph_;
   Values mapped_;
-  std::vector<const std::string*> names_;
 };
 
 /// Runs code that an op or a user supplied, and says which node an error in it is about.
@@ -79,7 +83,9 @@ template <std::invocable Action>
 decltype(auto) on_behalf_of(const Origin& origin, Action&& action) {
   try {
     return action();
-  } catch (const Error& error) {
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& error) {
     fail(origin, ": ", error.what());
   }
 }
