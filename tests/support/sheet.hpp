@@ -121,7 +121,8 @@ class Sheet {
       follow(running_variance, variance * number(n / (n - 1)));
     }
     return x.with(
-        weight, ts::batch_norm(x.value, weight.value, bias.value, running_mean.value, running_variance.value, options),
+        bias.tolerance > weight.tolerance ? bias : weight,
+        ts::batch_norm(x.value, weight.value, bias.value, running_mean.value, running_variance.value, options),
         (x.ref - center) / sqrt(variance + number(options.epsilon)) * weight.ref + bias.ref);
   }
 

@@ -8,15 +8,17 @@
 
 #include "tsched/tsched.hpp"
 
-#define TEST_ON_DEVICES_AS(function, name)                                                                            \
-  static void function(tsched::Device device);                                                                        \
-  TEST_CASE(name) { function(tsched::Device::host); }                                                                 \
-  TEST_CASE(name* doctest::test_suite("gpu") * doctest::skip(!tsched::has_gpu())) { function(tsched::Device::cuda); } \
+#define TEST_ON_GPU(name) TEST_CASE(name* doctest::test_suite("gpu") * doctest::skip(!tsched::has_gpu()))
+
+// doctest takes two cases of one name on one line for the same case, so the names must differ.
+#define TEST_ON_DEVICES_AS(function, name)                        \
+  static void function(tsched::Device device);                    \
+  TEST_CASE(name) { function(tsched::Device::host); }             \
+  TEST_ON_GPU(name " (CUDA)") { function(tsched::Device::cuda); } \
   static void function(tsched::Device device)
 
 /// Defines a case twice, for the host and in the suite "gpu". Its body has `device`.
 #define TEST_ON_DEVICES(name) TEST_ON_DEVICES_AS(DOCTEST_ANONYMOUS(on_device_), name)
-#define TEST_ON_GPU(name) TEST_CASE(name* doctest::test_suite("gpu") * doctest::skip(!tsched::has_gpu()))
 
 /// Checks that the expression throws a `tsched::Error` that says each of the parts.
 #define CHECK_REFUSED(expression, ...) \
@@ -31,6 +33,13 @@ using ts::Shape;
 using ts::Value;
 using Sizes = std::vector<std::int64_t>;
 using Floats = std::vector<float>;
+
+/// Sanitizers slow the planner's searches tenfold, so the longest ones are cut down under them.
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+inline constexpr bool is_sanitized = true;
+#else
+inline constexpr bool is_sanitized = false;
+#endif
 
 inline constexpr std::array reals{DType::f32, DType::bf16, DType::fp16};
 

@@ -45,7 +45,12 @@ struct Twin {
   [[nodiscard]] DType dtype() const { return value.dtype(); }
   [[nodiscard]] const Sizes& shape() const { return ref->shape; }
   [[nodiscard]] int rank() const { return value.rank(); }
-  [[nodiscard]] Twin then(Value node, Ref result) const { return {node, std::move(result), tolerance}; }
+
+  /// An op that changes nothing adds no node, and a gradient by its result is then one by its input.
+  [[nodiscard]] Twin then(Value node, Ref result) const {
+    return node.id() == value.id() ? *this : Twin(node, std::move(result), tolerance);
+  }
+
   [[nodiscard]] Twin with(const Twin& other, Value node, Ref result) const {
     return {node, std::move(result), std::max(tolerance, other.tolerance)};
   }
@@ -175,7 +180,8 @@ inline Twin conv2d(const Twin& x, const Twin& filter, const Twin& bias, const ts
   };
   const Ref y = conv(x.ref, filter.ref, slide(&ts::Pair::height, filter.shape()[1]),
                      slide(&ts::Pair::width, filter.shape()[2]), options.groups);
-  return x.with(filter, ts::conv2d(x.value, filter.value, bias.value, options), bias.ref ? y + bias.ref : y);
+  return x.with(bias.tolerance > filter.tolerance ? bias : filter,
+                ts::conv2d(x.value, filter.value, bias.value, options), bias.ref ? y + bias.ref : y);
 }
 
 inline Twin pool2d(bool largest, const Twin& x, ts::Pair size, const ts::PoolOptions& options) {
