@@ -81,7 +81,7 @@ concept ExtentTerm = Symbolic<T> || std::integral<T>;
 
 template <auto E, class T = std::remove_cv_t<decltype(E)>>
 struct Lift {
-  using type = T;
+  using type = typename T::type;
 };
 template <auto E, std::integral T>
 struct Lift<E, T> {
@@ -99,6 +99,9 @@ struct Lift<E, Formula<A, B, IsProduct>> {
 /// An extent whose size is given when a program is compiled.
 template <detail::FixedString Name>
 struct Symbol {
+  /// Shapes use this. Given a `decltype`, nvcc would pass its host compiler a name that does not exist there.
+  using type = Symbol;
+
   static constexpr bool symbolic = true;
   static constexpr bool fixed = false;
   static constexpr std::uint64_t fingerprint = detail::hash_text(Name.text) | 1U;

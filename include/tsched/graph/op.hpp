@@ -34,9 +34,7 @@ struct Backward {
 };
 
 template <class T>
-concept Operation = std::copy_constructible<T> && requires {
-  { T::name } -> std::convertible_to<std::string_view>;
-};
+concept Operation = requires { std::string_view(T::name); } && std::copy_constructible<T>;
 
 template <class T>
 concept Differentiable = Operation<T> && requires(const T& op, const Backward& backward) {
@@ -51,12 +49,15 @@ concept Decomposable = Operation<T> && requires(const T& op, const Call& call) {
 
 namespace detail {
 
+/// A struct, since nvcc would expand an alias and lose the pack.
 template <std::size_t>
-using ScalarArgument = Scalar;
+struct ScalarArgument {
+  using type = Scalar;
+};
 
 template <class T, std::size_t... I>
 constexpr bool takes_scalars(std::index_sequence<I...> /*arguments*/) {
-  return std::is_invocable_r_v<Scalar, const T&, ScalarArgument<I>...>;
+  return std::is_invocable_r_v<Scalar, const T&, typename ScalarArgument<I>::type...>;
 }
 
 inline constexpr std::size_t most_scalar_arguments = 6;
@@ -85,6 +86,9 @@ template <class T>
 concept Gather = Operation<T> && requires(const T& op, const Cursor& cursor) {
   { op.element(cursor) } -> std::same_as<Scalar>;
 };
+
+template <class T>
+concept View = T::is_view;
 
 /// The result keeps the axes, with extent 1.
 struct Reduction {
@@ -127,46 +131,44 @@ struct OpAbilities {
 
 template <Operation T>
 constexpr OpAbilities abilities_of() {
-  OpAbilities can{.name = T::name, .type = &typeid(T), .view = requires {requires T::is_view;
+  OpAbilities can{.name = T::name, .type = &typeid(T), .view = View<T>};
+  if constexpr (std::is_empty_v<T>) {
+    can.equal = [](const void*, const void*) { return true; };
+  } else if constexpr (std::equality_comparable<T>) {
+    can.equal = [](const void* a, const void* b) { return *static_cast<const T*>(a) == *static_cast<const T*>(b); };
+  }
+  if constexpr (Gather<T>) {
+    can.element = [](const void* op, const Cursor& cursor) { return static_cast<const T*>(op)->element(cursor); };
+  } else if constexpr (Pointwise<T>) {
+    can.element = [](const void* op, const Cursor& cursor) {
+      return [&]<std::size_t... I>(std::index_sequence<I...>) {
+        const std::array<Scalar, sizeof...(I)> arguments{cursor.load(I, cursor.coordinates())...};
+        return (*static_cast<const T*>(op))(arguments[I]...);
+      }(std::make_index_sequence<scalar_arity<T>()>{});
+    };
+  }
+  if constexpr (requires(const T& op) { op.taps(); }) {
+    can.taps = [](const void* op) -> int { return static_cast<const T*>(op)->taps(); };
+  }
+  if constexpr (requires(const T& op) { Reduction{op.reduction}; }) {
+    can.reduction = [](const void* op) { return static_cast<const T*>(op)->reduction; };
+  }
+  if constexpr (Differentiable<T>) {
+    can.gradient = [](const void* op, const Backward& b) -> Values { return static_cast<const T*>(op)->gradient(b); };
+  }
+  if constexpr (Decomposable<T>) {
+    can.decompose = [](const void* op, const Call& call) -> std::optional<Values> {
+      return static_cast<const T*>(op)->decompose(call);
+    };
+  }
+  if constexpr (requires { &T::flops; }) {
+    can.flops = [](const void* op, const std::vector<TensorType>& inputs, const TensorType& result) -> double {
+      return static_cast<const T*>(op)->flops(inputs, result);
+    };
+  }
+  if constexpr (requires { &T::accepts; }) can.accepts = &T::accepts;
+  return can;
 }
-};  // namespace detail
-if constexpr (std::is_empty_v<T>) {
-  can.equal = [](const void*, const void*) { return true; };
-} else if constexpr (std::equality_comparable<T>) {
-  can.equal = [](const void* a, const void* b) { return *static_cast<const T*>(a) == *static_cast<const T*>(b); };
-}
-if constexpr (Gather<T>) {
-  can.element = [](const void* op, const Cursor& cursor) { return static_cast<const T*>(op)->element(cursor); };
-} else if constexpr (Pointwise<T>) {
-  can.element = [](const void* op, const Cursor& cursor) {
-    return [&]<std::size_t... I>(std::index_sequence<I...>) {
-      const std::array<Scalar, sizeof...(I)> arguments{cursor.load(I, cursor.coordinates())...};
-      return (*static_cast<const T*>(op))(arguments[I]...);
-    }(std::make_index_sequence<scalar_arity<T>()>{});
-  };
-}
-if constexpr (requires(const T& op) { op.taps(); }) {
-  can.taps = [](const void* op) -> int { return static_cast<const T*>(op)->taps(); };
-}
-if constexpr (requires(const T& op) { Reduction{op.reduction}; }) {
-  can.reduction = [](const void* op) { return static_cast<const T*>(op)->reduction; };
-}
-if constexpr (Differentiable<T>) {
-  can.gradient = [](const void* op, const Backward& b) -> Values { return static_cast<const T*>(op)->gradient(b); };
-}
-if constexpr (Decomposable<T>) {
-  can.decompose = [](const void* op, const Call& call) -> std::optional<Values> {
-    return static_cast<const T*>(op)->decompose(call);
-  };
-}
-if constexpr (requires { &T::flops; }) {
-  can.flops = [](const void* op, const std::vector<TensorType>& inputs, const TensorType& result) -> double {
-    return static_cast<const T*>(op)->flops(inputs, result);
-  };
-}
-if constexpr (requires { &T::accepts; }) can.accepts = &T::accepts;
-return can;
-}  // namespace tsched
 
 template <Operation T>
 inline constexpr OpAbilities abilities = abilities_of<T>();
