@@ -2,8 +2,9 @@
 
 // The benchmark's networks, with torchvision's structure and names.
 
+#include <array>
 #include <string>
-#include <tsched/tsched.hpp>
+#include <tsched/model.hpp>
 
 namespace models {
 

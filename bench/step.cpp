@@ -128,12 +128,29 @@ double time_step(ts::Program& step) {
 }
 
 void list_kernels(const ts::Report& report) {
+  double library = 0;
+  double fused = 0;
+  double fused_bytes = 0;
   std::printf("%9s %7s %6s  kernel\n", "us", "GB/s", "stream");
   for (const ts::Report::Step& step : report.steps) {
     std::printf("%9.1f %7.0f %6d  %s%s [%s]\n", step.microseconds,
                 static_cast<double>(step.bytes) / step.microseconds / 1e3, step.stream,
                 step.backward ? "backward " : "", step.description.c_str(), step.method.c_str());
+    (step.fused ? fused : library) += step.microseconds;
+    fused_bytes += step.fused ? static_cast<double>(step.bytes) : 0;
   }
+  std::printf("libraries %.3f ms; fused kernels %.3f ms, for at least %.3f GB\n", library / 1e3, fused / 1e3,
+              fused_bytes / 1e9);
+}
+
+/// By the driver's count, which also has the libraries' code and the graph. 0 on the host.
+double free_mib([[maybe_unused]] ts::Device device) {
+  std::size_t free = 0;
+#if TSCHED_HAS_CUDA
+  std::size_t total = 0;
+  if (device == ts::Device::cuda) cudaMemGetInfo(&free, &total);
+#endif
+  return static_cast<double>(free) / (1 << 20);
 }
 
 void run(bench::StepOptions options) {
@@ -144,6 +161,7 @@ void run(bench::StepOptions options) {
   // Opening the device is not compiling, and the peers' times leave it out too.
   options.compile.state = ts::State(options.compile.device);
   options.compile.sizes = {batch = size};
+  const double free_before = free_mib(options.compile.state->device());
   const Clock::time_point compile_start = Clock::now();
   ts::Program step = ts::compile(training.graph, options.compile);
   const double compile_s = milliseconds_since(compile_start) / 1e3;
@@ -178,6 +196,7 @@ void run(bench::StepOptions options) {
                 options.workload.c_str(), step_ms, peak_mib, compile_s);
   } else {
     std::cout << step.report() << std::flush;
+    if (free_before > 0) std::printf("driver   %.1f MiB less is free\n", free_before - free_mib(step.state().device()));
     std::printf("%s: %.3f ms a step in %.1f MiB, compiled in %.1f s\n", options.workload.c_str(), step_ms, peak_mib,
                 compile_s);
   }

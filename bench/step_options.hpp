@@ -22,6 +22,8 @@ Times one whole training step, or makes a given number of them.
   --budget BYTES        the most device memory to use; KiB, MiB or GiB may follow the number
   --effort normal|high  how hard to search for kernels and a plan
   --without RULE        leaves out a rewrite, such as "space to depth"
+  --no-fusion           runs each op as a kernel of its own
+  --no-reuse            gives each buffer bytes of its own
   --deterministic       gives the same bits on every run
   --steps S             makes exactly S updates
   --sgd RATE            the learning rate (default: 0.001)
@@ -95,6 +97,8 @@ inline StepOptions parse_step_options(std::span<char*> words) {
     else if (flag == "--budget") options.compile.memory_budget = bytes_of(flag, value());
     else if (flag == "--effort") options.compile.effort = is_second(flag, value(), "normal", "high") ? Effort::high : Effort::normal;
     else if (flag == "--without") options.compile.rewrites.remove(value());
+    else if (flag == "--no-fusion") options.compile.fuse = false;
+    else if (flag == "--no-reuse") options.compile.reuse_memory = false;
     else if (flag == "--deterministic") options.compile.deterministic = true;
     else if (flag == "--steps") options.steps = number_of<std::int64_t>(flag, value(), 0);
     else if (flag == "--sgd") options.rate = number_of(flag, value(), 0.0F);

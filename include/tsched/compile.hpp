@@ -11,6 +11,7 @@
 #include "tsched/passes/bind_sizes.hpp"
 #include "tsched/passes/decompose.hpp"
 #include "tsched/passes/lower.hpp"
+#include "tsched/passes/no_reuse.hpp"
 #include "tsched/passes/summarize.hpp"
 #include "tsched/program.hpp"
 
@@ -53,7 +54,8 @@ inline void schedule(Plan& plan, const Options& options, std::optional<std::int6
   if (budget) planning.budget = std::max<std::int64_t>(*budget - fixed, 0);
   std::int64_t least = 0;
   try {
-    plan.schedule = algo::schedule(plan.tasks, planning);
+    plan.schedule =
+        options.reuse_memory ? algo::schedule(plan.tasks, planning) : schedule_without_reuse(plan.tasks, planning);
     least = fixed + plan.schedule.arena_bytes;
   } catch (const BudgetError& error) {
     least = fixed + error.least();
@@ -91,7 +93,7 @@ template <Backend B>
   Plan& plan = compiled->plan;
   Report& report = compiled->report;
   const Graph graph = prepare(user, options, report);
-  const Fusion fusion = fuse(graph);
+  const Fusion fusion = fuse(graph, options.fuse);
   report.state_bytes = store.bytes + store.missing_bytes(data_of(graph));
 
   std::vector<KernelChoice> choices;

@@ -26,6 +26,10 @@ struct Options {
   bool deterministic = false;
   /// High effort times more kernels and searches longer for a plan.
   Effort effort = Effort::normal;
+  /// Off, each op runs as a kernel of its own. For measuring what fusion is worth, and for debugging.
+  bool fuse = true;
+  /// Off, no two buffers share bytes, and nothing is recomputed for a budget.
+  bool reuse_memory = true;
   /// With a `state`, the device is that state's.
   Device device = Device::automatic;
   /// State to share with other programs. Without one, the program gets its own.

@@ -32,6 +32,10 @@ using BlasHandle = std::shared_ptr<std::remove_pointer_t<cublasLtHandle_t>>;
   return static_cast<std::uint32_t>(std::gcd(elements * bytes_of(operand.dtype), buffer_alignment));
 }
 
+/// nvcc 13.0 crashes on a vector of the unnamed struct itself.
+struct Algorithm : cublasLtMatmulHeuristicResult_t {};
+static_assert(sizeof(Algorithm) == sizeof(cublasLtMatmulHeuristicResult_t));
+
 /// c = a b. cuBLASLt is column-major, so it is given the transposed product, b first.
 class MatrixProduct {
  public:
@@ -48,7 +52,7 @@ class MatrixProduct {
     for (std::size_t i = 0; i < operands_.size(); ++i) layouts_[i] = describe(operands_[i]);
   }
 
-  [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t> algorithms(int most) const {
+  [[nodiscard]] std::vector<Algorithm> algorithms(int most) const {
     cublasLtMatmulPreference_t created = nullptr;
     check(cublasLtMatmulPreferenceCreate(&created), "look for algorithms");
     const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference(created);
@@ -62,7 +66,7 @@ class MatrixProduct {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(operands_[1]));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(operands_[2]));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(operands_[2]));
-    std::vector<cublasLtMatmulHeuristicResult_t> found(most);
+    std::vector<Algorithm> found(most);
     int count = 0;
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(handle_.get(), description_.get(), layouts_[0].get(), layouts_[1].get(),

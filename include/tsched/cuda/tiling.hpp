@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tsched/algo/effort.hpp"
+#include "tsched/core/bytes.hpp"
 #include "tsched/cuda/expressions.hpp"
 
 namespace tsched::detail::cuda {

@@ -75,25 +75,40 @@ class ConvRoutine {
   /// Fills the rows from the image, or adds them to it if it is the unknown.
   void exchange(float* image, float* rows, std::int64_t first, std::int64_t count) const {
     const Window& window = problem_.conv.window;
-    for (std::int64_t index = first; index < first + count; ++index) {
-      const std::int64_t sample = index / (output_[1] * output_[2]);
-      const std::int64_t top = index / output_[2] % output_[1] * window.stride.height - window.padding.height;
-      const std::int64_t left = index % output_[2] * window.stride.width - window.padding.width;
+    const bool taps_adjoin = problem_.conv.groups == 1 && window.dilation.width == 1;
+    std::int64_t sample = first / (output_[1] * output_[2]);
+    std::int64_t down = first / output_[2] % output_[1];
+    std::int64_t across = first % output_[2];
+    for (std::int64_t done = 0; done < count; ++done) {
+      const std::int64_t left = across * window.stride.width - window.padding.width;
+      const std::int64_t run =
+          taps_adjoin && left >= 0 && left + window.size.width <= image_[2] ? window.size.width : 1;
       for (std::int64_t i = 0; i < window.size.height; ++i) {
-        for (std::int64_t j = 0; j < window.size.width; ++j, rows += channels_) {
-          const std::int64_t y = top + i * window.dilation.height;
+        const std::int64_t y = down * window.stride.height - window.padding.height + i * window.dilation.height;
+        for (std::int64_t j = 0; j < window.size.width; j += run, rows += run * channels_) {
           const std::int64_t x = left + j * window.dilation.width;
           const bool inside = y >= 0 && y < image_[1] && x >= 0 && x < image_[2];
-          float* pixel = inside ? image + ((sample * image_[1] + y) * image_[2] + x) * image_[3] : nullptr;
-          if (problem_.unknown == ConvProblem::Unknown::image) {
-            for (std::int64_t c = 0; inside && c < channels_; ++c) pixel[c] += rows[c];
-          } else if (inside) {
-            std::copy_n(pixel, channels_, rows);
-          } else {
-            std::fill_n(rows, channels_, 0.0F);
-          }
+          exchange_run(inside ? image + ((sample * image_[1] + y) * image_[2] + x) * image_[3] : nullptr, rows,
+                       run * channels_);
         }
       }
+      if (++across < output_[2]) continue;
+      across = 0;
+      down = down + 1 < output_[1] ? down + 1 : 0;
+      sample += down == 0 ? 1 : 0;
+    }
+  }
+
+  /// `pixels` is null in the padding.
+  void exchange_run(float* __restrict pixels, float* __restrict row, std::int64_t count) const {
+    if (problem_.unknown != ConvProblem::Unknown::image) {
+      pixels != nullptr ? std::copy_n(pixels, count, row) : std::fill_n(row, count, 0.0F);
+    } else if (pixels != nullptr) {
+      std::int64_t i = 0;
+      for (; i + 8 <= count; i += 8) {
+        for (std::int64_t j = 0; j < 8; ++j) pixels[i + j] += row[i + j];
+      }
+      for (; i < count; ++i) pixels[i] += row[i];
     }
   }
 

@@ -24,8 +24,13 @@ using Anchors = std::vector<std::optional<Anchor>>;
 
 class AnchorChooser {
  public:
-  explicit AnchorChooser(const GraphData& data)
-      : data_(&data), uses_(data.entries.size()), costs_(data.entries.size()), anchors_(data.entries.size()) {}
+  /// Without `fuses`, every op but a view or a constant is an anchor.
+  AnchorChooser(const GraphData& data, bool fuses)
+      : data_(&data),
+        fuses_(fuses),
+        uses_(data.entries.size()),
+        costs_(data.entries.size()),
+        anchors_(data.entries.size()) {}
 
   [[nodiscard]] Anchors run() && {
     for (std::size_t i = data_->nodes.size(); i-- > 0;) note_uses(i);
@@ -109,7 +114,7 @@ class AnchorChooser {
   [[nodiscard]] bool is_worth_keeping(ValueId id) const {
     const Uses& uses = uses_[id];
     const Cost& cost = costs_[id];
-    if (uses.required || cost.work > most_work) return true;
+    if (uses.required || cost.work > most_work || (!fuses_ && !cost.leaves.empty())) return true;
     if (is_transparent(data_->producer(id))) return false;
     if (uses.repeats > 1 && cost.work * uses.repeats > most_repeated_work) return true;
     if (uses.readers.size() < 2) return false;
@@ -122,6 +127,7 @@ class AnchorChooser {
   }
 
   const GraphData* data_;
+  bool fuses_;
   std::vector<Uses> uses_;
   std::vector<Cost> costs_;
   Anchors anchors_;

@@ -29,6 +29,7 @@ struct Unit {
 };
 
 struct Fusion {
+  bool enabled = true;
   Anchors anchors{};
   /// Each after those it reads.
   std::vector<Unit> units{};
@@ -54,8 +55,9 @@ struct Fusion {
 /// Merges anchors into groups, greedily, wherever one kernel can compute both and saves memory traffic by it.
 class Fuser {
  public:
-  explicit Fuser(const GraphData& data) : data_(&data), unit_of_(data.nodes.size()), position_(data.nodes.size()) {
-    fusion_.anchors = AnchorChooser(data).run();
+  Fuser(const GraphData& data, bool fuses) : data_(&data), unit_of_(data.nodes.size()), position_(data.nodes.size()) {
+    fusion_.anchors = AnchorChooser(data, fuses).run();
+    fusion_.enabled = fuses;
     for (std::size_t i = 0; i < data.nodes.size(); ++i) {
       const Node& node = data.nodes[i];
       Unit unit{i};
@@ -76,10 +78,11 @@ class Fuser {
   }
 
   [[nodiscard]] Fusion run() && {
-    merge_siblings(true);
-    merge_with_producers();
-    merge_siblings(false);
-    merge_with_producers();
+    for (const bool reductions_only : {true, false}) {
+      if (!fusion_.enabled) break;
+      merge_siblings(reductions_only);
+      merge_with_producers();
+    }
     for (const std::size_t unit : order_) {
       if (unit_of_[units_[unit].node] == unit) fusion_.units.push_back(std::move(units_[unit]));
     }
@@ -207,6 +210,8 @@ class Fuser {
   std::vector<std::size_t> position_;
 };
 
-[[nodiscard]] inline Fusion fuse(const Graph& graph) { return Fuser(data_of(graph)).run(); }
+[[nodiscard]] inline Fusion fuse(const Graph& graph, bool enabled = true) {
+  return Fuser(data_of(graph), enabled).run();
+}
 
 }  // namespace tsched::detail

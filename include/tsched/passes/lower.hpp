@@ -38,7 +38,7 @@ class Lowering {
     }
     std::vector<bool> is_state(buffers().size());
     for (const External& external : plan_.externals) is_state[external.buffer] = external.kind == External::Kind::state;
-    jobs_ = Bundler(buffers(), is_state).run(std::move(jobs_));
+    if (fusion_->enabled) jobs_ = Bundler(buffers(), is_state).run(std::move(jobs_));
     delay_recomputation();
     update_state();
     for (Job& job : jobs_) finish(std::move(job));

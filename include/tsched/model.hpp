@@ -1,0 +1,11 @@
+#pragma once
+
+// All that building a graph takes. A file that does not call `compile` builds much faster with this header alone.
+
+#include "tsched/nn/layers.hpp"
+#include "tsched/nn/optimizers.hpp"
+#include "tsched/ops/activations.hpp"
+#include "tsched/ops/apply.hpp"
+#include "tsched/ops/pool.hpp"
+#include "tsched/ops/random.hpp"
+#include "tsched/ops/softmax.hpp"
