@@ -19,7 +19,7 @@ using Labels = ts::Shape<batch>;
 
 template <int Width, int Size, int Stride = 1>
 auto conv_norm(const std::string& conv, const std::string& norm, const ts::TypedTensor auto& x) {
-  return nn::batch_norm(norm, nn::conv2d<Width, Size, {.stride = Stride}>(conv, x));
+  return nn::batch_norm(norm, nn::conv2d<Width, Size, nn::Conv2dOptions{.stride = Stride}>(conv, x));
 }
 
 template <int Width, int Stride>

@@ -199,7 +199,8 @@ class ScopeWriter {
              Also also) {
     write_uniform(ids);
     for (const Region::Store& store : stores)
-      *out_ += cat(register_type(region_->code[store.value].type), " out", store.slot, "[", vector_, "];\n");
+      *out_ +=
+          cat(register_type(region_->code[store.value].type), " out", &store - stores.data(), "[", vector_, "];\n");
     open_varying(ids);
     std::string vector_stores;
     for (const Region::Store& store : stores) {
@@ -208,12 +209,13 @@ class ScopeWriter {
       // Packing a 16-bit real rounds it, so it need not be rounded before.
       const bool rounds = value.opcode == Opcode::convert && is_real(type) &&
                           is_real(region_->code[value.args[0]].type) && knows(value.args[0]);
-      *out_ += cat("out", store.slot, "[l] = ", name(rounds ? value.args[0] : store.value), ";\n");
+      *out_ += cat("out", &store - stores.data(), "[l] = ", name(rounds ? value.args[0] : store.value), ";\n");
       const std::string call = cat(stores_if, "store<", memory_type(type), ", ");
       if (spreads_[store.offset].kind == Spread::Kind::ramp) {
-        vector_stores += cat(call, vector_, ">(p", store.slot, ", ", names_[store.offset], ", out", store.slot, ");\n");
+        vector_stores +=
+            cat(call, vector_, ">(p", store.slot, ", ", names_[store.offset], ", out", &store - stores.data(), ");\n");
       } else {
-        *out_ += cat(call, "1>(p", store.slot, ", ", name(store.offset), ", out", store.slot, " + l);\n");
+        *out_ += cat(call, "1>(p", store.slot, ", ", name(store.offset), ", out", &store - stores.data(), " + l);\n");
       }
     }
     *out_ += also() + "}\n" + vector_stores;

@@ -50,8 +50,8 @@ struct Generated {
 
 /// Profilers show it.
 [[nodiscard]] inline std::string function_name(const Region& region, int launch) {
-  return cat("fused_", region.outer, "x", region.rows, "x", region.inner, "_in",
-             region.slots.size() - region.stores.size(), "_out", region.stores.size(), "_", launch);
+  return cat("fused_", region.outer, "x", region.rows * region.points, "x", region.inner, "_of_", region.slots.size(),
+             "_stage_", launch);
 }
 
 [[nodiscard]] inline Generated generate_tiled(const Kernel& kernel, const Tiling& tiling) {

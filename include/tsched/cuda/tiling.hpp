@@ -189,11 +189,9 @@ class TilingChooser {
     if (shared <= 48_KiB && std::ranges::find(found_, tiling) == found_.end()) found_.push_back(tiling);
   }
 
-  [[nodiscard]] std::int64_t elements() const { return region_->lanes() * region_->rows; }
-
   void add_streaming(bool wide_search) {
-    add(spread(shaped(256, 32, std::min(unroll_, elements() < 1 << 20 ? 1 : 4))));
-    if (elements() < 1 << 20) return;
+    add(spread(shaped(256, 32, std::min(unroll_, region_->elements() < 1 << 20 ? 1 : 4))));
+    if (region_->elements() < 1 << 20) return;
     add(split(shaped(256, 32, unroll_), 4 * target_.processors));
     add(spread(shaped(128, 8, 2)));
     if (!wide_search) return;
@@ -218,8 +216,8 @@ class TilingChooser {
                                                  {256, 32, 4},
                                                  {128, 4, 1}}};
     const std::int64_t processors = target_.processors;
-    if (elements() < 1 << 16) return add(shaped(256, 4, unroll_));
-    const int size = elements() < 1'000'000 ? 0 : elements() < 3'000'000 ? 1 : 2;
+    if (region_->elements() < 1 << 16) return add(shaped(256, 4, unroll_));
+    const int size = region_->elements() < 1'000'000 ? 0 : region_->elements() < 3'000'000 ? 1 : 2;
     add(split(shaped(128 << size, 8, unroll_), processors));
     for (std::size_t i = 0; i < (wide_search ? proposals.size() : size == 2 ? 4 : 0); ++i) {
       add(split(shaped(proposals[i].threads, proposals[i].width, unroll_),

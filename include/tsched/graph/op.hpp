@@ -122,6 +122,7 @@ struct OpAbilities {
   bool (*equal)(const void*, const void*) = nullptr;
   Scalar (*element)(const void*, const Cursor&) = nullptr;
   int (*taps)(const void*) = nullptr;
+  Sizes (*period)(const void*) = nullptr;
   Reduction (*reduction)(const void*) = nullptr;
   Values (*gradient)(const void*, const Backward&) = nullptr;
   std::optional<Values> (*decompose)(const void*, const Call&) = nullptr;
@@ -149,6 +150,9 @@ constexpr OpAbilities abilities_of() {
   }
   if constexpr (requires(const T& op) { op.taps(); }) {
     can.taps = [](const void* op) -> int { return static_cast<const T*>(op)->taps(); };
+  }
+  if constexpr (requires(const T& op) { op.period(); }) {
+    can.period = [](const void* op) -> Sizes { return static_cast<const T*>(op)->period(); };
   }
   if constexpr (requires(const T& op) { Reduction{op.reduction}; }) {
     can.reduction = [](const void* op) { return static_cast<const T*>(op)->reduction; };
@@ -205,6 +209,11 @@ class Op {
 
   /// How many elements of an input each element of the result reads.
   [[nodiscard]] int taps() const { return can_->taps != nullptr ? can_->taps(self_.get()) : 1; }
+
+  /// Its formula is shorter where each coordinate is known modulo this, as a strided window's gradient is. Or empty.
+  [[nodiscard]] detail::Sizes period() const {
+    return can_->period != nullptr ? can_->period(self_.get()) : detail::Sizes{};
+  }
 
   [[nodiscard]] bool is_reduction() const { return can_->reduction != nullptr; }
   [[nodiscard]] detail::Reduction reduction() const { return can_->reduction(self_.get()); }

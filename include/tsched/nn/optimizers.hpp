@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "tsched/ops/activations.hpp"
 #include "tsched/ops/gradient.hpp"
 #include "tsched/ops/math.hpp"
 
@@ -64,7 +65,8 @@ struct AdamW {
       const Value average = p.slot(kind);
       const Value updated = beta * average + (1 - beta) * sample;
       assign(average, updated);
-      return beta == 0 ? updated : updated * (1 / (1 - exp(step * std::log(beta))));
+      // 1 / (1 - beta^step), in a form that keeps its digits while beta^step is near 1.
+      return beta == 0 ? updated : updated * (0.5 - 0.5 / tanh(step * (std::log(beta) / 2)));
     };
     const Value first = unbiased_average("exp_avg", beta1, p.grad);
     const Value second = unbiased_average("exp_avg_sq", beta2, p.grad * p.grad);

@@ -33,17 +33,23 @@ struct Depthwise {
   }
 };
 
-/// For each input element, the gradient of the output that read it through one tap.
-struct GradientAtTap {
-  static constexpr std::string_view name = "depthwise conv2d tap";
+/// For an input element, the gradient of the output that read it through one tap. Nothing if no output can have.
+[[nodiscard]] inline std::optional<Scalar> gradient_at_tap(const Window& window, int tap, const Cursor& at) {
+  const std::optional<Window::Cover> cover = window.over(at, tap);
+  return cover ? std::optional(at.load_or(0, cover->window, 0, cover->covers)) : std::nullopt;
+}
+
+/// (output gradient, input) to what each input element adds to one tap's gradient.
+struct DepthwiseWeightTerm {
+  static constexpr std::string_view name = "depthwise conv2d weight gradient";
   Window window;
   int tap = 0;
 
-  bool operator==(const GradientAtTap&) const = default;
-  [[nodiscard]] int taps() const { return window.taps(); }
+  bool operator==(const DepthwiseWeightTerm&) const = default;
+  [[nodiscard]] Sizes period() const { return window.period(); }
   [[nodiscard]] Scalar element(const Cursor& at) const {
-    const Window::Cover cover = window.over(at, tap);
-    return at.load_or(0, cover.window, 0, cover.covers);
+    const std::optional<Scalar> grad = gradient_at_tap(window, tap, at);
+    return grad ? *grad * at.load(1, at.coordinates()) : at.constant(0, DType::f32);
   }
 };
 
@@ -53,10 +59,12 @@ struct DepthwiseDataGrad {
 
   bool operator==(const DepthwiseDataGrad&) const = default;
   [[nodiscard]] int taps() const { return window.taps(); }
+  [[nodiscard]] Sizes period() const { return window.period(); }
   [[nodiscard]] Scalar element(const Cursor& at) const {
     Scalar total = at.constant(0, DType::f32);
     for (int tap = 0; tap < taps(); ++tap) {
-      total = fma(GradientAtTap{window, tap}.element(at), at.load(1, {at.index(tap), at.coordinates()[3]}), total);
+      const std::optional<Scalar> grad = gradient_at_tap(window, tap, at);
+      if (grad) total = fma(*grad, at.load(1, {at.index(tap), at.coordinates()[3]}), total);
     }
     return total;
   }
@@ -83,8 +91,8 @@ struct DepthwiseDataGrad {
   const Value x = call.inputs[1];
   Values taps;
   for (int tap = 0; tap < op.conv.window.taps(); ++tap) {
-    const Value grad = emit(GradientAtTap{op.conv.window, tap}, {call.inputs[0]}, x.type());
-    taps.push_back(reshape(sum_keeping(zip(Multiply{}, {grad, x}, DType::f32), {0, 1, 2}), {filter.shape[0], 1}));
+    const Value terms = emit(DepthwiseWeightTerm{op.conv.window, tap}, call.inputs, {DType::f32, x.shape()});
+    taps.push_back(reshape(sum_keeping(terms, {0, 1, 2}), {filter.shape[0], 1}));
   }
   return Values{cast(reshape(concat(taps, 1), filter.shape), filter.dtype)};
 }

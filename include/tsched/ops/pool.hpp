@@ -81,6 +81,7 @@ struct MaxPoolGrad {
 
   bool operator==(const MaxPoolGrad&) const = default;
   [[nodiscard]] int taps() const { return window.overlap().height * window.overlap().width; }
+  [[nodiscard]] Sizes period() const { return window.period(); }
   [[nodiscard]] Scalar element(const Cursor& at) const {
     std::optional<Scalar> total;
     for (const Window::Cover& cover : window.covering(at)) {
@@ -88,7 +89,7 @@ struct MaxPoolGrad {
       const Scalar share = where(chosen, at.load_or(0, cover.window, 0, cover.covers), 0);
       total = total ? *total + share : share;
     }
-    return *total;
+    return total.value_or(at.constant(0, DType::f32));
   }
 };
 
@@ -142,6 +143,7 @@ struct SumPoolGrad {
 
   bool operator==(const SumPoolGrad&) const = default;
   [[nodiscard]] int taps() const { return MaxPoolGrad{window}.taps(); }
+  [[nodiscard]] Sizes period() const { return window.period(); }
   [[nodiscard]] Scalar element(const Cursor& at) const {
     Scalar total = at.constant(0, DType::f32);
     for (const Window::Cover& cover : window.covering(at)) total = total + at.load_or(0, cover.window, 0, cover.covers);

@@ -53,6 +53,9 @@ struct Window {
     return out;
   }
 
+  /// Which windows cover an input element repeats with the stride.
+  [[nodiscard]] Sizes period() const { return stride == 1 ? Sizes{} : Sizes{1, stride.height, stride.width, 1}; }
+
   /// A window that may cover an input element, and the test for whether it does.
   struct Cover {
     Coordinates window;
@@ -61,14 +64,15 @@ struct Window {
     Index tap;
   };
 
-  /// The window that has the given tap on the input element `in`.
-  [[nodiscard]] Cover over(const Cursor& at, int tap) const {
+  /// The window that has the given tap on the cursor's input element, unless it is certain that there is none.
+  [[nodiscard]] std::optional<Cover> over(const Cursor& at, int tap) const {
     Coordinates in = at.coordinates();
     const Index row = in[1] + (padding.height - tap / size.width * dilation.height);
     const Index column = in[2] + (padding.width - tap % size.width * dilation.width);
+    if ((row % stride.height).bounds().low > 0 || (column % stride.width).bounds().low > 0) return std::nullopt;
     in[1] = row / stride.height;
     in[2] = column / stride.width;
-    return {in, both((row % stride.height).within(1), (column % stride.width).within(1)), at.index(tap)};
+    return Cover{in, both((row % stride.height).within(1), (column % stride.width).within(1)), at.index(tap)};
   }
 
   /// The most windows on one element. Only for windows without dilation, like `covering`.
@@ -87,6 +91,7 @@ struct Window {
       for (int left = 0; left < overlap().width; ++left) {
         const Index i = row % stride.height + up * stride.height;
         const Index j = column % stride.width + left * stride.width;
+        if (i.bounds().low >= size.height || j.bounds().low >= size.width) continue;
         covers.push_back({{in[0], row / stride.height - up, column / stride.width - left, in[3]},
                           both(i.within(size.height), j.within(size.width)),
                           i * size.width + j});

@@ -17,6 +17,8 @@ struct Anchor {
   std::vector<Access> accesses{};
   /// About how many operations each point takes.
   int work = 0;
+  /// See `Op::period`.
+  Sizes period{};
 };
 
 /// For each value, its Anchor if it is one.
@@ -61,6 +63,7 @@ class AnchorChooser {
   struct Cost {
     std::vector<ValueId> leaves{};
     int work = 0;
+    Sizes period{};
   };
 
   [[nodiscard]] bool in_memory(ValueId id) const { return anchors_[id] || !data_->producer(id).op.is_fusible(); }
@@ -98,15 +101,18 @@ class AnchorChooser {
     const ValueId id = node.results[0];
     Cost& cost = costs_[id];
     cost.work = is_transparent(node) || node.inputs.empty() ? 0 : 3 * node.op.taps() - 2;
+    cost.period = node.op.period();
     for (const ValueId input : node.inputs) {
       const Cost part = in_memory(input) ? Cost{{input}} : costs_[input];
       cost.work += part.work * node.op.taps();
+      const bool same_points = node.op.is_reduction() || data_->type(input).shape == data_->type(id).shape;
+      if (cost.period.empty() && same_points) cost.period = part.period;
       for (const ValueId leaf : part.leaves) {
         if (std::ranges::find(cost.leaves, leaf) == cost.leaves.end()) cost.leaves.push_back(leaf);
       }
     }
     if (node.op.is_view() || !(node.op.is_reduction() || is_worth_keeping(id))) return;
-    Anchor anchor{data_->type(node.op.is_reduction() ? node.inputs[0] : id).sizes(), {}, cost.work};
+    Anchor anchor{data_->type(node.op.is_reduction() ? node.inputs[0] : id).sizes(), {}, cost.work, cost.period};
     anchor.accesses = AccessFinder(*data_, [this](ValueId value) { return in_memory(value); }).find(id);
     anchors_[id] = std::move(anchor);
   }

@@ -38,10 +38,12 @@ class RegionBuilder final : public Evaluator {
       const std::optional<Storage>& storage = (*storage_)[id];
       if (!storage) continue;
       const bool per_element = fusion_->is_per_element(data(), *group_, id);
-      const Coordinates at = per_element ? point_ : coordinates_of(*lane_, data().type(id).sizes());
-      const int value = in_stage(stages_.at(id), id, at).to(data().type(id).dtype).id();
-      region_.stores.push_back(
-          {slot_of(id), offset_in(storage->layout, at).scalar().id(), value, stages_.at(id), per_element});
+      for (const Coordinates& at :
+           per_element ? points_ : std::vector<Coordinates>{coordinates_of(*lane_, data().type(id).sizes())}) {
+        const int value = in_stage(stages_.at(id), id, at).to(data().type(id).dtype).id();
+        region_.stores.push_back(
+            {slot_of(id), offset_in(storage->layout, at).scalar().id(), value, stages_.at(id), per_element});
+      }
     }
     keep_live_code();
     return std::move(region_);
@@ -67,6 +69,23 @@ class RegionBuilder final : public Evaluator {
     return axes;
   }
 
+  /// A row is one whole period of a strided formula, if that is small and fits. Each of its points then reads only the
+  /// windows that cover it, and they share those loads.
+  [[nodiscard]] Sizes block_of(const Axes& axes) const {
+    constexpr std::int64_t most_points = 4;
+    const Sizes& domain = group_->domain;
+    Sizes block(domain.size(), 1);
+    for (const ValueId id : group_->members) {
+      const Anchor& anchor = *fusion_->anchors[id];
+      if (anchor.domain != domain || anchor.period.size() != domain.size() || product(anchor.period) > most_points)
+        continue;
+      for (const int axis : axes)
+        block[axis] =
+            domain[axis] % anchor.period[axis] == 0 && domain[axis] > anchor.period[axis] ? anchor.period[axis] : 1;
+    }
+    return block;
+  }
+
   void lay_out_loops() {
     const Sizes& domain = group_->domain;
     const Axes axes = row_axes();
@@ -77,12 +96,19 @@ class RegionBuilder final : public Evaluator {
       is_trailing = is_trailing && !is_row;
       loop_of[axis] = is_row ? Region::row_variable : is_trailing ? Region::inner_variable : Region::outer_variable;
     }
+    const Sizes block = block_of(axes);
     std::array<Sizes, 3> sizes;
-    for (std::size_t axis = 0; axis < domain.size(); ++axis) sizes[loop_of[axis]].push_back(domain[axis]);
+    for (std::size_t axis = 0; axis < domain.size(); ++axis) sizes[loop_of[axis]].push_back(domain[axis] / block[axis]);
     std::array<Coordinates, 3> parts;
     for (const int loop : {0, 1, 2}) parts[loop] = coordinates_of(variable(loop, product(sizes[loop])), sizes[loop]);
     std::array<std::size_t, 3> used{};
-    for (const int loop : loop_of) point_.push_back(parts[loop][used[loop]++]);
+    Coordinates corner;
+    for (const int loop : loop_of) corner.push_back(parts[loop][used[loop]++] * block[corner.size()]);
+    region_.points = product(block);
+    for (std::int64_t i = 0; i < region_.points; ++i) {
+      Coordinates& point = points_.emplace_back(coordinates_of(Index(algebra(), {i}), block));
+      for (std::size_t axis = 0; axis < point.size(); ++axis) point[axis] = point[axis] + corner[axis];
+    }
 
     region_.outer = product(sizes[Region::outer_variable]);
     region_.rows = product(sizes[Region::row_variable]);
@@ -109,9 +135,18 @@ class RegionBuilder final : public Evaluator {
     }
     if (node.op.is_reduction()) return total_of(id);
     const bool is_stored = (*storage_)[id] && stages_.at(id) < stage_ && region_.rows > 1 &&
-                           fusion_->is_per_element(data(), *group_, id) && at == point_;
+                           fusion_->is_per_element(data(), *group_, id) &&
+                           std::ranges::find(points_, at) != points_.end();
     if (!is_stored) return std::nullopt;
     return load(slot_of(id), data().type(id).dtype, (*storage_)[id]->layout, at);
+  }
+
+  [[nodiscard]] static Scalar fold(Opcode reduction, Scalar a, Scalar b) {
+    if (reduction != Opcode::reduce_sum) return reduction == Opcode::reduce_max ? maximum(a, b) : minimum(a, b);
+    const auto is_zero = [](Scalar x) {
+      return x.instruction().opcode == Opcode::constant && x.instruction().immediate == 0;
+    };
+    return is_zero(a) ? b : is_zero(b) ? a : a + b;
   }
 
   Scalar total_of(ValueId id) {
@@ -119,7 +154,12 @@ class RegionBuilder final : public Evaluator {
     const Node& node = data().producer(id);
     const DType type = data().type(id).dtype;
     const int sweep = stages_.at(id) - 1;
-    const Scalar term = promoted(in_stage(sweep, node.inputs[0], point_), arithmetic_type(type));
+    std::optional<Scalar> folded;
+    for (const Coordinates& point : points_) {
+      const Scalar own = promoted(in_stage(sweep, node.inputs[0], point), arithmetic_type(type));
+      folded = folded ? fold(node.op.reduction().opcode, *folded, own) : own;
+    }
+    const Scalar term = *folded;
     const Scalar total(code(), {node.op.reduction().opcode, arithmetic_type(type), {term.id(), -1, -1}, sweep});
     return totals_.emplace(id, total.to(type)).first->second;
   }
@@ -156,8 +196,8 @@ class RegionBuilder final : public Evaluator {
   const Group* group_;
   std::map<ValueId, int> stages_;
   Region region_;
-  /// The domain's coordinates, and the lane's number, in the loop variables.
-  Coordinates point_;
+  /// The coordinates of each point of a row, and the lane's number, in the loop variables.
+  std::vector<Coordinates> points_;
   std::optional<Index> lane_;
   int stage_ = 0;
   std::map<ValueId, Scalar> totals_;

@@ -82,6 +82,16 @@ inline constexpr int channel_multiple = 8;
   return Values{call.inputs.size() == 3 ? y + call.inputs[2] : y};
 }
 
+struct SubsampleGrad {
+  static constexpr std::string_view name = "subsample gradient";
+  Window window;
+
+  bool operator==(const SubsampleGrad&) const = default;
+  [[nodiscard]] Scalar element(const Cursor& at) const {
+    return gradient_at_tap(window, 0, at).value_or(at.constant(0, DType::f32));
+  }
+};
+
 /// The first pixel of each window.
 struct Subsample {
   static constexpr std::string_view name = "subsample";
@@ -90,7 +100,7 @@ struct Subsample {
   bool operator==(const Subsample&) const = default;
   [[nodiscard]] Scalar element(const Cursor& at) const { return at.load(0, window.under(at.coordinates(), 0)); }
   [[nodiscard]] Values gradient(const Backward& b) const {
-    return {emit(GradientAtTap{window}, {b.grad()}, b.input().type())};
+    return {emit(SubsampleGrad{window}, {b.grad()}, b.input().type())};
   }
 };
 

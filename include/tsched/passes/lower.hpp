@@ -128,7 +128,7 @@ class Lowering {
     for (const ValueId id : group.members) take_origin(job, data_->entries[id].node);
     const Region& region = job.kernel.regions[0];
     for (const Region::Slot& slot : region.slots) {
-      const std::int64_t touched = region.lanes() * region.rows * bits_of(slot.dtype) / 8;
+      const std::int64_t touched = region.elements() * bits_of(slot.dtype) / 8;
       job.kernel.traffic += std::min(touched, plan_.tasks.buffers[slot.argument].bytes);
     }
     return job;
@@ -212,8 +212,7 @@ class Lowering {
         const algo::Buffer& to = buffers()[task.writes[write]];
         const Region& region = job.kernel.regions[0];
         const auto fills = [&](const Region::Slot& slot) {
-          return slot.argument == task.writes[write] &&
-                 8 * to.bytes == region.lanes() * region.rows * bits_of(slot.dtype);
+          return slot.argument == task.writes[write] && 8 * to.bytes == region.elements() * bits_of(slot.dtype);
         };
         if (!from.external && !to.external && from.bytes == to.bytes && std::ranges::any_of(region.slots, fills) &&
             job.can_overwrite(task.reads[read], task.writes[write])) {

@@ -39,7 +39,7 @@ struct Kernel {
     for (const KernelOperand& operand : operands)
       shapes.push_back(cat(operand.dtype, "[", join(operand.layout.sizes), "]"));
     for (const Region& region : regions) {
-      if (shapes.size() < 3) shapes.push_back(cat(region.outer, "x", region.rows, "x", region.inner));
+      if (shapes.size() < 3) shapes.push_back(cat(region.outer, "x", region.rows * region.points, "x", region.inner));
     }
     return cat(op ? op->name() : "fused kernel", " (", join(shapes), regions.size() > 3 ? ", ..." : "", ") for ",
                origin);

@@ -38,6 +38,8 @@ struct Region {
   std::int64_t outer = 1;
   std::int64_t rows = 1;
   std::int64_t inner = 1;
+  /// How many elements of the domain the code computes for each row of a lane.
+  std::int64_t points = 1;
   DType index_type = DType::i32;
   /// A reduction's `immediate` is the sweep that adds it up.
   std::vector<Instruction> code{};
@@ -45,6 +47,7 @@ struct Region {
   std::vector<Store> stores{};
 
   [[nodiscard]] std::int64_t lanes() const { return outer * inner; }
+  [[nodiscard]] std::int64_t elements() const { return lanes() * rows * points; }
 
   /// The instructions that the roots need, in order. A reduction's total is taken as given.
   [[nodiscard]] std::vector<int> cone(const std::vector<int>& roots, const std::vector<bool>& given = {}) const {
@@ -117,7 +120,10 @@ struct Stage {
     return region.code[id].opcode == Opcode::load && region.code[id].immediate == read;
   };
   for (int id = 0; id < std::ssize(region.code); ++id) {
-    if (reads(id) && region.code[id].args[0] != store->offset) return false;
+    const auto replaces = [&](const Region::Store& own) {
+      return own.slot == write && own.offset == region.code[id].args[0];
+    };
+    if (reads(id) && std::ranges::none_of(region.stores, replaces)) return false;
   }
   const std::vector<Stage> stages = stages_of(region);
   for (int k = 0; k < std::ssize(stages); ++k) {
