@@ -23,18 +23,20 @@ namespace tsched {
 namespace detail {
 
 /// The passes from a user's graph to one that is ready to fuse.
-[[nodiscard]] inline Graph prepare(const Graph& user, const Options& options, Report& report) {
+template <Backend B>
+[[nodiscard]] Graph prepare(B& backend, const Graph& user, const Options& options, Report& report) {
   const Rules table = decomposition_table(options.scheme, options.decompositions);
   Graph graph = bind_sizes(user, options.sizes);
   graph = remove_dead_nodes(graph);
   graph = rewrite(std::move(graph), options.rewrites, report.rules);
   graph = differentiate(graph);
-  graph = decompose(std::move(graph), table, report.rules);
+  graph = decompose(
+      std::move(graph), table, [&](const Op& op, const Call& call) { return backend.keeps(op, call); }, report.rules);
   graph = place_operands(graph);
   graph = simplify(graph);
   graph = partition(graph);
   report.saved = describe_saved(graph);
-  return place_results(graph);
+  return place_results(backend.specialize(std::move(graph)));
 }
 
 [[nodiscard]] inline std::int64_t io_bytes(const Plan& plan) {
@@ -92,7 +94,7 @@ template <Backend B>
   StateStore& store = store_of(state);
   Plan& plan = compiled->plan;
   Report& report = compiled->report;
-  const Graph graph = prepare(user, options, report);
+  const Graph graph = prepare(backend, user, options, report);
   const Fusion fusion = fuse(graph, options.fuse);
   report.state_bytes = store.bytes + store.missing_bytes(data_of(graph));
 

@@ -6,6 +6,7 @@
 #include "tsched/nn/optimizers.hpp"
 #include "tsched/ops/activations.hpp"
 #include "tsched/ops/apply.hpp"
+#include "tsched/ops/check.hpp"
 #include "tsched/ops/pool.hpp"
 #include "tsched/ops/random.hpp"
 #include "tsched/ops/softmax.hpp"

@@ -60,6 +60,7 @@ struct Compiled {
     if (output == outputs.end())
       fail("the output belongs to another graph, or was added after this program was compiled");
     if (!has_run) fail("an output has no value until the program has run");
+    store_of(state).report_faults();
     Array array(output->second.type.dtype, output->second.type.sizes());
     queue().download(array.bytes(), output->second.address);
     return array;

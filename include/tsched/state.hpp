@@ -25,6 +25,7 @@ class State {
   [[nodiscard]] Device device() const { return store_->device; }
 
   [[nodiscard]] Array get(const std::string& name) const {
+    store_->report_faults();
     const detail::Axes& axes = store_->at(name).file_axes;
     return axes.empty() ? store_->read(name) : store_->read(name).transpose(axes);
   }
@@ -88,6 +89,7 @@ class State {
   [[nodiscard]] Arrays arrays(bool with_progress) const {
     Arrays result;
     for (const auto& [name, entry] : store_->entries) {
+      if (entry.role == detail::Role::fault) continue;
       if (with_progress || entry.role != detail::Role::progress) result[name] = get(name);
     }
     return result;

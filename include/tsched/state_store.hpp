@@ -29,6 +29,7 @@ struct StateStore {
   Device device;
   std::shared_ptr<Queue> queue;
   std::map<std::string, Entry> entries{};
+  std::vector<std::string> fault_keys{};
   std::vector<Memory> blocks{};
   std::int64_t bytes = 0;
 
@@ -46,6 +47,17 @@ struct StateStore {
     Array array(entry.type.dtype, entry.type.sizes());
     queue->download(array.bytes(), entry.address);
     return array;
+  }
+
+  /// Throws what `fail_if` has raised since the last call, and lowers the flags.
+  void report_faults() const {
+    std::vector<std::string> raised;
+    for (const std::string& key : fault_keys) {
+      if (!read(key).values<bool>()[0]) continue;
+      raised.push_back(key.substr(0, key.find_last_not_of(' ') + 1));
+      queue->upload(at(key).address, Array(DType::i32, {}).bytes());
+    }
+    if (!raised.empty()) fail(join(raised, "; "));
   }
 
   /// The bytes that a graph's state would add. What it shares with earlier programs must agree with them.
@@ -86,6 +98,9 @@ struct StateStore {
       next += round_up(type.bytes(), buffer_alignment);
     }
     blocks.push_back(std::move(block));
+    for (const auto& [key, entry] : added) {
+      if (entry.role == Role::fault) fault_keys.push_back(key);
+    }
     entries.merge(added);
     bytes += missing;
   }

@@ -19,7 +19,8 @@ std::string backward_parts(const std::string& scheme, std::string_view wanted, b
   CHECK(ts::compile(g, options).report().rules.at(scheme) == 1);
   ts::detail::Matches matches;
   const ts::Graph split =
-      ts::detail::decompose(ts::detail::differentiate(g), ts::detail::decomposition_table(scheme, {}), matches);
+      ts::detail::decompose(ts::detail::differentiate(g), ts::detail::decomposition_table(scheme, {}),
+                            &ts::detail::host::HostBackend::keeps, matches);
   std::string parts;
   for (const ts::detail::Node& node : ts::detail::data_of(split).nodes) {
     if (node.op.as<ts::op::ConvDataGrad>() != nullptr) parts += 'd';

@@ -8,16 +8,11 @@
 #include <vector>
 
 #include "tsched/cuda/choice_cache.hpp"
-#include "tsched/cuda/convolution.hpp"
 #include "tsched/cuda/executable.hpp"
+#include "tsched/cuda/library.hpp"
 #include "tsched/cuda/trial.hpp"
 
 namespace tsched::detail::cuda {
-
-struct Tuning {
-  bool deterministic = false;
-  algo::Effort effort = algo::Effort::normal;
-};
 
 /// Gives each distinct kernel the best of its candidates, from the cache or by trying them.
 class CudaBackend {
@@ -31,6 +26,9 @@ class CudaBackend {
                                                                   : "normal")),
         stream_(make_stream()),
         probes_(load_probes()) {}
+
+  [[nodiscard]] bool keeps(const Op& op, const Call& call) { return libraries_.keeps(op, call); }
+  [[nodiscard]] Graph specialize(Graph graph) { return libraries_.specialize(std::move(graph)); }
 
   [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
     std::map<std::string, Problem> problems;
@@ -65,11 +63,7 @@ class CudaBackend {
   }
 
   [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& plan, const std::vector<Arguments>& steps) {
-    for (const algo::Step& step : plan.schedule.steps) {
-      const std::optional<Op>& op = plan.kernels[step.task].op;
-      if (op && ConvProblem::of(*op)) dnn_->reserve(step.stream + 1);
-    }
-    dnn_->bind(stream_.get());
+    for (const algo::Step& step : plan.schedule.steps) libraries_.reserve(candidates_[step.task].method, step.stream);
     return std::make_unique<CudaExecutable>(queue_, std::move(candidates_), plan, steps, std::move(stream_), probes_);
   }
 
@@ -103,17 +97,7 @@ class CudaBackend {
   /// A fused kernel's key is its plainest source, so a change to the generator makes old entries miss.
   [[nodiscard]] std::string key_of(const Kernel& kernel) const {
     if (!kernel.op) return generate(kernel, target_, tuning_.effort, 1)[0].source;
-    std::string key(kernel.op->name());
-    for (const KernelOperand& operand : kernel.operands) {
-      key += cat(" ", operand.argument, " ", operand.dtype, "[", join(operand.layout.sizes), "][",
-                 join(operand.layout.strides), "]", operand.layout.offset);
-    }
-    if (const std::optional<ConvProblem> problem = ConvProblem::of(*kernel.op)) {
-      const Window& window = problem->conv.window;
-      for (const Pair pair : {window.stride, window.padding, window.dilation})
-        key += cat(" ", pair.height, "x", pair.width);
-    }
-    return key;
+    return Libraries::key_of(kernel);
   }
 
   void generate_for(Problem& problem, std::vector<std::string>& sources) const {
@@ -128,24 +112,6 @@ class CudaBackend {
     for (const Generated& way : problem.ways) sources.push_back(way.source);
   }
 
-  [[nodiscard]] std::vector<Offer> library_offers(const Kernel& kernel, std::string_view wanted) {
-    const int scale = tuning_.effort == algo::Effort::high && !tuning_.deterministic ? 3 : 1;
-    const std::optional<ConvProblem> conv = ConvProblem::of(*kernel.op);
-    if (!conv && kernel.op->as<op::MatMul>() == nullptr)
-      fail("the op has no formula, no decomposition and no CUDA kernel");
-    if (!blas_) blas_ = make_blas_handle();
-    if (!conv) return matmul_offers(blas_, kernel.operands[0], kernel.operands[1], kernel.operands[2], 6 * scale);
-
-    std::vector<Offer> offers;
-    dnn_->reserve(1);
-    dnn_->bind(stream_.get());
-    if (!wanted.starts_with("cuBLASLt"))
-      offers = dnn_offers(dnn_, *conv, kernel, tuning_.deterministic, std::size_t{12} * scale);
-    if (wanted.starts_with("cuDNN")) return offers;
-    for (Offer& offer : pointwise_conv_offers(blas_, *conv, kernel, 4 * scale)) offers.push_back(std::move(offer));
-    return offers;
-  }
-
   /// Returns false if the cached choice is no longer on offer.
   bool restore(Problem& problem) {
     const Choice& known = *problem.known;
@@ -153,7 +119,7 @@ class CudaBackend {
       problem.chosen = load_generated(problem.ways[0], {known.cubin});
       return true;
     }
-    const std::vector<Offer> offers = library_offers(*problem.kernel, known.method);
+    const std::vector<Offer> offers = libraries_.offers(*problem.kernel, known.method);
     const auto offer = std::ranges::find(offers, known.method, &Offer::method);
     if (offer != offers.end()) problem.chosen = offer->build();
     return offer != offers.end();
@@ -163,7 +129,7 @@ class CudaBackend {
     const Kernel& kernel = *problem.kernel;
     try {
       if (problem.known && restore(problem)) return;
-      std::vector<Offer> offers = kernel.op ? library_offers(kernel, {}) : std::vector<Offer>{};
+      std::vector<Offer> offers = kernel.op ? libraries_.offers(kernel, {}) : std::vector<Offer>{};
       const auto cubin = [&](std::size_t way) -> const Cubin& { return compiler.wait_for(problem.first_source + way); };
       for (std::size_t i = 0; i < problem.ways.size(); ++i) {
         offers.push_back({problem.ways[i].method, [&, i] { return load_generated(problem.ways[i], cubin(i)); }});
@@ -185,9 +151,7 @@ class CudaBackend {
   /// Candidates are tried and captured on a stream of their own, apart from programs that are running.
   Stream stream_;
   std::shared_ptr<const Module> probes_;
-  std::shared_ptr<DnnHandles> dnn_ = std::make_shared<DnnHandles>();
-  BlasHandle blas_;
-
+  Libraries libraries_{tuning_, target_};
   std::vector<Candidate> candidates_;
 };
 

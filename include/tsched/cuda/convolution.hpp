@@ -101,9 +101,20 @@ namespace tsched::detail::cuda {
             .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers)
             .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, static_cast<void*>(arguments.workspace))
             .finalize("take the convolution's arguments");
-    check(cudnnBackendExecute((*handles)[launcher.lane], plan.get(), pack.get()), "convolve");
+    check(cudnnBackendExecute(handles->on(launcher.stream, launcher.lane), plan.get(), pack.get()), "convolve");
   };
   return {std::move(method), plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE), launch};
+}
+
+/// What a convolution's operands do not tell.
+[[nodiscard]] inline std::string convolution_key(const Op& op) {
+  std::string key;
+  if (const std::optional<ConvProblem> problem = ConvProblem::of(op)) {
+    const Window& window = problem->conv.window;
+    for (const Pair pair : {window.stride, window.padding, window.dilation})
+      key += cat(" ", pair.height, "x", pair.width);
+  }
+  return key;
 }
 
 /// cuDNN's engines in the order of its heuristics: at most `most` from the quick one, or else its fallbacks.

@@ -34,8 +34,10 @@ class DnnHandles {
 
   [[nodiscard]] cudnnHandle_t operator[](int lane) const { return handles_.at(lane).get(); }
 
-  void bind(cudaStream_t stream) const {
-    for (const auto& handle : handles_) check(cudnnSetStream(handle.get(), stream), "set a stream");
+  /// The lane's handle, set to launch on the stream.
+  [[nodiscard]] cudnnHandle_t on(cudaStream_t stream, int lane) const {
+    check(cudnnSetStream((*this)[lane], stream), "set a stream");
+    return (*this)[lane];
   }
 
  private:

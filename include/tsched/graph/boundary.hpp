@@ -35,6 +35,7 @@ enum class Role : std::uint8_t {
   parameter,  ///< trained by an optimizer
   buffer,     ///< part of the model, but not trained
   counter,    ///< saved with the model, though older files of weights lack it
+  fault,      ///< a flag that `fail_if` raises, under its message; no file holds it
   progress,   ///< the optimizer's and the random generator's, which a file of weights need not hold
 };
 

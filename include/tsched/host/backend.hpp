@@ -111,6 +111,9 @@ struct HostBackend {
   /// A seed for random delays before each step, with which tests vary the interleaving.
   std::optional<std::uint64_t> jitter{};
 
+  [[nodiscard]] static bool keeps(const Op& /*op*/, const Call& /*call*/) { return false; }
+  [[nodiscard]] static Graph specialize(Graph graph) { return graph; }
+
   [[nodiscard]] static std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
     std::vector<KernelChoice> choices;
     for (const Kernel& kernel : kernels) {

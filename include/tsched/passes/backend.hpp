@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tsched/graph/graph.hpp"
 #include "tsched/passes/plan.hpp"
 
 namespace tsched::detail {

@@ -42,8 +42,9 @@ inline constexpr std::array<std::string_view, 2> schemes{"dwb", "wbd"};
 }
 
 /// Leaves formulas, reductions, and ops that a backend has a kernel for.
-[[nodiscard]] inline Graph decompose(Graph graph, const Rules& table, Matches& matches) {
-  return apply_rules(std::move(graph), table, [](const Op&) { return true; }, matches);
+[[nodiscard]] inline Graph decompose(Graph graph, const Rules& table, const CallFilter& keeps, Matches& matches) {
+  return apply_rules(
+      std::move(graph), table, [&](const Op& op, const Call& call) { return !keeps(op, call); }, matches);
 }
 
 }  // namespace tsched::detail

@@ -10,7 +10,8 @@ namespace detail {
 
 /// Also decomposes ops that have no gradient of their own, so that autodiff can go through their parts.
 [[nodiscard]] inline Graph rewrite(Graph graph, const Rules& rules, Matches& matches) {
-  return apply_rules(std::move(graph), rules, [](const Op& op) { return !op.is_differentiable(); }, matches);
+  return apply_rules(
+      std::move(graph), rules, [](const Op& op, const Call&) { return !op.is_differentiable(); }, matches);
 }
 
 }  // namespace detail

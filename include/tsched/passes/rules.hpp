@@ -106,15 +106,17 @@ inline bool replace(const GraphData& data, std::size_t index, Rebuild& rebuild,
   return true;
 }
 
+using CallFilter = std::function<bool(const Op&, const Call&)>;
+
 /// Applies the rules until none matches. An op that `falls_back` and that no rule takes uses its own decomposition.
-[[nodiscard]] inline Graph apply_rules(Graph graph, const Rules& rules, bool (*falls_back)(const Op&),
+[[nodiscard]] inline Graph apply_rules(Graph graph, const Rules& rules, const CallFilter& falls_back,
                                        Matches& matches) {
   const auto expand = [&](const Op& op, const Call& call) -> std::optional<Values> {
     if (std::optional<Rules::Match> match = rules.match(op, call)) {
       ++matches[match->rule];
       return match->results;
     }
-    return falls_back(op) ? op.decompose(call) : std::nullopt;
+    return falls_back(op, call) ? op.decompose(call) : std::nullopt;
   };
   const auto rule = [&](const NodeDag& dag, std::size_t node, Rebuild& rebuild) {
     return replace(data_of(dag.graph), node, rebuild, expand);
