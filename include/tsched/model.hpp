@@ -4,9 +4,11 @@
 
 #include "tsched/nn/layers.hpp"
 #include "tsched/nn/optimizers.hpp"
+#include "tsched/nn/training.hpp"
 #include "tsched/ops/activations.hpp"
 #include "tsched/ops/apply.hpp"
 #include "tsched/ops/check.hpp"
 #include "tsched/ops/pool.hpp"
 #include "tsched/ops/random.hpp"
 #include "tsched/ops/softmax.hpp"
+#include "tsched/ops/task.hpp"

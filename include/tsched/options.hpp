@@ -6,22 +6,33 @@
 #include <vector>
 
 #include "tsched/algo/effort.hpp"
-#include "tsched/passes/rewrite.hpp"
+#include "tsched/core/linkage.hpp"
+#include "tsched/passes/partitioners.hpp"
+#include "tsched/preset.hpp"
 #include "tsched/state.hpp"
 
 namespace tsched {
 
 using algo::Effort;
 
+/// The built-in rewrites, as `Options::rewrites` starts.
+[[nodiscard]] TSCHED_API Rules standard_rewrites();
+
 struct Options {
   /// A size for each named extent: `{batch = 128}`.
   std::vector<Size> sizes{};
   /// The most bytes that the program may hold on the device: state, inputs, outputs, activations and workspaces.
   std::optional<std::int64_t> memory_budget{};
+  /// Supplies the next three where they are not set. Empty means the default.
+  std::string preset{};
   /// The most streams that the plan may use.
-  int streams = 8;
+  std::optional<int> streams{};
+  /// Off, steps are launched one by one on plain streams.
+  std::optional<bool> capture{};
   /// The order of a convolution's data, weight and bias gradients: "dwb" or "wbd".
-  std::string scheme = "dwb";
+  std::optional<std::string> scheme{};
+  /// Makes it an error that a step cannot be captured, or that borrowed memory has to be copied.
+  bool strict = false;
   /// Chooses kernels by rule and not by timing, and only those that give the same bits on every run.
   bool deterministic = false;
   /// High effort times more kernels and searches longer for a plan.
@@ -40,6 +51,11 @@ struct Options {
   Rules rewrites = standard_rewrites();
   /// Applied after differentiation, in preference to the standard ones.
   Rules decompositions{};
+  std::vector<Pass> passes{};
+  /// `min_cut` unless given.
+  Partitioner partitioner{};
+  /// How many sizes of the named extents keep their plans. The least recently used goes first.
+  int cached_plans = 4;
 };
 
 }  // namespace tsched

@@ -1,118 +1,81 @@
 #pragma once
 
+#include <array>
 #include <concepts>
-#include <map>
 #include <memory>
-#include <string>
+#include <span>
 #include <utility>
 #include <vector>
 
-#include "tsched/passes/report.hpp"
-#include "tsched/state.hpp"
+#include "tsched/run.hpp"
 
 namespace tsched {
-namespace detail {
 
-/// What a compilation makes. The executable comes last, so that it goes before the memory that it points to.
-struct Compiled {
-  struct Port {
-    TensorType type;
-    std::byte* address = nullptr;
-    bool bound = false;
-  };
-
-  State state;
-  Plan plan{};
-  Report report{};
-  std::map<std::string, Port, std::less<>> inputs{};
-  std::map<std::string, Port, std::less<>> outputs{};
-  bool has_run = false;
-  Memory memory{};
-  std::unique_ptr<Executable> executable{};
-
-  [[nodiscard]] Queue& queue() const { return *store_of(state).queue; }
-
-  void run(std::span<const Binding> bindings) {
-    for (const Binding& binding : bindings) {
-      const auto input = inputs.find(binding.name);
-      if (input == inputs.end()) fail("the program has no input '", binding.name, "'");
-      const TensorType& type = input->second.type;
-      if (binding.dtype != type.dtype || std::ssize(binding.bytes) != type.bytes()) {
-        fail("input '", binding.name, "' is ", type, ", but was given ", binding.bytes.size() / bytes_of(binding.dtype),
-             " elements of ", binding.dtype);
-      }
-    }
-    for (const auto& [name, input] : inputs) {
-      if (!input.bound && std::ranges::find(bindings, name, &Binding::name) == bindings.end())
-        fail("input '", name, "' has no value yet");
-    }
-    for (const Binding& binding : bindings) {
-      Port& input = inputs.find(binding.name)->second;
-      queue().upload(input.address, binding.bytes);
-      input.bound = true;
-    }
-    executable->run();
-    has_run = true;
-  }
-
-  [[nodiscard]] Array read_output(const std::string& name) const {
-    const auto output = outputs.find(name);
-    if (output == outputs.end())
-      fail("the output belongs to another graph, or was added after this program was compiled");
-    if (!has_run) fail("an output has no value until the program has run");
-    store_of(state).report_faults();
-    Array array(output->second.type.dtype, output->second.type.sizes());
-    queue().download(array.bytes(), output->second.address);
-    return array;
-  }
-
-  void write_state(const std::string& name, DType dtype, std::span<const std::byte> bytes) const {
-    const StateStore::Entry& entry = store_of(state).at(name);
-    if (dtype != entry.type.dtype || std::ssize(bytes) != entry.type.bytes()) {
-      fail("state '", name, "' is ", entry.type, ", but was given ", bytes.size() / bytes_of(dtype), " elements of ",
-           dtype);
-    }
-    queue().upload(entry.address, bytes);
-  }
+/// Has a call follow what is on the caller's stream, and be followed by what comes next on it. If the stream is being
+/// captured, the call is recorded.
+struct OnStream {
+  CudaStream stream = nullptr;
 };
 
-/// A scalar reads as its element, and any other tensor as a vector in row-major order.
-template <Element T, StaticShape S>
-[[nodiscard]] auto unwrap(const Array& array) {
-  if constexpr (S::rank == 0) {
-    return T{array.values<T>().at(0)};
-  } else {
-    return array.values<T>();
-  }
-}
+[[nodiscard]] inline OnStream on(CudaStream stream) { return {stream}; }
 
-}  // namespace detail
+/// `x = data`, a list of those, `batch = 37`, or `on(stream)`.
+template <class T>
+concept CallArgument = std::same_as<T, Binding> || std::convertible_to<const T&, std::span<const Binding>> ||
+                       std::same_as<T, Size> || std::same_as<T, OnStream>;
 
-/// A compiled graph. It owns all that it runs on, so it may outlive the graph, and be moved.
-/// Programs that share a state run in the order of their calls, from one thread at a time.
-class Program {
+namespace detail {
+
+/// Sorts a call's arguments by kind. With no list and no size among them, it allocates nothing.
+template <std::size_t Most>
+class SortedArguments {
  public:
-  explicit Program(std::unique_ptr<detail::Compiled> compiled) : compiled_(std::move(compiled)) {}
-
-  /// Runs one step: `program(images = x, labels = y)`. An input that is left out keeps its last value.
-  /// On a GPU it returns at once, and the data may be changed as soon as it has.
-  template <std::same_as<Binding>... Bindings>
-  void operator()(const Bindings&... bindings) {
-    self().run(std::array<Binding, sizeof...(Bindings)>{bindings...});
+  template <CallArgument... Given>
+  explicit SortedArguments(const Given&... given) {
+    (take(given), ...);
+    if (!listed_.empty()) listed_.insert(listed_.end(), single_.begin(), single_.begin() + count_);
   }
 
-  /// For inputs whose number is known only at run time.
-  void operator()(std::span<const Binding> bindings) { self().run(bindings); }
+  [[nodiscard]] Request request() const {
+    return {listed_.empty() ? std::span<const Binding>(single_.data(), count_) : std::span<const Binding>(listed_),
+            sizes_, stream_};
+  }
+
+ private:
+  void take(const Binding& binding) { single_[count_++] = binding; }
+  void take(std::span<const Binding> list) { listed_.insert(listed_.end(), list.begin(), list.end()); }
+  void take(const Size& size) { sizes_.push_back(size); }
+  void take(OnStream caller) { stream_ = caller.stream; }
+
+  std::array<Binding, Most> single_{};
+  std::size_t count_ = 0;
+  std::vector<Binding> listed_;
+  std::vector<Size> sizes_;
+  std::optional<CudaStream> stream_;
+};
+
+/// What Program and SplitProgram have in common.
+class ProgramBase {
+ public:
+  explicit ProgramBase(std::shared_ptr<Compiled> compiled) : compiled_(std::move(compiled)) {}
+  ProgramBase(ProgramBase&&) = default;
+  ProgramBase& operator=(ProgramBase&&) = default;
 
   /// Waits for the last run.
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Output<T, S>& output) const {
-    return detail::unwrap<T, S>(self().read_output(output.name()));
+    return unwrap<T, S>(self().read(self().result(output.name(), External::Kind::output, {})));
+  }
+
+  template <Element T, StaticShape S>
+  [[nodiscard]] auto read(const Input<T, S>& input) const {
+    return unwrap<T, S>(self().read(self().result(input.name(), External::Kind::input, {})));
   }
 
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Variable<T, S>& variable) const {
-    return detail::unwrap<T, S>(detail::store_of(self().state).read(variable.name()));
+    store_of(state()).report_faults();
+    return unwrap<T, S>(store_of(state()).read(variable.name()));
   }
 
   /// Changes state from the next run on, with no wait for the device.
@@ -129,22 +92,92 @@ class Program {
   }
 
   /// Returns when every run so far has ended.
-  void wait() const { self().queue().wait(); }
+  void wait() const { self().cache().queue().wait(); }
 
-  [[nodiscard]] State state() const { return self().state; }
-  [[nodiscard]] const Report& report() const { return self().report; }
+  /// Frees every CUDA graph, the arena, and the plans for other sizes. The next call captures again.
+  void reset() { self().reset(); }
+
+  [[nodiscard]] State state() const { return self().cache().state(); }
+
+  /// For the sizes of the last call.
+  [[nodiscard]] const Report& report() const { return self().cache().report(); }
 
   /// The planner's problem and its answer, for use with the algorithms of `tsched::algo`.
-  [[nodiscard]] const algo::TaskGraph& tasks() const { return self().plan.tasks; }
-  [[nodiscard]] const algo::Schedule& schedule() const { return self().plan.schedule; }
+  [[nodiscard]] const algo::TaskGraph& tasks() const { return self().cache().current().planned.plan.tasks; }
+  [[nodiscard]] const algo::Schedule& schedule() const { return self().cache().current().planned.plan.schedule; }
 
- private:
-  [[nodiscard]] detail::Compiled& self() const {
-    if (!compiled_) detail::fail("the program has been moved from");
+ protected:
+  [[nodiscard]] Compiled& self() const {
+    if (!compiled_) fail("the program has been moved from");
     return *compiled_;
   }
 
-  std::unique_ptr<detail::Compiled> compiled_;
+  [[nodiscard]] std::weak_ptr<Compiled> handle() const { return compiled_; }
+
+ private:
+  std::shared_ptr<Compiled> compiled_;
+};
+
+}  // namespace detail
+
+/// A compiled graph. It owns all that it runs on, so it may outlive the graph, and be moved.
+/// Programs that share a state run in the order of their calls, from one thread at a time.
+class Program : public detail::ProgramBase {
+ public:
+  using ProgramBase::ProgramBase;
+
+  /// Runs one step: `program(images = x, labels = y)`. An input that is left out keeps its last value. On a GPU it
+  /// returns at once, unless it must write host memory, and host data may be changed as soon as it has.
+  template <CallArgument... Given>
+  Run operator()(const Given&... given) {
+    return {handle(), self().forward(detail::SortedArguments<sizeof...(Given)>(given...).request())};
+  }
+};
+
+/// What one forward has left in the arena for its backward.
+class Saved {
+ public:
+  Saved() = default;
+
+  /// The value of each named extent in that forward.
+  [[nodiscard]] const std::vector<Size>& sizes() const { return sizes_; }
+
+ private:
+  friend class SplitProgram;
+  std::weak_ptr<detail::Compiled> program_;
+  std::uint64_t run_ = 0;
+  std::vector<Size> sizes_;
+};
+
+/// A step in two calls, for a loss that is computed outside. They are planned as one, and share an arena.
+class SplitProgram : public detail::ProgramBase {
+ public:
+  using ProgramBase::ProgramBase;
+
+  struct Forward {
+    Run outputs;
+    Saved saved;
+  };
+
+  /// Computes all that needs no gradient. It may be called again without a backward.
+  template <CallArgument... Given>
+  Forward forward(const Given&... given) {
+    Saved saved;
+    saved.run_ = self().forward(detail::SortedArguments<sizeof...(Given)>(given...).request());
+    saved.program_ = handle();
+    saved.sizes_ = self().cache().sizes();
+    return {{handle(), saved.run_}, saved};
+  }
+
+  /// Takes the latest forward's `saved`, once, and every gradient from outside.
+  template <CallArgument... Given>
+  Run backward(const Saved& saved, const Given&... given) {
+    static_assert(!(std::same_as<Given, Size> || ...), "backward has the sizes of its forward");
+    if (saved.program_.lock().get() != &self())
+      detail::fail("backward has no matching forward: `saved` is not from this program");
+    self().backward(saved.run_, detail::SortedArguments<sizeof...(Given)>(given...).request());
+    return {handle(), saved.run_};
+  }
 };
 
 }  // namespace tsched

@@ -2,3 +2,7 @@
 
 #include "tsched/compile.hpp"
 #include "tsched/model.hpp"
+
+#ifndef TSCHED_PRECOMPILED
+#include "tsched/compiler.hpp"
+#endif

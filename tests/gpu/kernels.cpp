@@ -21,7 +21,7 @@ struct Recorder : ts::detail::host::HostBackend {
 
 std::vector<Kernel> kernels_of(const ts::Graph& graph) {
   std::vector<Kernel> kernels;
-  static_cast<void>(ts::detail::compile_for(Recorder{{}, &kernels}, graph, {}, ts::State(Device::host)));
+  static_cast<void>(compile_on(Recorder{{}, &kernels}, graph));
   return kernels;
 }
 

@@ -15,8 +15,7 @@ struct Written : Sheet {
 /// On the host, steps are delayed at random, so that a missing wait shows.
 ts::Program compile(const Sheet& sheet, const ts::Options& options) {
   if (options.device != Device::host) return ts::compile(sheet.graph, options);
-  return ts::detail::compile_for(ts::detail::host::HostBackend{.jitter = options.seed}, sheet.graph, options,
-                                 options.state.value_or(ts::State(Device::host)));
+  return compile_on(ts::detail::host::HostBackend{.jitter = options.seed}, sheet.graph, options);
 }
 
 void check_laws(Device device, std::uint64_t seed) {
@@ -46,7 +45,7 @@ void check_laws(Device device, std::uint64_t seed) {
     INFO(std::string(change));
     ts::Program other = compile(sheet, options);
     CHECK(other.report().peak_bytes() <= options.memory_budget.value_or(INT64_MAX));
-    CHECK(other.report().streams <= options.streams);
+    CHECK(other.report().streams <= options.streams.value_or(8));
     CHECK(first.run(other, sheet) == after_one);
     CHECK(second.run(other, sheet) == after_two);
   };

@@ -8,7 +8,7 @@ using namespace testing;
 
 ts::Program jittered(const ts::Graph& graph, Device device, const ts::Options& options = {}) {
   if (device != Device::host) return ts::compile(graph, options);
-  return ts::detail::compile_for(ts::detail::host::HostBackend{.jitter = 1}, graph, options, ts::State(device));
+  return compile_on(ts::detail::host::HostBackend{.jitter = 1}, graph, options);
 }
 
 /// x again, by way of a kernel that nothing fuses with.

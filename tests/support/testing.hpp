@@ -92,6 +92,13 @@ std::vector<T> read(const ts::Program& program, const std::string& name) {
   return program.read(ts::Output<T, Shape<1>>(stand_in.input<T, Shape<1>>(name), name));
 }
 
+/// Compiles for a host backend that the test has set up.
+template <class Backend>
+ts::Program compile_on(const Backend& backend, const ts::Graph& graph, ts::Options options = {}) {
+  options.device = Device::host;
+  return ts::Program(ts::detail::build_on(backend, graph, ts::detail::settled(options), false));
+}
+
 /// The least memory budget that compiles.
 inline std::int64_t least_budget(const ts::Graph& graph, ts::Options options) {
   options.memory_budget = 0;

@@ -11,15 +11,17 @@
 #include "tsched/cuda/executable.hpp"
 #include "tsched/cuda/library.hpp"
 #include "tsched/cuda/trial.hpp"
+#include "tsched/cuda/user_launch.hpp"
 
 namespace tsched::detail::cuda {
 
 /// Gives each distinct kernel the best of its candidates, from the cache or by trying them.
 class CudaBackend {
  public:
-  CudaBackend(std::shared_ptr<CudaQueue> queue, Tuning tuning)
+  CudaBackend(std::shared_ptr<CudaQueue> queue, Tuning tuning, bool captures)
       : queue_(std::move(queue)),
         tuning_(tuning),
+        captures_(captures),
         target_{queue_->properties().major * 10 + queue_->properties().minor, queue_->properties().multiProcessorCount},
         cache_(*queue_, cat(tuning.deterministic                  ? "deterministic"
                             : tuning.effort == algo::Effort::high ? "high"
@@ -27,13 +29,19 @@ class CudaBackend {
         stream_(make_stream()),
         probes_(load_probes()) {}
 
-  [[nodiscard]] bool keeps(const Op& op, const Call& call) { return libraries_.keeps(op, call); }
+  [[nodiscard]] bool keeps(const Op& op, const Call& call) { return op.runs_on_cuda() || libraries_.keeps(op, call); }
   [[nodiscard]] Graph specialize(Graph graph) { return libraries_.specialize(std::move(graph)); }
 
   [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
+    const OnDevice current(queue_->device());
+    const NvtxRange range("tsched tuning");
     std::map<std::string, Problem> problems;
     std::vector<const Problem*> problem_of;
     for (const Kernel& kernel : kernels) {
+      if (kernel.is_users()) {
+        problem_of.push_back(nullptr);
+        continue;
+      }
       const auto [entry, added] = problems.try_emplace(key_of(kernel), Problem{&kernel});
       if (added) entry->second.known = cache_.find(entry->first);
       problem_of.push_back(&entry->second);
@@ -54,17 +62,32 @@ class CudaBackend {
     candidates_.clear();
     std::vector<KernelChoice> choices;
     for (const Problem* problem : problem_of) {
+      if (problem == nullptr) {
+        auto [choice, candidate] = adopt(kernels[choices.size()], stream_.get());
+        choices.push_back(std::move(choice));
+        candidates_.push_back(std::move(candidate));
+        continue;
+      }
       const double time = problem->known->microseconds;
 
       choices.push_back({problem->chosen.method, time, share_of(*problem->kernel, time), problem->chosen.workspace});
       candidates_.push_back(problem->chosen);
+      for (const Generated& way : problem->ways) {
+        if (way.method == problem->chosen.method) choices.back().source = way.source;
+      }
     }
     return choices;
   }
 
-  [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& plan, const std::vector<Arguments>& steps) {
+  [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& plan, std::vector<Arguments> steps, Half half) {
+    const OnDevice current(queue_->device());
+    const NvtxRange range("tsched capture");
+    Launches launches{&plan, candidates_, std::move(steps)};
+    if (queue_->is_recording())
+      return std::make_unique<GuestRecording>(queue_, std::move(launches), parts_of(plan, half, true));
     for (const algo::Step& step : plan.schedule.steps) libraries_.reserve(candidates_[step.task].method, step.stream);
-    return std::make_unique<CudaExecutable>(queue_, std::move(candidates_), plan, steps, std::move(stream_), probes_);
+    return std::make_unique<CudaExecutable>(queue_, std::move(launches), parts_of(plan, half, captures_), stream_.get(),
+                                            probes_);
   }
 
  private:
@@ -146,10 +169,11 @@ class CudaBackend {
 
   std::shared_ptr<CudaQueue> queue_;
   Tuning tuning_;
+  bool captures_;
   Target target_;
   ChoiceCache cache_;
   /// Candidates are tried and captured on a stream of their own, apart from programs that are running.
-  Stream stream_;
+  std::shared_ptr<std::remove_pointer_t<cudaStream_t>> stream_;
   std::shared_ptr<const Module> probes_;
   Libraries libraries_{tuning_, target_};
   std::vector<Candidate> candidates_;

@@ -1,32 +1,39 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 #include <memory>
+#include <optional>
+#include <string>
+#include <utility>
 
-#include "tsched/cuda/runtime.hpp"
+#include "tsched/cuda/pinned.hpp"
 
 namespace tsched::detail::cuda {
 
-/// The current device, and the stream on which a state's copies and programs run.
+/// The current device, and the order in which a state's copies and programs run. That order moves to a caller's stream
+/// for one call, and back, through one event.
 class CudaQueue final : public Queue {
  public:
   CudaQueue() {
     check(cudaGetDevice(&device_), "find the current device");
     check(cudaGetDeviceProperties(&properties_, device_), "describe the device");
-    stream_ = make_stream();
-    void* pinned = nullptr;
-    check(cudaMallocHost(&pinned, slots * slot_bytes), "allocate pinned memory");
-    staging_.reset(static_cast<std::byte*>(pinned));
-    for (Event& event : slot_free_) event = make_event(cudaEventDisableTiming);
   }
-  ~CudaQueue() override { cudaStreamSynchronize(stream()); }
+
+  ~CudaQueue() override {
+    cudaEventSynchronize(handover_.get());
+    cudaStreamSynchronize(own_.get());
+  }
 
   [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] const cudaDeviceProp& properties() const { return properties_; }
-  [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
   [[nodiscard]] std::string name() const override { return properties_.name; }
+
+  /// Where the next work goes.
+  [[nodiscard]] cudaStream_t stream() {
+    if (guest_) return *guest_;
+    if (!std::exchange(last_was_own_, true)) wait_on(own_.get(), handover_);
+    return own_.get();
+  }
 
   /// Less what kernels and the graph itself will take.
   [[nodiscard]] std::int64_t available_bytes() const override {
@@ -42,38 +49,109 @@ class CudaQueue final : public Queue {
     return device_memory(bytes);
   }
 
-  /// Goes through a ring of pinned slots, so the host waits only when it is a whole ring ahead of the device.
   void upload(std::byte* to, std::span<const std::byte> data) override {
     const OnDevice current(device_);
-    for (std::size_t done = 0; done < data.size(); done += slot_bytes) {
-      const std::size_t count = std::min(slot_bytes, data.size() - done);
-      const std::size_t slot = next_slot_++ % slots;
-      std::byte* staged = staging_.get() + slot * slot_bytes;
-      check(cudaEventSynchronize(slot_free_[slot].get()), "finish earlier work");
-      std::memcpy(staged, &data[done], count);
-      check(cudaMemcpyAsync(to + done, staged, count, cudaMemcpyHostToDevice, stream()), "copy to the device");
-      check(cudaEventRecord(slot_free_[slot].get(), stream()), "record an event");
+    ring_.upload(to, data, stream());
+  }
+
+  /// Below this, the copy takes no longer than the second one that staging adds.
+  [[nodiscard]] bool stages(std::int64_t bytes) const override { return bytes >= 64_KiB; }
+
+  void upload_together(std::span<const Upload> uploads) override {
+    const OnDevice current(device_);
+    const auto is_staged = [](const Upload& each) { return each.staging != nullptr; };
+    if (std::ranges::any_of(uploads, is_staged)) {
+      if (!side_) side_ = std::make_unique<SideLane>();
+      wait_on(side_->stream.get(), side_->emptied);
+      for (const Upload& each : uploads) {
+        if (is_staged(each)) side_->ring.upload(each.staging, each.data, side_->stream.get());
+      }
+      record(side_->filled, side_->stream.get());
+      wait_on(stream(), side_->filled);
+      for (const Upload& each : uploads) {
+        if (is_staged(each)) copy(each.to, each.staging, each.data.size());
+      }
+      record(side_->emptied, stream());
+    }
+    for (const Upload& each : uploads) {
+      if (!is_staged(each)) upload(each.to, each.data);
     }
   }
 
-  void download(std::span<std::byte> to, const std::byte* from) override {
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes) override {
     const OnDevice current(device_);
-    check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, stream()), "copy from the device");
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "copy memory");
+  }
+
+  void download(std::span<std::byte> to, const std::byte* from) override {
+    copy(to.data(), from, to.size());
     wait();
+  }
+
+  [[nodiscard]] Memory keep(const std::byte* from, std::size_t bytes) override {
+    Memory kept = pool_->take(bytes);
+    copy(kept.get(), from, bytes);
+    return kept;
   }
 
   void wait() override { check(cudaStreamSynchronize(stream()), "finish earlier work"); }
 
+  [[nodiscard]] bool holds(const std::byte* pointer) const override {
+    cudaPointerAttributes attributes{};
+    check(cudaPointerGetAttributes(&attributes, pointer), "describe a pointer");
+    return is_on_device(attributes, device_);
+  }
+
+  [[nodiscard]] static bool is_on_device(const cudaPointerAttributes& pointer, int device) {
+    if (pointer.type == cudaMemoryTypeDevice && pointer.device != device) {
+      fail("it points to GPU ", pointer.device, ", and the program runs on GPU ", device);
+    }
+    return pointer.type == cudaMemoryTypeDevice || pointer.type == cudaMemoryTypeManaged;
+  }
+
+  void enter(CudaStream caller) override {
+    cudaStreamCaptureStatus status{};
+    check(cudaStreamIsCapturing(caller, &status), "use the caller's stream");
+    if (status != cudaStreamCaptureStatusNone) {
+      // A capture cannot wait for work outside it, so that work ends now.
+      const RelaxedCapture relaxed;
+      wait();
+    } else {
+      if (last_was_own_) record(handover_, own_.get());
+      wait_on(caller, handover_);
+      last_was_own_ = false;
+    }
+    recording_ = status != cudaStreamCaptureStatusNone;
+    guest_ = caller;
+  }
+
+  void leave() noexcept override {
+    if (!std::exchange(recording_, false) && cudaEventRecord(handover_.get(), *guest_) != cudaSuccess)
+      cudaGetLastError();
+    guest_.reset();
+  }
+
+  [[nodiscard]] bool is_recording() const override { return recording_; }
+
  private:
-  static constexpr std::size_t slots = 16;
-  static constexpr std::size_t slot_bytes = 2_MiB;
+  /// Where uploads run beside the previous step.
+  struct SideLane {
+    Stream stream = make_stream();
+    UploadRing ring;
+    Event filled = make_event(cudaEventDisableTiming);
+    Event emptied = make_event(cudaEventDisableTiming);
+  };
 
   int device_ = 0;
   cudaDeviceProp properties_{};
-  Stream stream_;
-  Owned<std::byte*, cudaFreeHost> staging_;
-  std::array<Event, slots> slot_free_;
-  std::size_t next_slot_ = 0;
+  Stream own_ = make_stream();
+  Event handover_ = make_event(cudaEventDisableTiming);
+  std::optional<cudaStream_t> guest_;
+  bool last_was_own_ = true;
+  bool recording_ = false;
+  UploadRing ring_;
+  std::unique_ptr<SideLane> side_;
+  std::shared_ptr<PinnedPool> pool_ = std::make_shared<PinnedPool>();
 };
 
 }  // namespace tsched::detail::cuda

@@ -51,6 +51,14 @@ using GraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
   return Event(event);
 }
 
+inline void record(const Event& event, cudaStream_t stream) {
+  check(cudaEventRecord(event.get(), stream), "record an event");
+}
+
+inline void wait_on(cudaStream_t stream, const Event& event) {
+  check(cudaStreamWaitEvent(stream, event.get(), 0), "wait for an event");
+}
+
 [[nodiscard]] inline Memory device_memory(std::int64_t bytes) {
   void* memory = nullptr;
   check(cudaMalloc(&memory, bytes), cat("allocate ", bytes, " bytes"));
@@ -83,21 +91,26 @@ class OnDevice {
   int before_ = 0;
 };
 
-/// Records what is launched on a stream. The capture always ends, so a failure leaves the stream usable.
-class Capture {
+/// While it lives, this thread may allocate and wait, whatever is being captured.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+/// A stream that is being captured, by us or by the caller.
+class Recording {
  public:
   using Nodes = std::vector<cudaGraphNode_t>;
 
-  explicit Capture(cudaStream_t stream) : stream_(stream) {
-    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
-  }
-  Capture(const Capture&) = delete;
-  Capture& operator=(const Capture&) = delete;
-  ~Capture() {
-    cudaGraph_t abandoned = nullptr;
-    if (stream_ != nullptr && cudaStreamEndCapture(stream_, &abandoned) != cudaSuccess) cudaGetLastError();
-    if (abandoned != nullptr) cudaGraphDestroy(abandoned);
-  }
+  explicit Recording(cudaStream_t stream) : stream_(stream) {}
+
+  [[nodiscard]] cudaStream_t stream() const { return stream_; }
 
   /// The nodes that the next launch would follow.
   [[nodiscard]] Nodes tail() const {
@@ -105,8 +118,11 @@ class Capture {
     const cudaGraphNode_t* nodes = nullptr;
     const cudaGraphEdgeData* edges = nullptr;
     std::size_t count = 0;
-    check(cudaStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &nodes, &edges, &count), "query a capture");
-    if (status != cudaStreamCaptureStatusActive) fail("the capture was broken by something that cannot be captured");
+    const cudaError_t result = cudaStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &nodes, &edges, &count);
+    if (result != cudaSuccess || status != cudaStreamCaptureStatusActive) {
+      cudaGetLastError();
+      fail("it did something that cannot be captured, such as waiting for the device or allocating");
+    }
     return {nodes, nodes + count};
   }
 
@@ -116,16 +132,38 @@ class Capture {
           "set a node's predecessors");
   }
 
+ private:
+  cudaStream_t stream_;
+};
+
+/// Records what is launched on a stream. The capture always ends, so a failure leaves the stream usable.
+class Capture : public Recording {
+ public:
+  explicit Capture(cudaStream_t stream, cudaStreamCaptureMode mode = cudaStreamCaptureModeThreadLocal)
+      : Recording(stream) {
+    check(cudaStreamBeginCapture(stream, mode), "begin a capture");
+  }
+
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+
+  ~Capture() {
+    cudaGraph_t abandoned = nullptr;
+    if (!ended_ && cudaStreamEndCapture(stream(), &abandoned) != cudaSuccess) cudaGetLastError();
+    if (abandoned != nullptr) cudaGraphDestroy(abandoned);
+  }
+
   [[nodiscard]] CudaGraph end() {
     cudaGraph_t captured = nullptr;
-    const cudaError_t status = cudaStreamEndCapture(std::exchange(stream_, nullptr), &captured);
+    ended_ = true;
+    const cudaError_t status = cudaStreamEndCapture(stream(), &captured);
     CudaGraph graph(captured);
     check(status, "end a capture");
     return graph;
   }
 
  private:
-  cudaStream_t stream_;
+  bool ended_ = false;
 };
 
 }  // namespace tsched::detail::cuda

@@ -39,11 +39,13 @@ enum class Role : std::uint8_t {
   progress,   ///< the optimizer's and the random generator's, which a file of weights need not hold
 };
 
-// The four ops through which a graph meets the world. The last two have no result, so they are never dead code.
+// The ops through which a graph meets the world. Those that write have no result, and are never dead code.
 
 struct ReadInput {
   static constexpr std::string_view name = "input";
   std::string key;
+  /// It is a gradient from outside, and so belongs to backward.
+  bool late = false;
 };
 
 struct ReadState {
@@ -58,10 +60,31 @@ struct WriteOutput {
   std::string key;
 };
 
+struct WriteInput {
+  static constexpr std::string_view name = "overwrite";
+  std::string key;
+};
+
 struct WriteState {
   static constexpr std::string_view name = "assign";
   std::string key;
 };
 
 }  // namespace detail
+
+namespace op {
+
+/// Ends a forward graph: its input is kept for backward under this key.
+struct Save {
+  static constexpr std::string_view name = "save";
+  std::string key;
+};
+
+/// Starts a backward graph: its result is what forward saved under this key.
+struct Restore {
+  static constexpr std::string_view name = "restore";
+  std::string key;
+};
+
+}  // namespace op
 }  // namespace tsched

@@ -32,6 +32,8 @@ struct GraphData : ValueTable {
   std::int64_t random_ops = 0;
   /// While a pass derives nodes from another, that one's origin.
   std::optional<Origin> inherited{};
+  /// The latest value of each tensor that has been overwritten. Only a user's graph has any.
+  std::map<ValueId, ValueId> overwritten{};
 
   [[nodiscard]] const TensorType& type(ValueId id) const { return entries[id].type; }
   [[nodiscard]] const Node& producer(ValueId id) const { return nodes[entries[id].node]; }
@@ -49,9 +51,28 @@ struct GraphData : ValueTable {
     return result;
   }
 
+  /// A view stays a view of the tensor itself. Any other op reads what the tensor holds by now.
   Values add(Op op, const Values& inputs, const std::vector<TensorType>& results, Site site) {
+    if (overwritten.empty() || op.is_view()) return append(std::move(op), inputs, results, site);
+    Values fresh;
+    for (const Value& input : inputs) fresh.push_back(&input.graph() == graph ? latest(input.id()) : input);
+    return append(std::move(op), fresh, results, site);
+  }
+
+  [[nodiscard]] Value latest(ValueId id) {
+    const auto found = overwritten.find(base_of(id));
+    if (found == overwritten.end()) return value(id);
+    std::vector<ValueId> views;
+    for (; producer(id).op.is_view(); id = producer(id).inputs[0]) views.push_back(id);
+    Value x = value(found->second);
+    for (std::size_t i = views.size(); i-- > 0;)
+      x = append(producer(views[i]).op, {x}, {type(views[i])}, producer(views[i]).origin.site)[0];
+    return x;
+  }
+
+  Values append(Op op, const Values& inputs, const std::vector<TensorType>& results, Site site) {
     Node node{std::move(op), {}, {}, {}};
-    node.origin = inherited.value_or(Origin{.site = site, .op = node.op.name(), .region = open_region});
+    node.origin = inherited.value_or(Origin{.site = site, .op = lasting(node.op.name()), .region = open_region});
     for (const Value& input : inputs) {
       if (&input.graph() != graph) fail(node.origin, ": its inputs belong to different graphs");
       node.inputs.push_back(input.id());
@@ -208,6 +229,9 @@ template <Printable... Parts>
 inline void assign(Value variable, Value next, Site site = Site::current()) {
   const auto* read = detail::producer_of(variable).op.as<detail::ReadState>();
   if (read == nullptr) detail::reject("assign", variable, site, "only state can be assigned to");
+  if (detail::data_of(variable.graph()).overwritten.contains(variable.id())) {
+    detail::reject("assign", variable, site, "'", read->key, "' has been overwritten already");
+  }
   if (variable.type() != next.type()) {
     detail::reject("assign", variable, site, "'", read->key, "' is ", variable.type(), ", not ", next.type());
   }

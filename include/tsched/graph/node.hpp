@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cstdint>
+#include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,6 +29,15 @@ namespace detail {
 
 enum class Phase : std::uint8_t { forward, backward, update };
 
+/// An op's name may be a member of the op, and origins outlive ops.
+[[nodiscard]] inline std::string_view lasting(std::string_view name) {
+  static std::mutex mutex;
+  static std::set<std::string, std::less<>> names;
+  const std::scoped_lock lock(mutex);
+  const auto known = names.find(name);
+  return known != names.end() ? *known : *names.emplace(name).first;
+}
+
 /// Where a node came from. Nodes that passes derive from it inherit this.
 struct Origin {
   Site site{};
@@ -36,6 +47,10 @@ struct Origin {
   Policy policy = Policy::automatic;
   /// The innermost checkpoint region, or 0.
   int region = 0;
+  /// While a graph is measured, the node that this one works for.
+  int account = -1;
+  /// What measuring found, or a negative number.
+  float microseconds = -1;
 
   friend std::string to_string(const Origin& origin) { return cat(origin.op, " at ", origin.site); }
 };
@@ -46,8 +61,12 @@ struct Node {
   std::vector<ValueId> results;
   Origin origin;
 
-  [[nodiscard]] bool is_source() const { return op.as<ReadInput>() != nullptr || op.as<ReadState>() != nullptr; }
-  [[nodiscard]] bool is_effect() const { return results.empty(); }
+  [[nodiscard]] bool is_source() const {
+    return op.as<ReadInput>() != nullptr || op.as<ReadState>() != nullptr || op.as<op::Restore>() != nullptr;
+  }
+
+  /// It writes an output, an input, state or a saved value.
+  [[nodiscard]] bool is_effect() const { return results.empty() && !op.has_launch(); }
 };
 
 /// The policy of one value that two nodes stand for.

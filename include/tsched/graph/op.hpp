@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tsched/graph/cursor.hpp"
+#include "tsched/graph/launch.hpp"
 #include "tsched/graph/value.hpp"
 
 namespace tsched {
@@ -34,7 +35,7 @@ struct Backward {
 };
 
 template <class T>
-concept Operation = requires { std::string_view(T::name); } && std::copy_constructible<T>;
+concept Operation = requires(const T& op) { std::string_view(op.name); } && std::copy_constructible<T>;
 
 template <class T>
 concept Differentiable = Operation<T> && requires(const T& op, const Backward& backward) {
@@ -74,6 +75,12 @@ constexpr std::size_t scalar_arity() {
 }
 
 }  // namespace detail
+
+/// It runs code of its own: a kernel or a library call on the GPU, or a function on the host.
+template <class T>
+concept CudaLaunchable = Operation<T> && requires(const T& op, const CudaLaunch& at) { op.launch(at); };
+template <class T>
+concept HostLaunchable = Operation<T> && requires(const T& op, const HostLaunch& at) { op.launch(at); };
 
 /// A formula from one element of each input to one of the result. Every backend fuses it.
 template <class T>
@@ -116,7 +123,7 @@ struct Layout {
 
 /// What an op's type can do. A null entry is something that it cannot.
 struct OpAbilities {
-  std::string_view name;
+  std::string_view (*name)(const void*) = nullptr;
   const std::type_info* type = nullptr;
   bool view = false;
   bool (*equal)(const void*, const void*) = nullptr;
@@ -128,11 +135,38 @@ struct OpAbilities {
   std::optional<Values> (*decompose)(const void*, const Call&) = nullptr;
   double (*flops)(const void*, const std::vector<TensorType>&, const TensorType&) = nullptr;
   bool (*accepts)(const Layout&) = nullptr;
+  Value (*write_back)(const void*, Value, Value) = nullptr;
+  void (*on_cuda)(const void*, const CudaLaunch&) = nullptr;
+  void (*on_host)(const void*, const HostLaunch&) = nullptr;
+  Traits (*traits)(const void*) = nullptr;
+  std::int64_t (*workspace)(const void*, const Signature&) = nullptr;
 };
 
 template <Operation T>
+constexpr void add_launches(OpAbilities& can) {
+  constexpr bool launches = CudaLaunchable<T> || HostLaunchable<T>;
+  static_assert(!launches || !(Pointwise<T> || Gather<T>), "an op has either a scalar formula or a launch, not both");
+  if constexpr (CudaLaunchable<T>) {
+    can.on_cuda = [](const void* op, const CudaLaunch& at) { static_cast<const T*>(op)->launch(at); };
+  }
+  if constexpr (HostLaunchable<T>) {
+    can.on_host = [](const void* op, const HostLaunch& at) { static_cast<const T*>(op)->launch(at); };
+  }
+  if constexpr (requires(const T& op) { op.traits; }) {
+    static_assert(launches, "only an op with a launch has traits");
+    can.traits = [](const void* op) -> Traits { return static_cast<const T*>(op)->traits; };
+  }
+  if constexpr (requires { &T::workspace; }) {
+    can.workspace = [](const void* op, const Signature& types) -> std::int64_t {
+      return static_cast<const T*>(op)->workspace(types);
+    };
+  }
+}
+
+template <Operation T>
 constexpr OpAbilities abilities_of() {
-  OpAbilities can{.name = T::name, .type = &typeid(T), .view = View<T>};
+  OpAbilities can{.type = &typeid(T), .view = View<T>};
+  can.name = [](const void* op) -> std::string_view { return static_cast<const T*>(op)->name; };
   if constexpr (std::is_empty_v<T>) {
     can.equal = [](const void*, const void*) { return true; };
   } else if constexpr (std::equality_comparable<T>) {
@@ -171,6 +205,12 @@ constexpr OpAbilities abilities_of() {
     };
   }
   if constexpr (requires { &T::accepts; }) can.accepts = &T::accepts;
+  if constexpr (requires { &T::write_back; }) {
+    can.write_back = [](const void* op, Value whole, Value part) -> Value {
+      return static_cast<const T*>(op)->write_back(whole, part);
+    };
+  }
+  add_launches<T>(can);
   return can;
 }
 
@@ -188,7 +228,7 @@ class Op {
         static_cast<const void*>(new T(std::move(op))), +[](const void* self) { delete static_cast<const T*>(self); });
   }
 
-  [[nodiscard]] std::string_view name() const { return can_->name; }
+  [[nodiscard]] std::string_view name() const { return can_->name(self_.get()); }
   [[nodiscard]] std::type_index type() const { return *can_->type; }
 
   template <Operation T>
@@ -234,6 +274,23 @@ class Op {
   /// Whether its kernel can read an operand laid out so, with no copy.
   [[nodiscard]] bool accepts(const detail::Layout& layout) const {
     return layout.is_packed() || (can_->accepts != nullptr && can_->accepts(layout));
+  }
+
+  /// For a view: the whole tensor, with the viewed elements replaced by `part`. Empty if it cannot be written through.
+  [[nodiscard]] Value write_back(Value whole, Value part) const {
+    return can_->write_back != nullptr ? can_->write_back(self_.get(), whole, part) : Value{};
+  }
+
+  [[nodiscard]] bool runs_on_cuda() const { return can_->on_cuda != nullptr; }
+  [[nodiscard]] bool runs_on_host() const { return can_->on_host != nullptr; }
+  [[nodiscard]] bool has_launch() const { return runs_on_cuda() || runs_on_host(); }
+  void launch(const CudaLaunch& at) const { can_->on_cuda(self_.get(), at); }
+  void launch(const HostLaunch& at) const { can_->on_host(self_.get(), at); }
+  [[nodiscard]] Traits traits() const { return can_->traits != nullptr ? can_->traits(self_.get()) : Traits{}; }
+  [[nodiscard]] bool has_side_effect() const { return traits().side_effect; }
+
+  [[nodiscard]] std::int64_t workspace(const Signature& types) const {
+    return can_->workspace != nullptr ? can_->workspace(self_.get(), types) : traits().workspace;
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "tsched/core/shape.hpp"
+#include "tsched/graph/binding.hpp"
 #include "tsched/graph/value.hpp"
 
 namespace tsched {
@@ -47,13 +48,6 @@ concept TypedTensor = requires {
 template <class X>
 concept TensorLike = TypedTensor<X> || std::same_as<X, Value>;
 
-/// Host data for one input of one run. It refers to the data and does not own it.
-struct [[nodiscard]] Binding {
-  std::string_view name;
-  DType dtype = DType::f32;
-  std::span<const std::byte> bytes;
-};
-
 namespace detail {
 
 /// A tensor that is also known by name, to programs compiled from its graph. The name outlives the graph.
@@ -85,19 +79,51 @@ concept RealOrErased = !TypedTensor<X> || Real<typename X::element_type>;
 
 }  // namespace detail
 
-template <Element T, StaticShape S>
-class Input : public detail::NamedTensor<T, S> {
+namespace detail {
+
+/// A tensor that a call can bind to the caller's memory.
+template <Element T, StaticShape S, bool IsOutput>
+class BoundTensor : public NamedTensor<T, S> {
  public:
-  using detail::NamedTensor<T, S>::NamedTensor;
+  using NamedTensor<T, S>::NamedTensor;
 
   // NOLINTBEGIN(misc-unconventional-assign-operator): `images = x` names an argument and changes nothing
   template <std::ranges::contiguous_range Data>
-  Binding operator=(const Data& data) const {
-    static_assert(std::same_as<std::ranges::range_value_t<Data>, T>, "the data must have the input's element type");
-    return {this->name(), dtype_of<T>, std::as_bytes(std::span(data))};
+  Binding operator=(Data&& data) const {
+    return bind(std::span(data), Binding::Kind::host,
+                std::is_lvalue_reference_v<Data> || std::ranges::borrowed_range<Data>);
   }
-  Binding operator=(const Array& data) const { return {this->name(), data.dtype(), data.bytes()}; }
+
+  template <class U>
+    requires Element<std::remove_const_t<U>>
+  Binding operator=(const DeviceData<U>& data) const {
+    return bind(data.elements, data.kind, true);
+  }
+
+  Binding operator=(const Array& data) const
+    requires(!IsOutput)
+  {
+    return {this->name(), data.dtype(), data.bytes()};
+  }
   // NOLINTEND(misc-unconventional-assign-operator)
+
+ private:
+  template <class U, std::size_t N>
+  [[nodiscard]] Binding bind(std::span<U, N> data, Binding::Kind kind, bool lasts) const {
+    static_assert(std::same_as<std::remove_const_t<U>, T>, "the data must have the tensor's element type");
+    static_assert(!IsOutput || !std::is_const_v<U>, "an output cannot be written to const data");
+    return {this->name(), dtype_of<T>, std::as_bytes(data), kind, lasts && !std::is_const_v<U>};
+  }
+};
+
+}  // namespace detail
+
+/// `x = data` gives it a value for a call.
+template <Element T, StaticShape S>
+class Input : public detail::BoundTensor<T, S, false> {
+ public:
+  using detail::BoundTensor<T, S, false>::BoundTensor;
+  using detail::BoundTensor<T, S, false>::operator=;
 };
 
 /// Named state. As a tensor it has the value from before the step.
@@ -107,11 +133,12 @@ class Variable : public detail::NamedTensor<T, S> {
   using detail::NamedTensor<T, S>::NamedTensor;
 };
 
-/// A result that `Program::read` can fetch.
+/// A result that `Program::read` can fetch. `y = data` has a call write it there.
 template <Element T, StaticShape S>
-class Output : public detail::NamedTensor<T, S> {
+class Output : public detail::BoundTensor<T, S, true> {
  public:
-  using detail::NamedTensor<T, S>::NamedTensor;
+  using detail::BoundTensor<T, S, true>::BoundTensor;
+  using detail::BoundTensor<T, S, true>::operator=;
 };
 
 }  // namespace tsched

@@ -15,6 +15,7 @@
 
 #include "tsched/host/interpreter.hpp"
 #include "tsched/host/library.hpp"
+#include "tsched/passes/user_kernel.hpp"
 
 namespace tsched::detail::host {
 
@@ -37,20 +38,43 @@ class HostQueue final : public Queue {
   void upload(std::byte* to, std::span<const std::byte> data) override { std::ranges::copy(data, to); }
   void download(std::span<std::byte> to, const std::byte* from) override { std::copy_n(from, to.size(), to.begin()); }
   void wait() override {}
+
+  [[nodiscard]] bool stages(std::int64_t /*bytes*/) const override { return false; }
+  void upload_together(std::span<const Upload> uploads) override {
+    for (const Upload& each : uploads) upload(each.to, each.data);
+  }
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes) override { std::copy_n(from, bytes, to); }
+  [[nodiscard]] Memory keep(const std::byte* from, std::size_t bytes) override {
+    Memory kept = allocate(static_cast<std::int64_t>(bytes));
+    copy(kept.get(), from, bytes);
+    return kept;
+  }
+  [[nodiscard]] bool holds(const std::byte* /*pointer*/) const override { return true; }
+
+  void enter(CudaStream /*stream*/) override { fail("a program on the host cannot run on a CUDA stream"); }
+  void leave() noexcept override {}
+  [[nodiscard]] bool is_recording() const override { return false; }
 };
 
 /// One thread for each stream, with the plan's own waits and offsets, so ThreadSanitizer checks real schedules.
 class HostExecutable final : public Executable {
  public:
-  HostExecutable(const Plan& plan, std::vector<Arguments> arguments, std::optional<std::uint64_t> jitter)
+  HostExecutable(const Plan& plan, std::vector<Arguments> arguments, Half half, std::optional<std::uint64_t> jitter)
       : steps_(plan.schedule.steps.size()), jitter_(jitter) {
-    for (std::size_t i = 0; i < steps_.size(); ++i) {
+    const auto [begin, end] = steps_in(plan, half);
+    for (std::size_t i = begin; i < end; ++i) {
       const algo::Step& planned = plan.schedule.steps[i];
       const Kernel& kernel = plan.kernels[planned.task];
       Step& step = steps_[i];
+      step.kernel = &kernel;
       step.waits = planned.waits;
+      std::erase_if(step.waits, [first = begin](std::size_t wait) { return wait < first; });
       step.arguments = std::move(arguments[i]);
-      if (kernel.op) step.call.emplace(kernel);
+      if (kernel.is_users()) {
+        step.user.emplace(kernel);
+      } else if (kernel.op) {
+        step.call.emplace(kernel);
+      }
       for (const Region& region : kernel.regions) step.regions.emplace_back(region, step.arguments);
       streams_.resize(std::max<std::size_t>(streams_.size(), planned.stream + 1));
       streams_[planned.stream].push_back(i);
@@ -59,6 +83,7 @@ class HostExecutable final : public Executable {
 
   void run() override {
     ++runs_;
+    failed_ = false;
     {
       std::vector<std::jthread> threads;
       for (std::size_t stream = 1; stream < streams_.size(); ++stream)
@@ -75,8 +100,10 @@ class HostExecutable final : public Executable {
 
  private:
   struct Step {
+    const Kernel* kernel = nullptr;
     std::vector<std::size_t> waits;
     Arguments arguments;
+    std::optional<UserKernel> user;
     std::optional<LibraryCall> call;
     std::vector<Interpreter> regions;
     std::exception_ptr failure;
@@ -84,16 +111,27 @@ class HostExecutable final : public Executable {
     std::atomic<unsigned> ended{0};
   };
 
+  static void run_step(const Step& step) {
+    if (step.call) step.call->run(step.arguments);
+    for (const Interpreter& region : step.regions) region.run();
+    if (!step.user) return;
+    const std::vector<std::byte*> at = step.user->addresses(step.arguments);
+    step.user->op().launch(
+        HostLaunch(step.user->prepare(at, step.arguments.workspace, [](void* to, const void* from, std::size_t bytes) {
+          std::memcpy(to, from, bytes);
+        })));
+  }
+
   void run_stream(std::size_t stream) {
     for (const std::size_t index : streams_[stream]) {
       Step& step = steps_[index];
       for (const std::size_t wait : step.waits) steps_[wait].ended.wait(runs_ - 1, std::memory_order_acquire);
       if (jitter_) std::this_thread::sleep_for(std::chrono::microseconds(mix(mix(*jitter_, runs_), index) % 300));
       try {
-        if (step.call) step.call->run(step.arguments);
-        for (const Interpreter& region : step.regions) region.run();
+        if (!failed_.load(std::memory_order_relaxed)) as_step(*step.kernel, [&] { run_step(step); });
       } catch (...) {
         step.failure = std::current_exception();
+        failed_.store(true, std::memory_order_relaxed);
       }
       step.ended.store(runs_);
       step.ended.notify_all();
@@ -104,6 +142,8 @@ class HostExecutable final : public Executable {
   std::vector<std::vector<std::size_t>> streams_;
   std::optional<std::uint64_t> jitter_;
   unsigned runs_ = 0;
+  /// After a failure, steps end without running, so that no state is updated from what was never computed.
+  std::atomic<bool> failed_{false};
 };
 
 /// It plans with a GPU's costs, so that tests without one see the plans that a GPU would run.
@@ -111,12 +151,18 @@ struct HostBackend {
   /// A seed for random delays before each step, with which tests vary the interleaving.
   std::optional<std::uint64_t> jitter{};
 
-  [[nodiscard]] static bool keeps(const Op& /*op*/, const Call& /*call*/) { return false; }
+  [[nodiscard]] static bool keeps(const Op& op, const Call& /*call*/) { return op.runs_on_host(); }
   [[nodiscard]] static Graph specialize(Graph graph) { return graph; }
 
   [[nodiscard]] static std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
     std::vector<KernelChoice> choices;
     for (const Kernel& kernel : kernels) {
+      if (kernel.is_users()) {
+        if (!kernel.op->runs_on_host())
+          fail(kernel.describe(), ": the op runs only on a GPU; give it a launch for the host, or a decomposition");
+        choices.push_back(UserKernel(kernel).estimate(kernel));
+        continue;
+      }
       KernelChoice& choice = choices.emplace_back(Roofline{}.estimate(kernel));
       choice.method = kernel.op ? "matrix product" : "interpreted";
       if (kernel.op) choice.workspace = LibraryCall(kernel).workspace();
@@ -124,8 +170,9 @@ struct HostBackend {
     return choices;
   }
 
-  [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& plan, std::vector<Arguments> steps) const {
-    return std::make_unique<HostExecutable>(plan, std::move(steps), jitter);
+  [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& plan, std::vector<Arguments> steps,
+                                                        Half half) const {
+    return std::make_unique<HostExecutable>(plan, std::move(steps), half, jitter);
   }
 };
 

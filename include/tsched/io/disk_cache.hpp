@@ -47,10 +47,7 @@ class DiskCache {
   /// Returns whether it was kept.
   bool store(std::string_view key, std::string_view value) const {
     if (folder_.empty()) return false;
-    for (std::size_t end = 0; end != std::string::npos;) {
-      end = folder_.find('/', end + 1);
-      ::mkdir(folder_.substr(0, end).c_str(), 0700);
-    }
+    make_folders(folder_);
     try {
       AtomicFile file(path_of(key));
       const std::string text = seal(key, value).append(value);

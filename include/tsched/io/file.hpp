@@ -78,6 +78,14 @@ class InputFile {
 /// Whether a file must survive a loss of power, which costs a wait for the disk.
 enum class Durable : std::uint8_t { no, yes };
 
+/// A failure shows when a file is created there.
+inline void make_folders(const std::string& path) {
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    ::mkdir(path.substr(0, end).c_str(), 0700);
+  }
+}
+
 /// New contents for a path. Until `commit` they go to a draft beside it, so a reader, or a crash, finds either the
 /// whole old file or the whole new one. Errors leave it to the caller to name the file.
 class AtomicFile {

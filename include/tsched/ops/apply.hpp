@@ -1,58 +1,102 @@
 #pragma once
 
-#include <concepts>
+#include <type_traits>
 #include <vector>
 
 #include "tsched/ops/elementwise.hpp"
+#include "tsched/ops/overwrite.hpp"
 
 namespace tsched {
 namespace detail {
 
+using Types = std::vector<TensorType>;
+
 template <class T>
-concept HasResultType = requires(const T& op, const std::vector<TensorType>& inputs) {
+concept HasResultType = requires(const T& op, const Types& inputs) {
   { op.result(inputs) } -> std::convertible_to<TensorType>;
 };
 
+template <class T>
+concept HasResultTypes = requires(const T& op, const Types& inputs) {
+  { op.results(inputs) } -> std::convertible_to<Types>;
+};
+
 /// An op that knows the line it was written on, since no default argument can follow a pack.
-struct LocatedOp {
+class LocatedOp {
+ public:
   template <Operation O>
-  LocatedOp(const O& operation, Site where = Site::current()) : op(operation), site(where), arity(scalar_arity<O>()) {
-    if constexpr (HasResultType<O>) {
-      result = [](const Op& self, const std::vector<TensorType>& inputs) -> TensorType {
-        return self.as<O>()->result(inputs);
-      };
+  LocatedOp(const O& operation, Site site = Site::current()) : op_(operation), site_(site), arity_(scalar_arity<O>()) {
+    if constexpr (HasResultTypes<O>) {
+      results_ = [](const Op& self, const Types& inputs) -> Types { return self.as<O>()->results(inputs); };
+    } else if constexpr (HasResultType<O>) {
+      results_ = [](const Op& self, const Types& inputs) -> Types { return {self.as<O>()->result(inputs)}; };
     }
   }
 
-  [[nodiscard]] Value operator()(Values inputs) const {
-    if (arity != 0) {
-      if (arity != inputs.size()) reject(op.name(), inputs[0], site, "takes ", arity, " inputs, not ", inputs.size());
-      const Dims shape = common_shape(op.name(), inputs, site);
-      for (Value& x : inputs) x = broadcast(x, shape, site);
+  /// The op's own results, and then the inputs that it updates.
+  [[nodiscard]] Values operator()(Graph& graph, Values inputs) const {
+    if (arity_ != 0) {
+      if (arity_ != inputs.size()) refuse("takes ", arity_, " inputs, not ", inputs.size());
+      const Dims shape = common_shape(op_.name(), inputs, site_);
+      for (Value& x : inputs) x = broadcast(x, shape, site_);
     }
-    std::vector<TensorType> types;
-    for (const Value& x : inputs) types.push_back(x.type());
-    const TensorType type = result != nullptr ? result(op, types) : types[0];
-    if (arity != 0 && type.shape != types[0].shape) {
-      reject(op.name(), inputs[0], site, "a scalar formula cannot turn ", types[0], " into ", type);
+    const Traits traits = op_.traits();
+    Types types = result_types(inputs, traits);
+    std::size_t next = types.size();
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (traits.updates.has(i)) types.push_back(inputs[i].type());
     }
-    return emit(op, inputs, type, site);
+    if (types.empty() && !traits.side_effect) refuse("it has no result and no side effect");
+
+    Values results = data_of(graph).add(op_, inputs, types, site_);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (traits.updates.has(i)) overwrite(inputs[i], std::exchange(results[next++], inputs[i]), site_);
+    }
+    return results;
   }
 
-  Op op;
-  Site site;
-  std::size_t arity;
-  TensorType (*result)(const Op&, const std::vector<TensorType>&) = nullptr;
+ private:
+  template <Printable... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail(op_.name(), " at ", site_, ": ", cat(parts...));
+  }
+
+  [[nodiscard]] Types result_types(const Values& inputs, const Traits& traits) const {
+    Types given;
+    for (const Value& x : inputs) given.push_back(x.type());
+    const bool like_input = !given.empty() && traits.updates.empty() && !traits.side_effect;
+    Types types = results_ != nullptr ? results_(op_, given) : like_input ? Types{given[0]} : Types{};
+    if (arity_ != 0 && (types.size() != 1 || types[0].shape != given[0].shape)) {
+      refuse("a scalar formula cannot turn ", given[0], " into ", join(types));
+    }
+    if (traits.updates.any_from(given.size()) || traits.frees.any_from(given.size()) ||
+        traits.keeps_inputs.any_from(given.size()) || traits.keeps_results.any_from(types.size())) {
+      refuse("its traits name an operand that it does not have");
+    }
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      if (traits.frees.has(i) && traits.updates.has(i)) refuse("it cannot both update and free input ", i);
+    }
+    return types;
+  }
+
+  Op op_;
+  Site site_;
+  std::size_t arity_;
+  Types (*results_)(const Op&, const Types&) = nullptr;
 };
 
 }  // namespace detail
 
-/// Adds a node for an op of your own. Its result is like the first input, unless the op has a `result` function;
-/// name the handle's type then, as in `apply<Tensor<float, Shape<4>>>(op, x)`.
+/// Adds a node for an op of your own, with any number of inputs and results.
+inline Values apply(Graph& graph, const detail::LocatedOp& op, const Values& inputs = {}) { return op(graph, inputs); }
+
+/// Gives the op's first result, or x if it has none. The result is like x, unless the op has a `result` function; name
+/// the handle's type then, as in `apply<Tensor<float, Shape<4>>>(op, x)`.
 template <class Result = void, TensorLike X, TensorLike... Rest>
   requires(std::is_void_v<Result> || TensorLike<Result>)
 auto apply(const detail::LocatedOp& op, const X& x, const Rest&... rest) {
-  return std::conditional_t<std::is_void_v<Result>, detail::Like<X>, Result>(op({Value(x), Value(rest)...}));
+  const Values results = op(x.graph(), {Value(x), Value(rest)...});
+  return std::conditional_t<std::is_void_v<Result>, detail::Like<X>, Result>(results.empty() ? Value(x) : results[0]);
 }
 
 }  // namespace tsched

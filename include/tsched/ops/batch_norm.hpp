@@ -77,6 +77,14 @@ struct BatchNorm {
   }
 };
 
+/// (x, scale, shift) to x * scale + shift, by channel: batch norm with fixed statistics.
+struct FrozenBatchNorm {
+  static constexpr std::string_view name = "batch_norm";
+  static Values decompose(const Call& call) {
+    return {detail::multiply_add(call.inputs[0], call.inputs[1], call.inputs[2])};
+  }
+};
+
 }  // namespace op
 
 /// Normalizes each channel, the last axis. The other four tensors are f32, with one element per channel.
@@ -92,7 +100,8 @@ inline Value batch_norm(Value x, Value weight, Value bias, Value running_mean, V
   }
   if (options.mode.value_or(x.graph().mode()) == Mode::evaluation) {
     const Value scale = multiply(weight, rsqrt(add(running_variance, options.epsilon, site), site), site);
-    return detail::normalize(x, running_mean, scale, bias, site);
+    const Value shift = subtract(bias, multiply(running_mean, scale, site), site);
+    return detail::emit(op::FrozenBatchNorm{}, {x, scale, shift}, x.type(), site);
   }
   const Values results = detail::data_of(x.graph()).add(op::BatchNorm{options.epsilon}, {x, weight, bias},
                                                         {x.type(), channels, channels, channels}, site);

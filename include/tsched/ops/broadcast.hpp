@@ -44,6 +44,7 @@ struct Reshape {
 
   static Scalar element(const Cursor& at) { return at.load(0, coordinates_of(at.offset(), at.input(0).sizes())); }
   static Values gradient(const Backward& b) { return {reshape(b.grad(), b.input().shape())}; }
+  static Value write_back(Value whole, Value part) { return reshape(part, whole.shape()); }
 };
 
 struct Sum {
@@ -139,6 +140,11 @@ template <Element T, StaticShape S>
 Tensor<T, S> full(Graph& graph, double value, Site site = Site::current()) {
   if (!detail::can_hold(dtype_of<T>, value)) detail::fail("full at ", site, ": ", dtype_of<T>, " cannot hold ", value);
   return Tensor<T, S>(detail::emit(graph, detail::Fill{value}, Tensor<T, S>::type(), site));
+}
+
+template <Element T, StaticShape S>
+Tensor<T, S> zeros(Graph& graph, Site site = Site::current()) {
+  return full<T, S>(graph, 0, site);
 }
 
 /// Each element is its own coordinate along `Axis`.

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-#include "tsched/ops/elementwise.hpp"
+#include "tsched/ops/reduce.hpp"
 
 namespace tsched {
 namespace detail {
@@ -19,6 +19,13 @@ struct StopGradient {
   static constexpr std::string_view name = "stop_gradient";
   static Values gradient(const Backward& /*backward*/) { return {Value{}}; }
   static Values decompose(const Call& call) { return call.inputs; }
+};
+
+/// (y, dy) to their inner product, whose gradient needs neither y nor the product.
+struct OutsideLoss {
+  static constexpr std::string_view name = "outside_loss";
+  static Values gradient(const Backward& b) { return {zip(Multiply{}, {b.input(1), b.grad()}, b.input().dtype()), {}}; }
+  static Values decompose(const Call& call) { return {sum(widen(call.inputs[0]) * widen(call.inputs[1]), {})}; }
 };
 
 /// While it lives, new nodes belong to a new checkpoint region.
@@ -49,6 +56,17 @@ detail::Like<X> gradient(const Loss& loss, const X& x, Site site = Site::current
   return detail::Like<X>(detail::emit(detail::Gradient{}, {scalar, by}, by.type(), site));
 }
 
+/// Stands for a loss that is computed outside the graph, and whose gradient by y arrives in the input `dy`. It goes
+/// wherever a loss does, and those of several outputs add up. See `compile_split`.
+template <TypedTensor Y, Real T, StaticShape S>
+Tensor<float, Shape<>> outside_loss(const Y& y, const Input<T, S>& dy, Site site = Site::current()) {
+  static_assert(std::same_as<T, typename Y::element_type> && detail::same_shape<S, typename Y::shape_type>,
+                "outside_loss: the gradient must have its tensor's element type and shape");
+  detail::GraphData& data = detail::data_of(dy.graph());
+  data.nodes[data.entries[Value(dy).id()].node].op = detail::ReadInput{dy.name(), true};
+  return Tensor<float, Shape<>>(detail::emit(detail::OutsideLoss{}, {y, dy}, {DType::f32}, site));
+}
+
 /// x, through which no gradient flows.
 template <TensorLike X>
 detail::Like<X> stop_gradient(const X& x, Site site = Site::current()) {
@@ -64,7 +82,7 @@ detail::Like<X> tag(const X& x, Policy policy, Site site = Site::current()) {
   if (base.is_source() && policy == Policy::must_recompute) {
     detail::reject("tag", value, site, base.origin, " is given, and cannot be recomputed");
   }
-  data.tag(value.id(), {.site = site, .op = data.producer(value.id()).op.name(), .policy = policy});
+  data.tag(value.id(), {.site = site, .op = detail::lasting(data.producer(value.id()).op.name()), .policy = policy});
   return detail::Like<X>(value);
 }
 

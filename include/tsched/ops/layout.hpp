@@ -28,12 +28,33 @@ struct Transpose {
     return at.load(0, from);
   }
   [[nodiscard]] Values gradient(const Backward& b) const { return {transpose(b.grad(), inverse(axes))}; }
+  [[nodiscard]] Value write_back(Value /*whole*/, Value part) const { return transpose(part, inverse(axes)); }
 };
 
 [[nodiscard]] inline Coordinates shifted(Coordinates at, int axis, std::int64_t by) {
   at[axis] = at[axis] + by;
   return at;
 }
+
+/// (whole, part) to the whole with the part in its place.
+struct Splice {
+  static constexpr std::string_view name = "overwrite";
+  int axis = 0;
+  std::int64_t begin = 0;
+  bool operator==(const Splice&) const = default;
+
+  [[nodiscard]] Scalar element(const Cursor& at) const {
+    const Coordinates in_part = shifted(at.coordinates(), axis, -begin);
+    const std::optional<Scalar> covered = inside(in_part, at.input(1).sizes());
+    return covered ? where(*covered, at.load_or(1, in_part, 0, {}), at.load(0, at.coordinates())) : at.load(1, in_part);
+  }
+
+  [[nodiscard]] Values gradient(const Backward& b) const {
+    const Value part = b.input(1);
+    return {emit(*this, {b.grad(), full_like(part, 0)}, b.grad().type()),
+            slice(b.grad(), axis, begin, begin + part.type().sizes()[axis])};
+  }
+};
 
 struct Slice {
   static constexpr std::string_view name = "slice";
@@ -51,6 +72,10 @@ struct Slice {
   [[nodiscard]] Values gradient(const Backward& b) const {
     const std::int64_t rest = b.input().type().sizes()[axis] - b.result().type().sizes()[axis];
     return {pad(b.grad(), axis, begin, rest - begin)};
+  }
+
+  [[nodiscard]] Value write_back(Value whole, Value part) const {
+    return emit(Splice{axis, begin}, {whole, part}, whole.type());
   }
 };
 

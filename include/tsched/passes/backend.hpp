@@ -9,11 +9,18 @@
 #include <vector>
 
 #include "tsched/graph/graph.hpp"
-#include "tsched/passes/plan.hpp"
+#include "tsched/passes/parts.hpp"
 
 namespace tsched::detail {
 
 using Memory = std::shared_ptr<std::byte>;
+
+struct Upload {
+  std::byte* to = nullptr;
+  std::span<const std::byte> data;
+  /// Device memory of the same size, which lets the copy overlap earlier runs. Or null.
+  std::byte* staging = nullptr;
+};
 
 /// A device's memory, and the one order in which copies and runs reach it.
 class Queue {
@@ -27,9 +34,25 @@ class Queue {
   virtual void upload(std::byte* to, std::span<const std::byte> data) = 0;
   virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
   virtual void wait() = 0;
+
+  /// An input of this many bytes is worth a staging buffer.
+  [[nodiscard]] virtual bool stages(std::int64_t bytes) const = 0;
+  virtual void upload_together(std::span<const Upload> uploads) = 0;
+  /// Between any two places that the device can reach, with no wait.
+  virtual void copy(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
+  /// A copy in host memory, which is whole after the next `wait`.
+  [[nodiscard]] virtual Memory keep(const std::byte* from, std::size_t bytes) = 0;
+  /// Whether the pointer is to this device's memory, and not to the host's. Another device's is an error.
+  [[nodiscard]] virtual bool holds(const std::byte* pointer) const = 0;
+
+  /// Until `leave`, work goes to the caller's stream, after all earlier work.
+  virtual void enter(CudaStream stream) = 0;
+  virtual void leave() noexcept = 0;
+  /// The caller is capturing the stream that was entered.
+  [[nodiscard]] virtual bool is_recording() const = 0;
 };
 
-/// A plan that is ready to run.
+/// One half of a plan, ready to run on one set of addresses.
 class Executable {
  public:
   virtual ~Executable() = default;
@@ -43,6 +66,8 @@ struct KernelChoice {
   /// See `algo::Task::share`.
   double share = 0;
   std::int64_t workspace = 0;
+  /// For a generated kernel.
+  std::string source{};
 };
 
 /// The addresses that one step works on.
@@ -51,13 +76,19 @@ struct Arguments {
   std::byte* workspace = nullptr;
 };
 
-/// A backend serves one compilation: it chooses kernels, and then runs the plan made from their costs.
+/// A copy of a backend serves one plan: it chooses kernels, and then runs the plan made from their costs. An executable
+/// refers to its plan.
 template <class B>
-concept Backend =
-    requires(B backend, const std::vector<Kernel>& kernels, const Plan& plan, std::vector<Arguments> steps) {
-      { backend.choose(kernels) } -> std::same_as<std::vector<KernelChoice>>;
-      { backend.instantiate(plan, std::move(steps)) } -> std::same_as<std::unique_ptr<Executable>>;
-    };
+concept Backend = std::copy_constructible<B> &&
+                  requires(B backend, const Op& op, const Call& call, Graph graph, const std::vector<Kernel>& kernels,
+                           const Plan& plan, std::vector<Arguments> steps) {
+                    { backend.keeps(op, call) } -> std::same_as<bool>;
+                    { backend.specialize(std::move(graph)) } -> std::same_as<Graph>;
+                    { backend.choose(kernels) } -> std::same_as<std::vector<KernelChoice>>;
+                    {
+                      backend.instantiate(plan, std::move(steps), Half::forward)
+                    } -> std::same_as<std::unique_ptr<Executable>>;
+                  };
 
 /// The costs of a device that is known only by its peak rates. The defaults are a current data-centre GPU's.
 struct Roofline {

@@ -74,6 +74,8 @@ class Bundler {
       }
       bundles.back().kernel.traffic += job.kernel.traffic;
       bundles.back().task.rerun = std::max(bundles.back().task.rerun, job.task.rerun);
+      bundles.back().kernel.accounts.insert(bundles.back().kernel.accounts.end(), job.kernel.accounts.begin(),
+                                            job.kernel.accounts.end());
       bundles.back().add(std::move(job.kernel.regions[0]));
     }
     return bundles;

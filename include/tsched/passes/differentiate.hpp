@@ -113,13 +113,14 @@ class Backpropagation {
   return std::move(rebuild).finish();
 }
 
-/// Whether each node depends on the seed of a gradient.
+/// Whether each node depends on the seed of a gradient, or on a gradient from outside.
 [[nodiscard]] inline std::vector<bool> seeded_nodes(const GraphData& data) {
   std::vector<bool> seeded;
   for (const Node& node : data.nodes) {
-    seeded.push_back(node.op.as<Seed>() != nullptr || std::ranges::any_of(node.inputs, [&](ValueId input) -> bool {
-                       return seeded[data.entries[input].node];
-                     }));
+    const auto* read = node.op.as<ReadInput>();
+    seeded.push_back(
+        node.op.as<Seed>() != nullptr || (read != nullptr && read->late) ||
+        std::ranges::any_of(node.inputs, [&](ValueId input) -> bool { return seeded[data.entries[input].node]; }));
   }
   return seeded;
 }

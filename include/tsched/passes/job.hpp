@@ -14,6 +14,18 @@ struct Job {
   /// It depends on a gradient.
   bool seeded = false;
 
+  [[nodiscard]] bool is_backward() const { return seeded || kernel.origin.phase != Phase::forward; }
+
+  /// For each input that a user's op updates in place, its buffer and its result's.
+  [[nodiscard]] std::vector<std::pair<std::size_t, std::size_t>> updates() const {
+    std::vector<std::pair<std::size_t, std::size_t>> pairs;
+    const Positions updated = kernel.op ? kernel.op->traits().updates : Positions{};
+    for (std::size_t input = kernel.input_count, result = kernel.operands.size(); input-- > 0;) {
+      if (updated.has(input)) pairs.emplace_back(kernel.operands[input].argument, kernel.operands[--result].argument);
+    }
+    return pairs;
+  }
+
   void use(std::size_t buffer, bool written) {
     std::vector<std::size_t>& list = written ? task.writes : task.reads;
     if (std::ranges::find(list, buffer) == list.end()) list.push_back(buffer);
@@ -26,6 +38,10 @@ struct Job {
 
   /// Whether the buffer `write` may share the bytes of the buffer `read`.
   [[nodiscard]] bool can_overwrite(std::size_t read, std::size_t write) const {
+    if (kernel.op) {
+      return std::ranges::count(updates(), std::pair(read, write)) == 1 &&
+             std::ranges::count(kernel.operands, read, &KernelOperand::argument) == 1;
+    }
     for (const Region& region : kernel.regions) {
       std::vector<int> readers;
       std::vector<int> writers;
@@ -36,7 +52,7 @@ struct Job {
       if (readers.empty()) continue;
       if (readers.size() != 1 || writers.size() != 1 || !may_overwrite(region, readers[0], writers[0])) return false;
     }
-    return !kernel.op;
+    return true;
   }
 };
 

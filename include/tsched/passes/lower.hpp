@@ -9,10 +9,18 @@
 #include "tsched/passes/build_region.hpp"
 #include "tsched/passes/bundle.hpp"
 #include "tsched/passes/differentiate.hpp"
+#include "tsched/passes/effects.hpp"
 #include "tsched/passes/materialize.hpp"
-#include "tsched/passes/update_state.hpp"
+#include "tsched/passes/order_jobs.hpp"
 
 namespace tsched::detail {
+
+struct LoweringOptions {
+  /// Adds the tasks that a memory budget may use to recompute one result of a kernel.
+  bool spares = false;
+  /// Puts all of backward after all of forward.
+  bool split = false;
+};
 
 /// Turns a fused graph into buffers, tasks and kernels: a Plan that lacks only its costs and its schedule.
 class Lowering {
@@ -24,14 +32,13 @@ class Lowering {
     }
   }
 
-  /// With `spares`, it adds the tasks that a memory budget may use to recompute one result of a kernel.
-  [[nodiscard]] Plan run(bool spares) && {
+  [[nodiscard]] Plan run(LoweringOptions options) && {
     assign_storage();
     for (const Unit& unit : fusion_->units) {
       const Node& node = data_->nodes[unit.node];
       if (unit.group) {
         jobs_.push_back(fused_job(*unit.group));
-        if (spares) add_spares(*unit.group);
+        if (options.spares) add_spares(*unit.group);
       } else if (!node.is_source() && !node.is_effect() && node.op.as<Assemble>() == nullptr) {
         jobs_.push_back(library_job(unit.node));
       }
@@ -39,8 +46,7 @@ class Lowering {
     std::vector<bool> is_state(buffers().size());
     for (const External& external : plan_.externals) is_state[external.buffer] = external.kind == External::Kind::state;
     if (fusion_->enabled) jobs_ = Bundler(buffers(), is_state).run(std::move(jobs_));
-    delay_recomputation();
-    update_state();
+    JobOrder(jobs_, plan_, index_type_).run(options.split);
     for (Job& job : jobs_) finish(std::move(job));
     return std::move(plan_);
   }
@@ -68,6 +74,7 @@ class Lowering {
 
   void assign_storage() {
     std::map<std::string, std::size_t> state;
+    std::map<std::string, std::size_t> inputs;
     for (const Node& node : data_->nodes) {
       if (node.op.is_fusible()) continue;
       for (const ValueId result : node.results) store(result);
@@ -80,7 +87,12 @@ class Lowering {
         }
       }
       for (const ValueId input : node.inputs) store(data_->base_of(input));
-      if (const auto* read = node.op.as<ReadInput>()) expose(External::Kind::input, read->key, node.results[0]);
+      if (const auto* read = node.op.as<ReadInput>())
+        inputs[read->key] = expose(External::Kind::input, read->key, node.results[0]);
+      if (const auto* write = node.op.as<WriteInput>()) {
+        const std::size_t next = expose(External::Kind::input, write->key, node.inputs[0]);
+        buffers()[next].replaces = inputs.at(write->key);
+      }
       if (const auto* write = node.op.as<WriteOutput>()) expose(External::Kind::output, write->key, node.inputs[0]);
       if (const auto* read = node.op.as<ReadState>())
         state[read->key] = expose(External::Kind::state, read->key, node.results[0]);
@@ -89,9 +101,22 @@ class Lowering {
         buffers()[next].replaces = state.at(write->key);
       }
     }
+    for (const Node& node : data_->nodes) keep_bytes(node);
     for (const Unit& unit : fusion_->units) {
       if (unit.group) store_shared_values(*unit.group);
     }
+  }
+
+  void keep_bytes(const Node& node) {
+    const Traits traits = node.op.traits();
+    const auto keep = [&](const std::vector<ValueId>& ids, Positions which) {
+      for (std::size_t i = 0; i < ids.size(); ++i) {
+        const ValueId base = data_->base_of(ids[i]);
+        if (which.has(i) && !buffers()[store(base)].external) expose(External::Kind::kept, cat("kept ", kept_++), base);
+      }
+    };
+    keep(node.inputs, traits.keeps_inputs);
+    keep(node.results, traits.keeps_results);
   }
 
   void store_shared_values(const Group& group) {
@@ -116,6 +141,7 @@ class Lowering {
                                                               : algo::Rerun::allowed;
     job.task.rerun = std::max(job.task.rerun, rerun);
     job.seeded = job.seeded || seeded_[node];
+    if (const int account = data_->nodes[node].origin.account; account >= 0) job.kernel.accounts.push_back(account);
   }
 
   [[nodiscard]] Job fused_job(const Group& group) const {
@@ -138,15 +164,19 @@ class Lowering {
     const Node& node = data_->nodes[index];
     Job job{.task = {.name = std::string(node.op.name())}, .kernel = {.origin = node.origin, .op = node.op}};
     take_origin(job, index);
+    job.kernel.input_count = own_inputs(*data_, node);
     for (const bool written : {false, true}) {
-      for (const ValueId id : written ? node.results : node.inputs) {
-        const Access access = viewed(*data_, id);
+      const std::vector<ValueId>& ids = written ? node.results : node.inputs;
+      for (std::size_t i = 0; i < ids.size(); ++i) {
+        const Access access = viewed(*data_, ids[i]);
         job.use(storage_[access.value]->buffer, written);
-        job.kernel.operands.push_back({storage_[access.value]->buffer, data_->type(id).dtype, *access.layout});
-        job.kernel.traffic += data_->type(id).bytes();
+        if (i >= (written ? own_results(node) : job.kernel.input_count)) continue;
+        job.kernel.operands.push_back({storage_[access.value]->buffer, data_->type(ids[i]).dtype, *access.layout});
+        job.kernel.traffic += data_->type(ids[i]).bytes();
       }
     }
-    job.kernel.flops = node.op.flops(data_->types(node.inputs), data_->type(node.results[0]));
+    const Signature types = job.kernel.signature();
+    if (!types.results.empty()) job.kernel.flops = node.op.flops(types.inputs, types.results[0]);
     return job;
   }
 
@@ -173,48 +203,19 @@ class Lowering {
     }
   }
 
-  /// Backward work that needs no gradient could start at once, and would then hold its memory all through forward.
-  void delay_recomputation() {
-    std::optional<std::size_t> previous;
-    for (std::size_t i = 0; i < jobs_.size(); ++i) {
-      Job& job = jobs_[i];
-      if (job.task.spare) continue;
-      if (job.seeded || job.kernel.origin.phase == Phase::forward) {
-        previous = i;
-      } else if (previous && job.kernel.origin.phase == Phase::backward) {
-        job.task.after.push_back(*previous);
-      }
-    }
-  }
-
-  /// New state that cannot be written in place goes to the arena, and is copied once the old value has no more readers.
-  void update_state() {
-    StateUpdates updates(jobs_, buffers().size());
-    std::vector<Job> copies;
-    for (External& external : plan_.externals) {
-      const algo::Buffer next = buffers()[external.buffer];
-      if (!next.replaces || updates.try_in_place(*next.replaces, external.buffer)) continue;
-      buffers()[external.buffer] = {.bytes = next.bytes};
-      Job& copy = copies.emplace_back(
-          Job{.task = {.name = "assign"}, .kernel = {.origin = {.op = "assign"}, .traffic = 2 * next.bytes}});
-      copy.add(copy_region(external.buffer, buffers().size(), external.type, index_type_));
-      external.buffer = buffers().size();
-      buffers().push_back(next);
-    }
-    for (Job& copy : copies) jobs_.push_back(std::move(copy));
-  }
-
   void finish(Job job) {
     algo::Task& task = job.task;
-    for (std::size_t write = 0; write < task.writes.size() && job.kernel.regions.size() == 1; ++write) {
+    const bool can_share = job.kernel.regions.size() == 1 || job.kernel.is_users();
+    for (std::size_t write = 0; write < task.writes.size() && can_share; ++write) {
       for (std::size_t read = 0; read < task.reads.size(); ++read) {
         const algo::Buffer& from = buffers()[task.reads[read]];
         const algo::Buffer& to = buffers()[task.writes[write]];
-        const Region& region = job.kernel.regions[0];
         const auto fills = [&](const Region::Slot& slot) {
-          return slot.argument == task.writes[write] && 8 * to.bytes == region.elements() * bits_of(slot.dtype);
+          return slot.argument == task.writes[write] &&
+                 8 * to.bytes == job.kernel.regions[0].elements() * bits_of(slot.dtype);
         };
-        if (!from.external && !to.external && from.bytes == to.bytes && std::ranges::any_of(region.slots, fills) &&
+        if (!from.external && !to.external && from.bytes == to.bytes &&
+            (job.kernel.op || std::ranges::any_of(job.kernel.regions[0].slots, fills)) &&
             job.can_overwrite(task.reads[read], task.writes[write])) {
           task.in_place.push_back({read, write});
         }
@@ -240,12 +241,13 @@ class Lowering {
   std::vector<bool> seeded_;
   StorageMap storage_;
   DType index_type_ = DType::i32;
+  int kept_ = 0;
   std::vector<Job> jobs_;
   Plan plan_;
 };
 
-[[nodiscard]] inline Plan lower(const Graph& graph, const Fusion& fusion, bool spares) {
-  return Lowering(graph, fusion).run(spares);
+[[nodiscard]] inline Plan lower(const Graph& graph, const Fusion& fusion, LoweringOptions options) {
+  return Lowering(graph, fusion).run(options);
 }
 
 }  // namespace tsched::detail

@@ -71,10 +71,10 @@ inline constexpr std::int64_t least_assembled_bytes = 64 << 10;
     if (node.is_effect()) {
       const Access access = viewed(data, node.inputs[0]);
       const Node& producer = data.producer(access.value);
-      const bool library_writes_it = node.op.as<WriteOutput>() != nullptr && !producer.op.is_fusible() &&
-                                     !producer.is_source() && access.layout && access.layout->is_packed() &&
-                                     data.type(access.value).bytes() == inputs[0].type().bytes() &&
-                                     outputs.insert(access.value).second;
+      const bool library_writes_it =
+          (node.op.as<WriteOutput>() != nullptr || producer.op.has_launch()) && !producer.op.is_fusible() &&
+          !producer.is_source() && access.layout && access.layout->is_packed() &&
+          data.type(access.value).bytes() == inputs[0].type().bytes() && outputs.insert(access.value).second;
       // A gradient that is only an output is written by the backward kernel that computes it.
       Origin origin = node.origin;
       if (producer.origin.phase == Phase::backward) origin.phase = Phase::backward;

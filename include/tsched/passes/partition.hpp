@@ -6,23 +6,28 @@
 #include <utility>
 #include <vector>
 
-#include "tsched/passes/save_or_recompute.hpp"
+#include "tsched/passes/partitioners.hpp"
 #include "tsched/passes/simplify.hpp"
 
 namespace tsched::detail {
 
 /// Rebuilds a joint graph so that backward reads only saved values, and its own copies of everything else.
-class Partitioner {
+class Partitioning {
  public:
-  explicit Partitioner(const Graph& graph) : data_(&data_of(graph)), problem_(*data_), rebuild_(graph) {
-    cut_ = algo::min_cut(problem_, [&](std::size_t id) { return problem_.describe(static_cast<ValueId>(id)); });
+  Partitioning(const Graph& graph, const Values& kept)
+      : data_(&data_of(graph)), problem_(*data_), rebuild_(graph), kept_(data_->entries.size()) {
+    for (const Value& x : kept) {
+      if (!x || &x.graph() != &graph) fail("the partitioner names a value that is not in the graph it was given");
+      kept_[data_->base_of(x.id())] = true;
+    }
   }
 
   [[nodiscard]] Graph run() && {
     for (const std::size_t node : forward_order()) add_forward(node);
     for (std::size_t i = 0; i < data_->nodes.size(); ++i) {
       if (!problem_.is_seeded(i)) continue;
-      const Origin& origin = data_->nodes[i].origin;
+      Origin origin = data_->nodes[i].origin;
+      origin.phase = std::max(origin.phase, Phase::backward);
       for (const ValueId input : data_->nodes[i].inputs) recompute(input, origin);
       rebuild_.map(i, rebuild_.copy(i, late_inputs(i, origin.region), origin));
     }
@@ -57,14 +62,16 @@ class Partitioner {
     origin.phase = Phase::forward;
     rebuild_.map(index, rebuild_.copy(index, rebuild_.inputs(index), origin));
     for (const ValueId result : node.results) {
-      if (!std::ranges::binary_search(cut_.saved, result) || !packs_into_bits(*data_, result)) continue;
+      if (is_recomputed(result) || !packs_into_bits(*data_, result)) continue;
       const Inheriting inheriting(rebuild_.to(), origin);
       bits_[result] = cast(rebuild_[result], DType::bit);
     }
   }
 
   [[nodiscard]] bool is_recomputed(ValueId id) const {
-    return !problem_.is_seeded(data_->entries[id].node) && (cut_.after[id] || problem_.never_saved(id));
+    const Node& node = data_->producer(id);
+    if (problem_.is_seeded(data_->entries[id].node) || node.is_source()) return false;
+    return problem_.never_saved(id) || !(kept_[id] || saves(node.origin.policy));
   }
 
   /// A view is copied for each region that reads it, so that the region is handed on to the value under it.
@@ -114,12 +121,14 @@ class Partitioner {
   const GraphData* data_;
   SavingProblem problem_;
   Rebuild rebuild_;
-  algo::Cut cut_;
+  std::vector<bool> kept_;
   std::map<Copy, Values> copies_;
   std::map<ValueId, Value> bits_;
 };
 
-[[nodiscard]] inline Graph partition(const Graph& graph) { return Partitioner(graph).run(); }
+[[nodiscard]] inline Graph partition(const Graph& graph, const Partitioner& choose) {
+  return Partitioning(graph, choose ? choose(graph) : tsched::min_cut(graph)).run();
+}
 
 /// The forward values, other than state, that a partitioned graph's backward reads.
 [[nodiscard]] inline std::vector<ValueId> saved_values(const GraphData& data) {
@@ -127,7 +136,8 @@ class Partitioner {
   for (const Node& node : data.nodes) {
     for (const ValueId input : node.inputs) {
       const Node& producer = data.producer(input);
-      if (node.origin.phase != Phase::forward && producer.origin.phase == Phase::forward &&
+      const bool is_token = producer.op.has_side_effect() && input == producer.results.back();
+      if (!is_token && node.origin.phase != Phase::forward && producer.origin.phase == Phase::forward &&
           producer.op.as<ReadState>() == nullptr) {
         crosses[input] = true;
       }

@@ -29,10 +29,32 @@ struct Kernel {
   std::optional<Op> op{};
   /// The op's inputs and then its results.
   std::vector<KernelOperand> operands{};
+  std::size_t input_count = 0;
   std::vector<std::int64_t> argument_bytes{};
   /// The least memory traffic and arithmetic that it takes.
   std::int64_t traffic = 0;
   double flops = 0;
+  /// `Origin::account` of each node that it computes.
+  std::vector<int> accounts{};
+
+  [[nodiscard]] Signature signature() const {
+    Signature types;
+    for (const KernelOperand& operand : operands) {
+      (types.inputs.size() < input_count ? types.inputs : types.results)
+          .push_back({operand.dtype, dims_of(operand.layout.sizes)});
+    }
+    return types;
+  }
+
+  [[nodiscard]] bool is_users() const { return op && op->has_launch(); }
+
+  /// Why it cannot be part of a CUDA graph, or nothing.
+  [[nodiscard]] std::string_view obstacle() const {
+    if (!is_users()) return {};
+    if (!op->runs_on_cuda())
+      return input_count > 0 ? "it runs on the host, and reads its inputs back" : "it runs on the host";
+    return op->traits().capturable ? "" : "it declares that it cannot be captured";
+  }
 
   [[nodiscard]] std::string describe() const {
     std::vector<std::string> shapes;
@@ -48,7 +70,8 @@ struct Kernel {
 
 /// A buffer outside the arena.
 struct External {
-  enum class Kind : std::uint8_t { input, output, state };
+  /// A `kept` buffer is one whose bytes an op has asked never to be reused.
+  enum class Kind : std::uint8_t { input, output, state, kept };
   Kind kind = Kind::input;
   std::string key{};
   TensorType type{};
@@ -60,6 +83,8 @@ struct Plan {
   algo::TaskGraph tasks{};
   std::vector<Kernel> kernels{};
   std::vector<External> externals{};
+  /// For a split step, whether each task belongs to backward.
+  std::vector<bool> in_backward{};
   algo::Schedule schedule{};
 };
 

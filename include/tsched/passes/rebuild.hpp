@@ -23,15 +23,31 @@ struct NodeDag {
   }
 };
 
+/// A rule may have declared the same state already, and one state must stay one node.
+inline Values add_again(GraphData& data, const Op& op, const Values& inputs, const std::vector<TensorType>& types,
+                        Site site) {
+  if (const auto* read = op.as<ReadInput>()) return {data.declare(*read, types[0], site)};
+  if (const auto* read = op.as<ReadState>()) return {data.declare(*read, types[0], site)};
+  if (const auto* write = op.as<WriteState>()) {
+    data.define(*write, inputs[0], site);
+    return {};
+  }
+  return data.add(op, inputs, types, site);
+}
+
 /// How every pass makes its result: it goes through a graph's nodes, and keeps, replaces or drops each.
 class Rebuild {
  public:
   explicit Rebuild(const NodeDag& dag) : Rebuild(dag.graph) {}
 
-  explicit Rebuild(const Graph& from) : from_(&data_of(from)), graph_(from.mode()), mapped_(from_->entries.size()) {
+  explicit Rebuild(const Graph& from) : Rebuild(from, Graph(from.mode())) {
     to().region_parents = from_->region_parents;
     to().random_ops = from_->random_ops;
   }
+
+  /// Adds to a graph that has nodes already.
+  Rebuild(const Graph& from, Graph into)
+      : from_(&data_of(from)), graph_(std::move(into)), mapped_(from_->entries.size()) {}
 
   [[nodiscard]] Graph& graph() { return graph_; }
   [[nodiscard]] GraphData& to() { return data_of(graph_); }
@@ -53,15 +69,7 @@ class Rebuild {
 
   Values copy(std::size_t node, const Values& inputs, const Origin& origin, const std::vector<TensorType>& types) {
     const Inheriting inheriting(to(), origin);
-    const Op& op = from_->nodes[node].op;
-    // A rule may have declared the same state already, and one state must stay one node.
-    if (const auto* read = op.as<ReadInput>()) return {to().declare(*read, types[0], origin.site)};
-    if (const auto* read = op.as<ReadState>()) return {to().declare(*read, types[0], origin.site)};
-    if (const auto* write = op.as<WriteState>()) {
-      to().define(*write, inputs[0], origin.site);
-      return {};
-    }
-    return to().add(op, inputs, types, {});
+    return add_again(to(), from_->nodes[node].op, inputs, types, origin.site);
   }
 
   void keep(std::size_t node) { map(node, copy(node, inputs(node), from_->nodes[node].origin)); }
@@ -70,6 +78,8 @@ class Rebuild {
     for (std::size_t i = 0; i < results.size(); ++i) mapped_[from_->nodes[node].results[i]] = results[i];
   }
 
+  void map_value(ValueId old, Value result) { mapped_[old] = result; }
+
   [[nodiscard]] Graph finish() && { return std::move(graph_); }
 
  private:
@@ -77,6 +87,20 @@ class Rebuild {
   Graph graph_;
   Values mapped_;
 };
+
+/// A copy with no overwritten tensors: the last value of an input or a variable is written to its memory.
+[[nodiscard]] inline Graph settled_copy(const Graph& graph) {
+  const GraphData& data = data_of(graph);
+  Rebuild rebuild(graph);
+  for (std::size_t i = 0; i < data.nodes.size(); ++i) rebuild.keep(i);
+  for (const auto& [tensor, latest] : data.overwritten) {
+    const Op& op = data.producer(tensor).op;
+    const Site site = data.producer(latest).origin.site;
+    if (const auto* input = op.as<ReadInput>()) rebuild.to().define(WriteInput{input->key}, rebuild[latest], site);
+    if (const auto* state = op.as<ReadState>()) rebuild.to().define(WriteState{state->key}, rebuild[latest], site);
+  }
+  return std::move(rebuild).finish();
+}
 
 /// Runs code that an op or a user supplied, and says which node an error in it is about.
 template <std::invocable Action>

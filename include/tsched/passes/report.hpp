@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <map>
 #include <ostream>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -36,19 +37,38 @@ struct Report {
     TensorType type{};
   };
 
+  /// Something that is done in a slower way than a single CUDA graph on the caller's memory.
+  struct Fallback {
+    /// The op or the tensor, with the user's line.
+    std::string subject{};
+    std::string reason{};
+    /// In how many calls so far.
+    std::int64_t count = 0;
+  };
+
   std::string device{};
+  std::string preset{};
+  std::vector<Size> sizes{};
   /// In launch order.
   std::vector<Step> steps{};
   std::vector<Saved> saved{};
   /// How often each rewrite and decomposition applied.
   std::map<std::string, int> rules{};
+  /// The user's passes, as they ran.
+  std::vector<std::string> passes{};
+  std::vector<Fallback> fallbacks{};
+  /// The CUDA graphs that a step is made of. On the host, those that a GPU would have.
+  int captured_parts = 0;
+  /// Plans held for different sizes, and how often steps have been captured for new sizes or addresses.
+  int plans = 0;
+  std::int64_t captures = 0;
   int streams = 0;
   int waits = 0;
   /// Steps that the memory budget added.
   int recomputed = 0;
   double predicted_microseconds = 0;
   std::int64_t state_bytes = 0;
-  /// Inputs and outputs.
+  /// Inputs with their staging, outputs, and what ops keep.
   std::int64_t io_bytes = 0;
   /// Activations, gradients and workspaces, and what they would take if none shared bytes.
   std::int64_t arena_bytes = 0;
@@ -94,9 +114,20 @@ inline std::ostream& operator<<(std::ostream& out, const Report& report) {
       << byte_count(report.unshared_bytes) << " without reuse)\n"
       << "saved    " << report.saved.size() << " values for backward, " << byte_count(saved) << '\n';
   if (!rules.empty()) out << "rules    " << detail::join(rules) << '\n';
+  if (!report.passes.empty()) out << "passes   " << detail::join(report.passes) << '\n';
+  if (report.captured_parts != 1) out << "capture  " << report.captured_parts << " CUDA graphs\n";
+  for (const Report::Fallback& fallback : report.fallbacks) {
+    out << "fallback " << fallback.subject << ": " << fallback.reason << " (" << fallback.count << " calls)\n";
+  }
   if (report.device == "host") return out;
   return out << "time     " << detail::with_unit(report.predicted_microseconds / 1e3, "ms") << " predicted, "
              << detail::with_unit(serial / 1e3, "ms") << " on one stream\n";
+}
+
+inline std::string to_string(const Report& report) {
+  std::ostringstream text;
+  text << report;
+  return text.str();
 }
 
 }  // namespace tsched

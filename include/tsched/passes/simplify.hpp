@@ -15,7 +15,8 @@ namespace tsched::detail {
   const GraphData& data = data_of(graph);
   std::vector<bool> live(data.nodes.size());
   for (std::size_t i = data.nodes.size(); i-- > 0;) {
-    live[i] = live[i] || data.nodes[i].is_effect() || data.nodes[i].is_source();
+    const Node& node = data.nodes[i];
+    live[i] = live[i] || node.is_effect() || node.is_source() || node.op.has_side_effect();
     if (!live[i]) continue;
     for (const ValueId input : data.nodes[i].inputs) live[data.entries[input].node] = true;
   }
@@ -33,7 +34,7 @@ namespace tsched::detail {
   std::unordered_map<std::uint64_t, std::vector<std::size_t>> buckets;
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {
     const Node& node = data.nodes[i];
-    if (node.is_source() || node.is_effect()) {
+    if (node.is_source() || node.is_effect() || node.op.has_side_effect()) {
       rebuild.keep(i);
       continue;
     }

@@ -34,6 +34,10 @@ inline void describe_schedule(const Plan& plan, const std::vector<KernelChoice>&
     has_run[step.task] = true;
   }
   for (const algo::Buffer& buffer : plan.tasks.buffers) report.unshared_bytes += buffer.external ? 0 : buffer.bytes;
+  for (const Kernel& kernel : plan.kernels) {
+    if (!kernel.obstacle().empty())
+      report.fallbacks.push_back({to_string(kernel.origin), std::string(kernel.obstacle())});
+  }
   report.arena_bytes = plan.schedule.arena_bytes;
   report.predicted_microseconds = plan.schedule.makespan;
 }

@@ -30,12 +30,21 @@ class StateUpdates {
   /// If it can, later calls take the new order into account.
   bool try_in_place(std::size_t old, std::size_t next) {
     const std::size_t writer = writer_[next];
-    std::vector<std::size_t> others = readers_[old];
-    if (std::erase(others, writer) > 0 && !(*jobs_)[writer].can_overwrite(old, next)) return false;
-    if (!others.empty() && reaches_any(writer, others)) return false;
-    for (const std::size_t reader : others) successors_[reader].push_back(writer);
+    const bool reads_it = std::ranges::count(readers_[old], writer) > 0;
+    return (!reads_it || (*jobs_)[writer].can_overwrite(old, next)) && try_last(writer, old);
+  }
+
+  /// Whether a job can run after all other readers of a buffer.
+  bool try_last(std::size_t job, std::size_t buffer) {
+    std::vector<std::size_t> others = readers_[buffer];
+    std::erase(others, job);
+    if (!others.empty() && reaches_any(job, others)) return false;
+    for (const std::size_t reader : others) successors_[reader].push_back(job);
     return true;
   }
+
+  [[nodiscard]] std::size_t writer(std::size_t buffer) const { return writer_[buffer]; }
+  [[nodiscard]] const std::vector<std::size_t>& readers(std::size_t buffer) const { return readers_[buffer]; }
 
  private:
   [[nodiscard]] bool reaches_any(std::size_t start, const std::vector<std::size_t>& targets) const {

@@ -1,0 +1,228 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tsched/program/exchange.hpp"
+#include "tsched/program/infer_sizes.hpp"
+
+namespace tsched::detail {
+
+/// The arguments of one call.
+struct Request {
+  std::span<const Binding> bindings{};
+  std::span<const Size> sizes{};
+  std::optional<CudaStream> stream{};
+};
+
+/// What is behind a Program: it checks a call, picks its plan, and knows which run each output is from.
+class Compiled {
+ public:
+  Compiled(const Graph& graph, const Options& options, Planner planner)
+      : cache_(graph, options, std::move(planner)), exchange_(cache_, options.strict) {
+    cache_.select(options.sizes);
+    // Capturing now finds its errors now, and makes the first call as quick as the rest.
+    Variant& variant = cache_.current();
+    for (const Half half : {Half::forward, Half::backward}) {
+      if (half == Half::backward && variant.planned.plan.in_backward.empty()) break;
+      Captures::Addresses own;
+      for (const PortUse& use : variant.uses)
+        own.push_back(use.touched_in[static_cast<std::size_t>(half)] ? cache_.ports()[use.port].memory.get() : nullptr);
+      variant.captures[static_cast<std::size_t>(half)].add(own, cache_.instantiate(half, own));
+    }
+  }
+
+  [[nodiscard]] PlanCache& cache() { return cache_; }
+
+  /// Returns the run's number. A refused call changes nothing.
+  std::uint64_t forward(const Request& request) {
+    const Visit visit(cache_.queue(), request.stream);
+    match(request.bindings, Half::forward);
+    if (!cache_.is_ready() || !request.sizes.empty() || !faults(Half::forward, nullptr).empty()) {
+      const std::vector<Size> sizes = sizes_of(request);
+      refuse(faults(Half::forward, &sizes));
+      awaits_backward_ = false;
+      cache_.select(sizes);
+      given_.resize(cache_.ports().size());
+      refuse(faults(Half::forward, nullptr));
+    }
+    run(Half::forward);
+    awaits_backward_ = true;
+    return runs_;
+  }
+
+  void backward(std::uint64_t saved, const Request& request) {
+    if (saved != runs_) fail("backward has no matching forward: a later forward has overwritten what this one saved");
+    if (!awaits_backward_) fail("backward has no matching forward: what it saved has been used or freed");
+    const Visit visit(cache_.queue(), request.stream);
+    match(request.bindings, Half::backward);
+    refuse(faults(Half::backward, nullptr));
+    run(Half::backward);
+  }
+
+  void reset() {
+    cache_.reset();
+    awaits_backward_ = false;
+  }
+
+  /// The port of an output or an input that has a value, from the given run or else the last.
+  [[nodiscard]] const Port& result(const std::string& name, External::Kind kind, std::optional<std::uint64_t> run) {
+    const auto port =
+        std::ranges::find_if(cache_.ports(), [&](const Port& each) { return each.kind == kind && each.name == name; });
+    if (port == cache_.ports().end())
+      fail("the tensor belongs to another graph, or was added after this program was compiled");
+    if (run && *run != runs_)
+      fail(port->title(), " has been overwritten by a later run; read it before that, or `keep` it");
+    if (port->value == nullptr || (!port->is_input() && (port->run == 0 || (run && port->run != *run)))) {
+      fail(port->title(), " has no value until the program has run",
+           cache_.current().planned.plan.in_backward.empty() ? "" : " the half that computes it");
+    }
+    return *port;
+  }
+
+  [[nodiscard]] Array read(const Port& port) {
+    store_of(cache_.state()).report_faults();
+    Array array(port.declared.dtype, TensorType{.shape = port.shape}.sizes());
+    cache_.queue().download(array.bytes(), port.value);
+    return array;
+  }
+
+  void write_state(const std::string& name, DType dtype, std::span<const std::byte> bytes) {
+    const StateStore::Entry& entry = store_of(cache_.state()).at(name);
+    if (dtype != entry.type.dtype || std::ssize(bytes) != entry.type.bytes()) {
+      fail("state '", name, "' is ", entry.type, ", but was given ", bytes.size() / bytes_of(dtype), " elements of ",
+           dtype);
+    }
+    cache_.queue().upload(entry.address, bytes);
+  }
+
+ private:
+  /// While it lives, the queue is on the caller's stream, if there is one.
+  class Visit {
+   public:
+    Visit(Queue& queue, std::optional<CudaStream> stream) : queue_(stream ? &queue : nullptr) {
+      if (stream) queue.enter(*stream);
+    }
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+    ~Visit() {
+      if (queue_ != nullptr) queue_->leave();
+    }
+
+   private:
+    Queue* queue_;
+  };
+
+  static void refuse(const std::vector<std::string>& faults) {
+    if (!faults.empty()) fail(join(faults, "; "));
+  }
+
+  /// Finds each binding's port. An input that is left out goes on with the memory that it borrowed.
+  void match(std::span<const Binding> bindings, Half half) {
+    const std::vector<Port>& ports = cache_.ports();
+    given_.assign(ports.size(), nullptr);
+    strays_.clear();
+    for (const Binding& binding : bindings) {
+      const auto port = std::ranges::find_if(
+          ports, [&](const Port& each) { return each.kind != External::Kind::kept && each.name == binding.name; });
+      if (port == ports.end()) {
+        strays_.push_back(binding.name.starts_with('#') ? "an output of another graph is bound"
+                                                        : cat("the program has no input '", binding.name, "'"));
+      } else if (std::exchange(given_[port - ports.begin()], &binding) != nullptr) {
+        strays_.push_back(cat(port->title(), " is bound twice"));
+      }
+    }
+    loans_.resize(ports.size());
+    for (const PortUse& use : cache_.current().uses) {
+      if (use.half == half && given_[use.port] == nullptr && ports[use.port].loan && half == Half::forward) {
+        given_[use.port] = &(loans_[use.port] = *ports[use.port].loan);
+      }
+    }
+  }
+
+  [[nodiscard]] std::vector<Size> sizes_of(const Request& request) {
+    std::vector<Sample> samples;
+    for (std::size_t i = 0; i < given_.size(); ++i) {
+      const TensorType& declared = cache_.ports()[i].declared;
+      if (given_[i] == nullptr || given_[i] == &loans_[i] || given_[i]->dtype != declared.dtype) continue;
+      samples.push_back({&declared, std::ssize(given_[i]->bytes) / bytes_of(declared.dtype)});
+    }
+    return infer_sizes(cache_.sizes(), request.sizes, samples);
+  }
+
+  /// Every way in which the bindings do not suit the current plan, or the same graph at other sizes.
+  [[nodiscard]] std::vector<std::string> faults(Half half, const std::vector<Size>* sizes) {
+    std::vector<std::string> found = strays_;
+    for (const PortUse& use : cache_.current().uses) {
+      const Port& port = cache_.ports()[use.port];
+      if (port.kind == External::Kind::kept) continue;
+      if (sizes == nullptr) {
+        check(port, use, use.type, use.bytes, half, found);
+        continue;
+      }
+      TensorType type = port.declared;
+      for (Extent& extent : type.shape) extent = extent.value(*sizes);
+      check(port, use, type, type.bytes(), half, found);
+    }
+    return found;
+  }
+
+  void check(const Port& port, const PortUse& use, const TensorType& type, std::int64_t bytes, Half half,
+             std::vector<std::string>& found) const {
+    const Binding* given = given_[use.port];
+    if (given == nullptr) {
+      if (!port.is_input() || use.half != half) return;
+      if (half == Half::backward) {
+        found.push_back(cat("the gradient '", port.name, "' is missing"));
+      } else if (port.value == nullptr || port.shape != type.shape) {
+        found.push_back(cat(port.title(), " has no value ",
+                            port.shape.empty() || port.shape == type.shape ? "yet" : "of the new size"));
+      }
+    } else if (use.half != half) {
+      found.push_back(cat(port.title(), " belongs to ", use.half == Half::forward ? "forward" : "backward"));
+    } else if (given->dtype != type.dtype || std::ssize(given->bytes) != bytes) {
+      found.push_back(cat(port.title(), " is ", type, ", but was given ", given->bytes.size() / bytes_of(given->dtype),
+                          " elements of ", given->dtype));
+    } else if (use.written && !given->writable) {
+      found.push_back(cat("the program writes ", port.title(), ", which was given constant or temporary data"));
+    }
+  }
+
+  void run(Half half) {
+    const Variant& variant = cache_.current();
+    if (cache_.queue().is_recording()) {
+      std::vector<std::string> reasons;
+      for (const Kernel& kernel : variant.planned.plan.kernels) {
+        const auto task = static_cast<std::size_t>(&kernel - variant.planned.plan.kernels.data());
+        const bool is_backward = !variant.planned.plan.in_backward.empty() && variant.planned.plan.in_backward[task];
+        if (!kernel.obstacle().empty() && is_backward == (half == Half::backward))
+          reasons.push_back(cat(kernel.origin, ": ", kernel.obstacle()));
+      }
+      if (!reasons.empty()) fail("the program cannot be recorded into a capture: ", join(reasons, "; "));
+    }
+    exchange_.run(half, given_, [&] {
+      runs_ += half == Half::forward ? 1 : 0;
+      awaits_backward_ = false;
+      for (const PortUse& use : variant.uses) {
+        if (use.half == half) cache_.ports()[use.port].run = 0;
+      }
+    });
+    for (const PortUse& use : variant.uses) {
+      if (use.half == half) cache_.ports()[use.port].run = runs_;
+    }
+  }
+
+  PlanCache cache_;
+  Exchange exchange_;
+  std::uint64_t runs_ = 0;
+  bool awaits_backward_ = false;
+  // Of the call under way: each port's binding, the loans among those, and what is wrong with the rest.
+  std::vector<const Binding*> given_;
+  std::vector<Binding> loans_;
+  std::vector<std::string> strays_;
+};
+
+}  // namespace tsched::detail

@@ -1,0 +1,232 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tsched/algo/schedule.hpp"
+#include "tsched/algo/verify.hpp"
+#include "tsched/options.hpp"
+#include "tsched/passes/bind_sizes.hpp"
+#include "tsched/passes/decompose.hpp"
+#include "tsched/passes/halves.hpp"
+#include "tsched/passes/lower.hpp"
+#include "tsched/passes/no_reuse.hpp"
+#include "tsched/passes/rewrite.hpp"
+#include "tsched/passes/summarize.hpp"
+#include "tsched/program/dump.hpp"
+#include "tsched/program/planned.hpp"
+
+namespace tsched::detail {
+
+/// A backend with its type erased, so that the pipeline is built once.
+struct AnyBackend {
+  template <Backend B>
+  explicit AnyBackend(const std::shared_ptr<B>& own)
+      : keeps([own](const Op& op, const Call& call) { return own->keeps(op, call); }),
+        specialize([own](Graph graph) { return own->specialize(std::move(graph)); }),
+        choose([own](const std::vector<Kernel>& kernels) { return own->choose(kernels); }),
+        instantiate([own](const Plan& plan, std::vector<Arguments> steps, Half which) {
+          return own->instantiate(plan, std::move(steps), which);
+        }) {}
+
+  CallFilter keeps;
+  std::function<Graph(Graph)> specialize;
+  std::function<std::vector<KernelChoice>(const std::vector<Kernel>&)> choose;
+  decltype(Planned::instantiate) instantiate;
+};
+
+/// The passes from a user's graph to a verified plan. The options have their preset applied.
+class Pipeline {
+ public:
+  Pipeline(AnyBackend backend, const Options& options, bool split)
+      : backend_(std::move(backend)),
+        options_(&options),
+        store_(&store_of(*options.state)),
+        split_(split),
+        table_(decomposition_table(*options.scheme, options.decompositions)) {}
+
+  [[nodiscard]] Planned run(const Graph& user, const std::vector<Size>& sizes, std::int64_t held) && {
+    Graph graph = remove_dead_nodes(bind_sizes(user, sizes));
+    graph = run_passes(Pass::On::source, std::move(graph));
+    graph = joint(std::move(graph), report().rules);
+    graph = run_passes(Pass::On::joint, std::move(graph));
+    graph = partitioned(graph);
+    graph = run_passes_on_halves(std::move(graph));
+    report().saved = describe_saved(graph);
+    graph = placed(std::move(graph));
+    plan(graph, held);
+    store_->declare(data_of(graph), options_->seed);
+    report().sizes = sizes;
+    log_line("plan", "a new plan\n", report());
+    planned_.instantiate = backend_.instantiate;
+    return std::move(planned_);
+  }
+
+ private:
+  Report& report() { return planned_.report; }
+
+  [[nodiscard]] Graph joint(Graph graph, Matches& matches) const {
+    graph = rewrite(std::move(graph), options_->rewrites, matches);
+    graph = differentiate(graph);
+    return decomposed(std::move(graph), matches);
+  }
+
+  [[nodiscard]] Graph decomposed(Graph graph, Matches& matches) const {
+    return remove_dead_nodes(decompose(std::move(graph), table_, backend_.keeps, matches));
+  }
+
+  [[nodiscard]] Graph partitioned(const Graph& joint) const {
+    Graph graph = chain_effects(joint);
+    if (split_) graph = save_what_forward_overwrites(graph);
+    graph = simplify(place_operands(graph));
+    return partition(graph, options_->partitioner);
+  }
+
+  [[nodiscard]] Graph joined(const Halves& halves) const { return chain_effects(place_operands(join_halves(halves))); }
+
+  [[nodiscard]] Graph placed(Graph graph) const { return place_results(backend_.specialize(std::move(graph))); }
+
+  /// Runs one pass, and decomposes what it added unless autodiff is still to come.
+  [[nodiscard]] Graph run_one(const Pass& pass, const Graph& graph) {
+    Graph result = run_pass(pass, graph);
+    log_line("passes", "the pass '", pass.name, "' turns ", data_of(graph).nodes.size(), " nodes into ",
+             data_of(result).nodes.size());
+    report().passes.push_back(pass.name);
+    return pass.on == Pass::On::source ? remove_dead_nodes(result) : decomposed(std::move(result), report().rules);
+  }
+
+  [[nodiscard]] Graph run_passes(Pass::On on, Graph graph) {
+    for (const Pass& pass : options_->passes) {
+      if (pass.on != on) continue;
+      if (on == Pass::On::joint) graph = merge_equal_nodes(graph);
+      if (pass.measures) {
+        measure(graph, [&] {
+          Matches uncounted;
+          return on == Pass::On::source ? partitioned(joint(settled_copy(graph), uncounted)) : partitioned(graph);
+        });
+      }
+      graph = run_one(pass, graph);
+    }
+    return graph;
+  }
+
+  /// One side's pass may change the boundary for the other's to match, so it is checked when all have run.
+  [[nodiscard]] Graph run_passes_on_halves(Graph graph) {
+    const std::vector<Pass>& passes = options_->passes;
+    if (!split_ && std::ranges::none_of(passes, [](const Pass& pass) { return pass.on >= Pass::On::forward; }))
+      return graph;
+    graph = unchain_effects(graph);
+    if (std::ranges::any_of(passes, [](const Pass& pass) { return pass.on >= Pass::On::forward && pass.measures; })) {
+      measure(graph, [&] { return chain_effects(graph); });
+    }
+    Halves halves = split_halves(graph);
+    std::vector<std::string> suspects;
+    for (const Pass::On on : {Pass::On::forward, Pass::On::backward}) {
+      Graph& half = on == Pass::On::forward ? halves.forward : halves.backward;
+      for (const Pass& pass : passes) {
+        if (pass.on != on) continue;
+        half = run_one(pass, half);
+        suspects.push_back(cat("'", pass.name, "'"));
+      }
+    }
+    if (const std::vector<std::string> faults = boundary_faults(halves); !faults.empty()) {
+      fail("after the passes ", join(suspects), ", forward and backward disagree: ", join(faults, "; "));
+    }
+    return joined(halves);
+  }
+
+  /// Takes the graph through the rest of the built-in passes, and notes each kernel's time on the nodes it came from.
+  void measure(Graph& graph, const std::function<Graph()>& partitioned_copy) const {
+    std::vector<Node>& nodes = data_of(graph).nodes;
+    for (int i = 0; Node & node : nodes) node.origin.account = i++;
+    const Graph ready = placed(partitioned_copy());
+    const Plan trial = lower(ready, fuse(ready, options_->fuse), {});
+    const std::vector<KernelChoice> choices = backend_.choose(trial.kernels);
+    for (Node& node : nodes) node.origin.microseconds = 0;
+    for (std::size_t i = 0; i < choices.size(); ++i) {
+      const std::vector<int>& accounts = trial.kernels[i].accounts;
+      for (const int account : accounts) {
+        nodes[account].origin.microseconds +=
+            static_cast<float>(choices[i].microseconds / static_cast<double>(accounts.size()));
+      }
+    }
+  }
+
+  void plan(const Graph& graph, std::int64_t held) {
+    Plan& plan = planned_.plan;
+    const Fusion fusion = fuse(graph, options_->fuse);
+    report().state_bytes = store_->bytes + store_->missing_bytes(data_of(graph));
+    std::vector<KernelChoice> choices;
+    const auto make_plan = [&](std::optional<std::int64_t> budget) {
+      plan = lower(graph, fusion, {.spares = budget.has_value(), .split = split_});
+      choices = backend_.choose(plan.kernels);
+      for (std::size_t i = 0; i < choices.size(); ++i) {
+        algo::Task& task = plan.tasks.tasks[i];
+        task.cost = choices[i].microseconds;
+        task.share = choices[i].share;
+        task.workspace = choices[i].workspace;
+      }
+      report().io_bytes = 0;
+      for (const External& external : plan.externals) {
+        if (external.kind == External::Kind::state || plan.tasks.buffers[external.buffer].replaces) continue;
+        report().io_bytes = checked_add(report().io_bytes, port_bytes(external, *store_->queue));
+      }
+      schedule(budget, report().state_bytes + report().io_bytes);
+    };
+    make_plan(options_->memory_budget);
+    const std::int64_t room = store_->bytes + held + store_->queue->available_bytes();
+    if (report().state_bytes + report().io_bytes + plan.schedule.arena_bytes > room) make_plan(room);
+    describe(choices);
+  }
+
+  /// `fixed` is the part of the budget that lies outside the arena.
+  void schedule(std::optional<std::int64_t> budget, std::int64_t fixed) {
+    Plan& plan = planned_.plan;
+    algo::ScheduleOptions planning{
+        .streams = *options_->streams, .alignment = buffer_alignment, .effort = options_->effort};
+    planning.other_bytes = std::max(fixed, 16_MiB);
+    if (budget) planning.budget = std::max<std::int64_t>(*budget - fixed, 0);
+    std::int64_t least = 0;
+    try {
+      plan.schedule =
+          options_->reuse_memory ? algo::schedule(plan.tasks, planning) : schedule_without_reuse(plan.tasks, planning);
+      least = fixed + plan.schedule.arena_bytes;
+    } catch (const BudgetError& error) {
+      least = fixed + error.least();
+    }
+    if (budget && least > *budget) {
+      throw BudgetError(cat("the program does not fit in ", *budget, " bytes; the least found is ", least,
+                            ", of which ", fixed, " are state, inputs and outputs"),
+                        least);
+    }
+    algo::verify(plan.tasks, plan.schedule, planning);
+  }
+
+  void describe(const std::vector<KernelChoice>& choices) {
+    report().device = store_->queue->name();
+    report().preset = options_->preset;
+    describe_schedule(planned_.plan, choices, report());
+    for (const Half half : {Half::forward, Half::backward}) {
+      for (const Part& part : parts_of(planned_.plan, half, *options_->capture))
+        report().captured_parts += part.captured ? 1 : 0;
+    }
+    if (!*options_->capture) report().fallbacks.clear();
+    std::vector<std::string> reasons;
+    for (const Report::Fallback& fallback : report().fallbacks)
+      log_line("fallbacks", reasons.emplace_back(cat(fallback.subject, ": ", fallback.reason)));
+    if (options_->strict && !reasons.empty()) fail("the step cannot be captured whole: ", join(reasons, "; "));
+    dump_kernels(planned_.plan.kernels, choices);
+  }
+
+  AnyBackend backend_;
+  const Options* options_;
+  StateStore* store_;
+  bool split_;
+  Rules table_;
+  Planned planned_;
+};
+
+}  // namespace tsched::detail

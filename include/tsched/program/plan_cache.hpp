@@ -1,0 +1,181 @@
+#pragma once
+
+#include <algorithm>
+#include <list>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "tsched/options.hpp"
+#include "tsched/program/variant.hpp"
+
+namespace tsched::detail {
+
+/// A program's plans, one for each size, and the memory that they share: one arena, and one place for each port.
+class PlanCache {
+ public:
+  PlanCache(const Graph& graph, const Options& options, Planner planner)
+      : state_(*options.state),
+        planner_(std::move(planner)),
+        budget_(options.memory_budget),
+        most_(options.cached_plans),
+        sizes_(options.sizes) {
+    if (options.cached_plans < 1) fail("a program needs at least one cached plan, not ", options.cached_plans);
+    const GraphData& data = data_of(graph);
+    for (const Node& node : data.nodes) {
+      if (const auto* read = node.op.as<ReadInput>()) {
+        ports_.push_back({read->key, External::Kind::input, data.type(node.results[0]), node.origin.site, read->late});
+      } else if (const auto* write = node.op.as<WriteOutput>()) {
+        ports_.push_back({write->key, External::Kind::output, data.type(node.inputs[0]), node.origin.site});
+      }
+    }
+  }
+
+  PlanCache(const PlanCache&) = delete;
+  PlanCache& operator=(const PlanCache&) = delete;
+
+  ~PlanCache() {
+    try {
+      queue().wait();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device is lost, so nothing is running
+    }
+  }
+
+  [[nodiscard]] const State& state() const { return state_; }
+  [[nodiscard]] Queue& queue() const { return *store_of(state_).queue; }
+  [[nodiscard]] std::vector<Port>& ports() { return ports_; }
+  /// Those of the last call.
+  [[nodiscard]] const std::vector<Size>& sizes() const { return sizes_; }
+  [[nodiscard]] Variant& current() const { return *variants_.front(); }
+  [[nodiscard]] bool is_ready() const { return ready_; }
+
+  /// Makes the plan for these sizes the current one, with its memory.
+  void select(const std::vector<Size>& sizes) {
+    const auto has_sizes = [&](const std::unique_ptr<Variant>& variant) {
+      return std::ranges::equal(variant->planned.report.sizes, sizes, {}, &Size::value, &Size::value);
+    };
+    if (const auto found = std::ranges::find_if(variants_, has_sizes); found != variants_.end()) {
+      variants_.splice(variants_.begin(), variants_, found);
+    } else {
+      if (queue().is_recording()) fail("a capture cannot plan for new sizes; run the program once at them before it");
+      if (variants_.size() == most_) check_not_recorded();
+      variants_.push_front(std::make_unique<Variant>(planner_(sizes, held_bytes()), ports_, queue()));
+      if (variants_.size() > most_) {
+        queue().wait();
+        variants_.pop_back();
+      }
+    }
+    sizes_ = sizes;
+    ready_ = false;
+    make_room();
+    ready_ = true;
+  }
+
+  /// `addresses` has one for each of the current plan's uses.
+  [[nodiscard]] std::unique_ptr<Executable> instantiate(Half half, const Captures::Addresses& addresses) {
+    const Variant& variant = current();
+    const Plan& plan = variant.planned.plan;
+    std::vector<std::byte*> externals(plan.tasks.buffers.size());
+    for (const External& external : plan.externals) {
+      if (external.kind == External::Kind::state)
+        externals[external.buffer] = store_of(state_).at(external.key).address;
+    }
+    for (std::size_t i = 0; i < addresses.size(); ++i) {
+      for (const std::size_t buffer : variant.uses[i].buffers) externals[buffer] = addresses[i];
+    }
+    recorded_ = recorded_ || queue().is_recording();
+    ++captures_;
+    return variant.planned.instantiate(plan, bind_arguments(plan, arena_.get(), externals), half);
+  }
+
+  /// Frees every graph, the arena, and the plans for other sizes. Inputs and outputs keep their values.
+  void reset() {
+    queue().wait();
+    variants_.erase(std::next(variants_.begin()), variants_.end());
+    drop_captures();
+    arena_.reset();
+    arena_bytes_ = 0;
+    ready_ = recorded_ = false;
+  }
+
+  /// The current plan's, with the memory that all plans hold.
+  [[nodiscard]] const Report& report() const {
+    Report& report = current().planned.report;
+    report.arena_bytes = arena_bytes_;
+    report.io_bytes = held_bytes() - arena_bytes_;
+    report.plans = static_cast<int>(variants_.size());
+    report.captures = captures_;
+    return report;
+  }
+
+ private:
+  [[nodiscard]] std::int64_t held_bytes() const {
+    std::int64_t bytes = arena_bytes_;
+    for (const Port& port : ports_) bytes += port.capacity;
+    return bytes;
+  }
+
+  void check_not_recorded() const {
+    if (recorded_)
+      fail("these sizes would free what a graph of the caller's points to; call reset() once that graph is gone");
+  }
+
+  void drop_captures() {
+    for (const std::unique_ptr<Variant>& variant : variants_) {
+      for (Captures& captures : variant->captures) captures.clear();
+    }
+  }
+
+  /// Memory only grows, unless the largest of each part together would break the budget.
+  void make_room() {
+    const Variant& variant = current();
+    std::vector<std::int64_t> wanted(ports_.size());
+    for (const PortUse& use : variant.uses) wanted[use.port] = use.capacity;
+    const std::int64_t arena = variant.planned.plan.schedule.arena_bytes;
+    std::int64_t grown = std::max(arena, arena_bytes_);
+    for (std::size_t i = 0; i < ports_.size(); ++i) grown += std::max(wanted[i], ports_[i].capacity);
+    if (grown == held_bytes()) return;
+    if (queue().is_recording()) fail("a capture cannot allocate; run the program once at these sizes before it");
+    check_not_recorded();
+
+    queue().wait();
+    drop_captures();
+    const bool exact = budget_ && variant.planned.report.state_bytes + grown > *budget_;
+    const auto release = [&](Memory& memory, std::int64_t& capacity, std::int64_t needed) {
+      if (capacity == needed || (capacity > needed && !exact)) return false;
+      memory.reset();
+      capacity = 0;
+      return true;
+    };
+    const auto fill = [&](Memory& memory, std::int64_t& capacity, std::int64_t needed) {
+      if (capacity >= needed) return;
+      memory = queue().allocate(needed);
+      capacity = needed;
+    };
+    release(arena_, arena_bytes_, arena);
+    for (std::size_t i = 0; i < ports_.size(); ++i) {
+      if (release(ports_[i].memory, ports_[i].capacity, wanted[i])) ports_[i].value = nullptr;
+    }
+    fill(arena_, arena_bytes_, arena);
+    for (std::size_t i = 0; i < ports_.size(); ++i) fill(ports_[i].memory, ports_[i].capacity, wanted[i]);
+  }
+
+  State state_;
+  Planner planner_;
+  std::optional<std::int64_t> budget_;
+  std::size_t most_;
+  std::vector<Size> sizes_;
+  std::vector<Port> ports_;
+  Memory arena_;
+  std::int64_t arena_bytes_ = 0;
+  /// The most recently used is first.
+  std::list<std::unique_ptr<Variant>> variants_;
+  std::int64_t captures_ = 0;
+  /// The current plan has its memory.
+  bool ready_ = false;
+  /// A graph of the caller's points into the memory.
+  bool recorded_ = false;
+};
+
+}  // namespace tsched::detail

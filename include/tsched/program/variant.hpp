@@ -1,0 +1,158 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <list>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tsched/graph/binding.hpp"
+#include "tsched/program/planned.hpp"
+
+namespace tsched::detail {
+
+/// An input, an output or a kept buffer. The plans for all sizes share it.
+struct Port {
+  std::string name;
+  External::Kind kind = External::Kind::input;
+  /// As the graph has it, with named extents.
+  TensorType declared{};
+  Site site{};
+  /// It is a gradient from outside.
+  bool late = false;
+  /// The program's own place for it, and after that any staging.
+  Memory memory{};
+  std::int64_t capacity = 0;
+  /// Where its value lies and with what shape, or null.
+  std::byte* value = nullptr;
+  Dims shape{};
+  /// The run that gave an output its value.
+  std::uint64_t run = 0;
+  /// The caller's memory, which an input goes on using until it is bound again.
+  std::optional<Binding> loan{};
+  /// The last pointer that was found to be on the device.
+  const std::byte* vetted = nullptr;
+
+  [[nodiscard]] bool is_input() const { return kind == External::Kind::input; }
+  [[nodiscard]] std::string title() const {
+    return is_input() ? cat("input '", name, "'") : cat("the output at ", site);
+  }
+};
+
+/// How one plan uses a port.
+struct PortUse {
+  std::size_t port = 0;
+  TensorType type{};
+  std::int64_t bytes = 0;
+  /// With padding and staging.
+  std::int64_t capacity = 0;
+  /// The call that binds it.
+  Half half = Half::forward;
+  bool written = false;
+  std::array<bool, 2> touched_in{};
+  std::vector<std::size_t> buffers{};
+};
+
+/// The executables of one half, by the addresses of its ports. The most recently used is first.
+class Captures {
+ public:
+  using Addresses = std::vector<std::byte*>;
+
+  [[nodiscard]] Executable* find(const Addresses& addresses) {
+    const auto found = std::ranges::find(entries_, addresses, &Entry::addresses);
+    if (found == entries_.end()) return nullptr;
+    entries_.splice(entries_.begin(), entries_, found);
+    missed_.clear();
+    return found->executable.get();
+  }
+
+  /// Capturing takes milliseconds. With no room left, only addresses that come twice in a row earn it.
+  [[nodiscard]] bool is_worth_adding(const Addresses& addresses) {
+    return !is_full() || std::exchange(missed_, addresses) == addresses;
+  }
+
+  /// Looks without ending a run of misses.
+  [[nodiscard]] Executable* find_stand_in(const Addresses& addresses) {
+    Addresses missed = missed_;
+    Executable* found = find(addresses);
+    missed_ = std::move(missed);
+    return found;
+  }
+
+  [[nodiscard]] bool is_full() const { return entries_.size() >= most; }
+
+  /// The one that makes room must not be running.
+  Executable* add(const Addresses& addresses, std::unique_ptr<Executable> executable) {
+    if (is_full()) entries_.pop_back();
+    entries_.push_front({addresses, std::move(executable)});
+    return entries_.front().executable.get();
+  }
+
+  void clear() { entries_.clear(); }
+
+ private:
+  static constexpr std::size_t most = 6;
+
+  struct Entry {
+    Addresses addresses;
+    std::unique_ptr<Executable> executable;
+  };
+
+  std::list<Entry> entries_;
+  Addresses missed_;
+};
+
+/// A plan, with what running it takes. The captures come last, so that they go before the plan that they point to.
+struct Variant {
+  Planned planned;
+  std::vector<PortUse> uses{};
+  /// The half of each step that is not captured, in the order of the report's first fallbacks.
+  std::vector<Half> uncaptured{};
+  std::array<Captures, 2> captures{};
+
+  /// Adds to the ports any that the plan is the first to use.
+  Variant(Planned made, std::vector<Port>& ports, const Queue& queue) : planned(std::move(made)) {
+    const Plan& plan = planned.plan;
+    std::vector<std::size_t> use_of(plan.tasks.buffers.size(), SIZE_MAX);
+    for (const External& external : plan.externals) {
+      if (external.kind == External::Kind::state) continue;
+      const auto is_it = [&](const Port& port) { return port.kind == external.kind && port.name == external.key; };
+      const auto port = static_cast<std::size_t>(std::ranges::find_if(ports, is_it) - ports.begin());
+      if (port == ports.size()) ports.push_back({external.key, external.kind, external.type});
+      use_of[external.buffer] = std::ranges::find(uses, port, &PortUse::port) - uses.begin();
+      if (use_of[external.buffer] == uses.size()) {
+        const Half half = ports[port].late && !plan.in_backward.empty() ? Half::backward : Half::forward;
+        uses.push_back({port, external.type, external.type.bytes(), port_bytes(external, queue), half});
+      }
+      uses[use_of[external.buffer]].buffers.push_back(external.buffer);
+    }
+    for (const Half half : {Half::forward, Half::backward}) {
+      for (auto [step, end] = steps_in(plan, half); step < end; ++step)
+        note(plan.tasks.tasks[plan.schedule.steps[step].task], half, use_of, ports);
+    }
+    for (std::size_t task = 0; task < plan.kernels.size() && uncaptured.size() < planned.report.fallbacks.size();
+         ++task) {
+      if (plan.kernels[task].obstacle().empty()) continue;
+      uncaptured.push_back(!plan.in_backward.empty() && plan.in_backward[task] ? Half::backward : Half::forward);
+    }
+  }
+
+ private:
+  void note(const algo::Task& task, Half half, const std::vector<std::size_t>& use_of, const std::vector<Port>& ports) {
+    for (const bool writes : {false, true}) {
+      for (const std::size_t buffer : writes ? task.writes : task.reads) {
+        if (use_of[buffer] == SIZE_MAX) continue;
+        PortUse& use = uses[use_of[buffer]];
+        use.touched_in[static_cast<std::size_t>(half)] = true;
+        if (!writes) continue;
+        if (ports[use.port].is_input() && use.half != half)
+          fail("backward cannot overwrite ", ports[use.port].title(), ", which is forward's");
+        use.written = true;
+        use.half = half;
+      }
+    }
+  }
+};
+
+}  // namespace tsched::detail

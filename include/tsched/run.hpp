@@ -1,0 +1,86 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "tsched/program/compiled.hpp"
+
+namespace tsched {
+namespace detail {
+
+/// A scalar reads as its element, and any other tensor as a vector in row-major order.
+template <Element T, StaticShape S>
+[[nodiscard]] auto unwrap(const Array& array) {
+  if constexpr (S::rank == 0) {
+    return T{array.values<T>().at(0)};
+  } else {
+    return array.values<T>();
+  }
+}
+
+}  // namespace detail
+
+/// A copy of one run's output, in host memory. It outlives the program.
+template <Element T, StaticShape S>
+class Kept {
+ public:
+  Kept(State state, const detail::Port& port) : state_(std::move(state)), type_{dtype_of<T>, port.shape} {
+    copy_ = detail::store_of(state_).queue->keep(port.value, type_.bytes());
+  }
+
+  /// Waits for the device.
+  [[nodiscard]] auto read() const {
+    detail::store_of(state_).queue->wait();
+    detail::store_of(state_).report_faults();
+    Array array(type_.dtype, type_.sizes());
+    std::copy_n(copy_.get(), array.bytes().size(), array.bytes().begin());
+    return detail::unwrap<T, S>(array);
+  }
+
+ private:
+  State state_;
+  TensorType type_;
+  detail::Memory copy_;
+};
+
+/// The outputs of one call. Using them after the program's next call is an error.
+class Run {
+ public:
+  Run(std::weak_ptr<detail::Compiled> program, std::uint64_t number) : program_(std::move(program)), number_(number) {}
+
+  /// Waits for the device.
+  template <Element T, StaticShape S>
+  [[nodiscard]] auto read(const Output<T, S>& output) const {
+    return detail::unwrap<T, S>(program()->read(port(output.name())));
+  }
+
+  /// Starts a copy, and does not wait.
+  template <Element T, StaticShape S>
+  [[nodiscard]] Kept<T, S> keep(const Output<T, S>& output) const {
+    return {program()->cache().state(), port(output.name())};
+  }
+
+  /// Where the output lies on the device, for work that follows the call on its stream.
+  template <Element T, StaticShape S>
+  [[nodiscard]] std::span<const T> data(const Output<T, S>& output) const {
+    const detail::Port& found = port(output.name());
+    return {reinterpret_cast<const T*>(found.value),
+            static_cast<std::size_t>(TensorType{.shape = found.shape}.elements())};
+  }
+
+ private:
+  [[nodiscard]] std::shared_ptr<detail::Compiled> program() const {
+    std::shared_ptr<detail::Compiled> alive = program_.lock();
+    if (!alive) detail::fail("the run's program has been destroyed");
+    return alive;
+  }
+
+  [[nodiscard]] const detail::Port& port(const std::string& name) const {
+    return program()->result(name, detail::External::Kind::output, number_);
+  }
+
+  std::weak_ptr<detail::Compiled> program_;
+  std::uint64_t number_;
+};
+
+}  // namespace tsched
