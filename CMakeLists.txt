@@ -37,6 +37,16 @@ endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Development.cmake)
+endif()
+
+# The same library, with the compiler built once and not in every file that calls it.
+add_library(tsched_precompiled STATIC EXCLUDE_FROM_ALL cmake/precompiled.cpp)
+add_library(tsched::precompiled ALIAS tsched_precompiled)
+target_link_libraries(tsched_precompiled PUBLIC tsched)
+target_compile_definitions(tsched_precompiled PUBLIC TSCHED_PRECOMPILED)
+set_target_properties(tsched_precompiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+if(PROJECT_IS_TOP_LEVEL)
   enable_testing()
   add_subdirectory(bench)
   add_subdirectory(examples)

@@ -1,0 +1,2 @@
+// The one file of the target tsched::precompiled.
+#include <tsched/compiler.hpp>
