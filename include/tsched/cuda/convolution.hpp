@@ -11,18 +11,30 @@
 
 namespace tsched::detail::cuda {
 
+/// cuDNN names the channels second, wherever they lie.
+[[nodiscard]] inline Sizes channels_second(Sizes values) {
+  std::rotate(values.begin() + 1, values.end() - 1, values.end());
+  return values;
+}
+
+/// One of a convolution's attributes, for each axis that its filter slides along.
+[[nodiscard]] inline Sizes per_axis(const Convolution& conv, int Slide::* attribute) {
+  Sizes values;
+  for (const Slide& slide : conv.slides()) values.push_back(slide.*attribute);
+  if (!conv.is_3d()) values.erase(values.begin());
+  return values;
+}
+
 /// Its id is the operand's place in the kernel.
 [[nodiscard]] inline DnnObject dnn_tensor(const Kernel& kernel, std::size_t which) {
   const KernelOperand& operand = kernel.operands[which];
-  const Sizes& n = operand.layout.sizes;
-  const Sizes strides = packed_strides(n);
   const cudnnDataType_t type = operand.dtype == DType::f32    ? CUDNN_DATA_FLOAT
                                : operand.dtype == DType::bf16 ? CUDNN_DATA_BFLOAT16
                                                               : CUDNN_DATA_HALF;
   return DnnObject(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
       .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type)
-      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, {n[0], n[3], n[1], n[2]})
-      .set(CUDNN_ATTR_TENSOR_STRIDES, {strides[0], strides[3], strides[1], strides[2]})
+      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, channels_second(operand.layout.sizes))
+      .set(CUDNN_ATTR_TENSOR_STRIDES, channels_second(packed_strides(operand.layout.sizes)))
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, Sizes{static_cast<std::int64_t>(which)})
       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, Sizes{32})
       .finalize("describe a tensor");
@@ -48,17 +60,15 @@ namespace tsched::detail::cuda {
        CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
   }};
   const Names& names = by_unknown[static_cast<std::size_t>(problem.unknown)];
-  const Window& window = problem.conv.window;
-  const auto axes = [](Pair pair) { return Sizes{pair.height, pair.width}; };
   const DnnObject conv =
       DnnObject(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
           .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
           .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
-          .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, Sizes{2})
-          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, axes(window.dilation))
-          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, axes(window.stride))
-          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, axes(window.padding))
-          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, axes(window.padding))
+          .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, Sizes{problem.conv.is_3d() ? 3 : 2})
+          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, per_axis(problem.conv, &Slide::dilation))
+          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, per_axis(problem.conv, &Slide::stride))
+          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, per_axis(problem.conv, &Slide::padding))
+          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, per_axis(problem.conv, &Slide::padding))
           .finalize("describe a convolution");
   return DnnObject(names.type)
       .set(names.image, dnn_tensor(kernel, problem.image))
@@ -110,9 +120,8 @@ namespace tsched::detail::cuda {
 [[nodiscard]] inline std::string convolution_key(const Op& op) {
   std::string key;
   if (const std::optional<ConvProblem> problem = ConvProblem::of(op)) {
-    const Window& window = problem->conv.window;
-    for (const Pair pair : {window.stride, window.padding, window.dilation})
-      key += cat(" ", pair.height, "x", pair.width);
+    for (const auto attribute : {&Slide::stride, &Slide::padding, &Slide::dilation})
+      key += cat(" ", join(per_axis(problem->conv, attribute), "x"));
   }
   return key;
 }
@@ -150,7 +159,8 @@ namespace tsched::detail::cuda {
 [[nodiscard]] inline std::vector<Offer> pointwise_conv_offers(const BlasHandle& handle, const ConvProblem& problem,
                                                               const Kernel& kernel, int most) {
   const Window& window = problem.conv.window;
-  if (problem.conv.groups != 1 || window.size != 1 || window.stride != 1 || window.padding != 0) return {};
+  if (problem.conv.is_3d() || problem.conv.groups != 1 || window.size != 1 || window.stride != 1 || window.padding != 0)
+    return {};
   const auto matrix = [&](std::size_t which, bool transposed) {
     KernelOperand operand = kernel.operands[which];
     const std::int64_t columns = operand.layout.sizes.back();

@@ -3,7 +3,10 @@
 // Single results of a convolution or a product, from their definitions. The inputs that candidates are tried on are a
 // function of their index, so the host needs no copy of them.
 
+#include <array>
+#include <concepts>
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "tsched/core/hash.hpp"
@@ -34,53 +37,72 @@ namespace tsched::detail::cuda {
   return sum;
 }
 
+/// The pixel of a volume `to` that one tap links with a pixel of `from`, or -1 if there is none.
+/// `step` gives its coordinate along one axis, from the Slide, the first pixel's coordinate and the tap's.
+template <std::invocable<const Slide&, std::int64_t, std::int64_t> Step>
+[[nodiscard]] std::int64_t linked_pixel(const Convolution& conv, const Sizes& from, const Sizes& to, std::int64_t pixel,
+                                        std::int64_t tap, Step step) {
+  const std::array<Slide, 3> slides = conv.slides();
+  std::int64_t linked = 0;
+  std::int64_t stride = 1;
+  for (std::size_t axis = 3; axis > 0; --axis) {
+    const Slide& slide = slides[axis - 1];
+    const std::int64_t at = step(slide, pixel % from[axis], tap % slide.size);
+    if (at < 0 || at >= to[axis]) return -1;
+    linked += at * stride;
+    stride *= to[axis];
+    pixel /= from[axis];
+    tap /= slide.size;
+  }
+  return linked + pixel * stride;
+}
+
 [[nodiscard]] inline double defined_convolution(const ConvProblem& problem, const Kernel& kernel, std::int64_t index) {
   const KernelOperand& image = kernel.operands[problem.image];
   const KernelOperand& filter = kernel.operands[problem.filter];
   const KernelOperand& output = kernel.operands[problem.output];
-  const Sizes& in = image.layout.sizes;
-  const Sizes& out = output.layout.sizes;
-  const Window& window = problem.conv.window;
-  const std::int64_t inputs = in[3] / problem.conv.groups;
-  const std::int64_t outputs = out[3] / problem.conv.groups;
+  const Sizes in = ConvProblem::volume(image);
+  const Sizes out = ConvProblem::volume(output);
+  const int taps = problem.conv.taps();
+  const std::int64_t inputs = in[4] / problem.conv.groups;
+  const std::int64_t outputs = out[4] / problem.conv.groups;
 
-  // The image's pixel under a tap of an output pixel's window, or -1 in the padding.
-  const auto under = [&](std::int64_t pixel, std::int64_t tap) -> std::int64_t {
-    const std::int64_t y = pixel / out[2] % out[1] * window.stride.height +
-                           tap / window.size.width * window.dilation.height - window.padding.height;
-    const std::int64_t x =
-        pixel % out[2] * window.stride.width + tap % window.size.width * window.dilation.width - window.padding.width;
-    return y < 0 || y >= in[1] || x < 0 || x >= in[2] ? -1 : (pixel / (out[1] * out[2]) * in[1] + y) * in[2] + x;
+  // The image's pixel under a tap of an output pixel's window, and the output pixel that has a tap over the image's.
+  const auto under = [&](std::int64_t pixel, std::int64_t tap) {
+    return linked_pixel(problem.conv, out, in, pixel, tap, std::mem_fn(&Slide::at));
+  };
+  const auto over = [&](std::int64_t pixel, std::int64_t tap) {
+    return linked_pixel(problem.conv, in, out, pixel, tap, [](const Slide& slide, std::int64_t at, std::int64_t own) {
+      const std::int64_t moved = at - slide.at(0, own);
+      return moved % slide.stride == 0 ? moved / slide.stride : -1;
+    });
   };
   const auto x_at = [&](std::int64_t pixel, std::int64_t k, std::int64_t c) {
-    return pixel < 0 ? 0 : probe_value(image, pixel * in[3] + k / outputs * inputs + c);
+    return pixel < 0 ? 0 : probe_value(image, pixel * in[4] + k / outputs * inputs + c);
+  };
+  const auto y_at = [&](std::int64_t pixel, std::int64_t k) {
+    return pixel < 0 ? 0 : probe_value(output, pixel * out[4] + k);
   };
   const auto w_at = [&](std::int64_t k, std::int64_t tap, std::int64_t c) {
-    return probe_value(filter, (k * window.taps() + tap) * inputs + c);
+    return probe_value(filter, (k * taps + tap) * inputs + c);
   };
 
   double sum = 0;
   if (problem.unknown == ConvProblem::Unknown::output) {
-    const std::int64_t k = index % out[3];
-    for (int tap = 0; tap < window.taps(); ++tap) {
-      for (std::int64_t c = 0, pixel = under(index / out[3], tap); c < inputs; ++c)
+    const std::int64_t k = index % out[4];
+    for (int tap = 0; tap < taps; ++tap) {
+      for (std::int64_t c = 0, pixel = under(index / out[4], tap); c < inputs; ++c)
         sum += x_at(pixel, k, c) * w_at(k, tap, c);
     }
   } else if (problem.unknown == ConvProblem::Unknown::filter) {
-    const std::int64_t k = index / inputs / window.taps();
-    for (std::int64_t pixel = 0; pixel < out[0] * out[1] * out[2]; ++pixel) {
-      sum += x_at(under(pixel, index / inputs % window.taps()), k, index % inputs) *
-             probe_value(output, pixel * out[3] + k);
-    }
+    const std::int64_t k = index / inputs / taps;
+    for (std::int64_t pixel = 0, pixels = product(out) / out[4]; pixel < pixels; ++pixel)
+      sum += x_at(under(pixel, index / inputs % taps), k, index % inputs) * y_at(pixel, k);
   } else {
-    const std::int64_t first_pixel = index / (in[1] * in[2] * in[3]) * out[1] * out[2];
-    const std::int64_t first_k = index % in[3] / inputs * outputs;
-    for (std::int64_t pixel = first_pixel; pixel < first_pixel + out[1] * out[2]; ++pixel) {
-      for (int tap = 0; tap < window.taps(); ++tap) {
-        if (under(pixel, tap) != index / in[3]) continue;
-        for (std::int64_t k = first_k; k < first_k + outputs; ++k)
-          sum += w_at(k, tap, index % inputs) * probe_value(output, pixel * out[3] + k);
-      }
+    const std::int64_t first_k = index % in[4] / inputs * outputs;
+    for (int tap = 0; tap < taps; ++tap) {
+      for (std::int64_t k = first_k, pixel = over(index / in[4], tap); k < first_k + outputs; ++k)
+        sum += w_at(k, tap, index % inputs) * y_at(pixel, k);
     }
   }
   return sum;

@@ -3,6 +3,7 @@
 // Convolutions and matrix products on the host. They compute in f32, and stage other types in the workspace.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <functional>
 #include <vector>
@@ -40,32 +41,32 @@ class ConvRoutine {
  public:
   ConvRoutine(const ConvProblem& problem, const Kernel& kernel)
       : problem_(problem),
-        image_(kernel.operands[problem.image].layout.sizes),
-        output_(kernel.operands[problem.output].layout.sizes),
-        channels_(image_[3] / problem.conv.groups),
-        row_(channels_ * problem.conv.window.taps()),
-        windows_(product(output_) / output_[3]),
+        image_(ConvProblem::volume(kernel.operands[problem.image])),
+        output_(ConvProblem::volume(kernel.operands[problem.output])),
+        channels_(image_[4] / problem.conv.groups),
+        row_(channels_ * problem.conv.taps()),
+        windows_(product(output_) / output_[4]),
         chunk_(std::min(windows_, std::max<std::int64_t>(256, (128 << 10) / row_))) {}
 
   [[nodiscard]] std::int64_t scratch() const { return chunk_ * row_; }
 
   void operator()(const std::vector<float*>& at, float* rows) const {
     using Unknown = ConvProblem::Unknown;
-    const std::int64_t filters = output_[3] / problem_.conv.groups;
+    const std::int64_t filters = output_[4] / problem_.conv.groups;
     if (problem_.unknown == Unknown::image) std::fill_n(at[problem_.image], product(image_), 0.0F);
     for (std::int64_t group = 0; group < problem_.conv.groups; ++group) {
       float* image = at[problem_.image] + group * channels_;
       float* filter = at[problem_.filter] + group * filters * row_;
       for (std::int64_t first = 0; first < windows_; first += chunk_) {
         const std::int64_t count = std::min(chunk_, windows_ - first);
-        float* output = at[problem_.output] + first * output_[3] + group * filters;
+        float* output = at[problem_.output] + first * output_[4] + group * filters;
         if (problem_.unknown == Unknown::image)
-          gemm(count, row_, filters, {output, output_[3]}, {filter, row_}, rows, row_, false);
+          gemm(count, row_, filters, {output, output_[4]}, {filter, row_}, rows, row_, false);
         exchange(image, rows, first, count);
         if (problem_.unknown == Unknown::output) {
-          gemm(count, filters, row_, {rows, row_}, {filter, row_, true}, output, output_[3], false);
+          gemm(count, filters, row_, {rows, row_}, {filter, row_, true}, output, output_[4], false);
         } else if (problem_.unknown == Unknown::filter) {
-          gemm(filters, row_, count, {output, output_[3], true}, {rows, row_}, filter, row_, first > 0);
+          gemm(filters, row_, count, {output, output_[4], true}, {rows, row_}, filter, row_, first > 0);
         }
       }
     }
@@ -74,28 +75,30 @@ class ConvRoutine {
  private:
   /// Fills the rows from the image, or adds them to it if it is the unknown.
   void exchange(float* image, float* rows, std::int64_t first, std::int64_t count) const {
-    const Window& window = problem_.conv.window;
-    const bool taps_adjoin = problem_.conv.groups == 1 && window.dilation.width == 1;
-    std::int64_t sample = first / (output_[1] * output_[2]);
-    std::int64_t down = first / output_[2] % output_[1];
-    std::int64_t across = first % output_[2];
+    const auto [deep, down, across] = problem_.conv.slides();
+    const bool taps_adjoin = problem_.conv.groups == 1 && across.dilation == 1;
+    std::array<std::int64_t, 4> window{};
+    for (std::size_t axis = window.size(); axis-- > 0; first /= output_[axis]) window[axis] = first % output_[axis];
     for (std::int64_t done = 0; done < count; ++done) {
-      const std::int64_t left = across * window.stride.width - window.padding.width;
-      const std::int64_t run =
-          taps_adjoin && left >= 0 && left + window.size.width <= image_[2] ? window.size.width : 1;
-      for (std::int64_t i = 0; i < window.size.height; ++i) {
-        const std::int64_t y = down * window.stride.height - window.padding.height + i * window.dilation.height;
-        for (std::int64_t j = 0; j < window.size.width; j += run, rows += run * channels_) {
-          const std::int64_t x = left + j * window.dilation.width;
-          const bool inside = y >= 0 && y < image_[1] && x >= 0 && x < image_[2];
-          exchange_run(inside ? image + ((sample * image_[1] + y) * image_[2] + x) * image_[3] : nullptr, rows,
-                       run * channels_);
+      const std::int64_t left = across.at(window[3], 0);
+      const std::int64_t run = taps_adjoin && left >= 0 && left + across.size <= image_[3] ? across.size : 1;
+      for (std::int64_t plane = 0; plane < deep.size; ++plane) {
+        const std::int64_t z = deep.at(window[1], plane);
+        for (std::int64_t i = 0; i < down.size; ++i) {
+          const std::int64_t y = down.at(window[2], i);
+          const bool line_inside = z >= 0 && z < image_[1] && y >= 0 && y < image_[2];
+          const std::int64_t line = ((window[0] * image_[1] + z) * image_[2] + y) * image_[3];
+          for (std::int64_t j = 0; j < across.size; j += run, rows += run * channels_) {
+            const std::int64_t x = across.at(window[3], j);
+            const bool inside = line_inside && x >= 0 && x < image_[3];
+            exchange_run(inside ? image + (line + x) * image_[4] : nullptr, rows, run * channels_);
+          }
         }
       }
-      if (++across < output_[2]) continue;
-      across = 0;
-      down = down + 1 < output_[1] ? down + 1 : 0;
-      sample += down == 0 ? 1 : 0;
+      for (std::size_t axis = window.size(); axis-- > 0;) {
+        if (++window[axis] < output_[axis]) break;
+        window[axis] = 0;
+      }
     }
   }
 

@@ -18,7 +18,48 @@ struct Pair {
   constexpr bool operator==(const Pair&) const = default;
 };
 
+/// A value for each axis of a volume. One number stands for all three.
+struct Triple {
+  int depth = 0;
+  int height = 0;
+  int width = 0;
+
+  constexpr Triple(int all) : depth(all), height(all), width(all) {}
+  constexpr Triple(int planes, int rows, int columns) : depth(planes), height(rows), width(columns) {}
+  constexpr bool operator==(const Triple&) const = default;
+};
+
 namespace detail {
+
+/// How a window moves along one axis.
+struct Slide {
+  int size = 1;
+  int stride = 1;
+  /// At both ends.
+  int padding = 0;
+  int dilation = 1;
+
+  constexpr bool operator==(const Slide&) const = default;
+
+  [[nodiscard]] constexpr bool is_valid() const { return size > 0 && stride > 0 && padding >= 0 && dilation > 0; }
+
+  /// The position under one tap of one window. It may lie in the padding.
+  [[nodiscard]] constexpr std::int64_t at(std::int64_t window, std::int64_t tap) const {
+    return window * stride + tap * dilation - padding;
+  }
+
+  /// The least extent that has so many windows.
+  [[nodiscard]] constexpr std::int64_t span(std::int64_t windows) const {
+    return at(windows - 1, size - 1) + 1 - padding;
+  }
+
+  /// How many windows fit. Rounding up adds one that hangs over the end, if it starts in the image.
+  [[nodiscard]] constexpr std::int64_t count(std::int64_t extent, bool rounds_up = false) const {
+    if (!is_valid()) return 0;
+    const std::int64_t windows = floor_div(extent - span(1) + (rounds_up ? stride - 1 : 0), stride) + 1;
+    return rounds_up && at(windows - 1, 0) >= extent ? windows - 1 : windows;
+  }
+};
 
 /// A window that slides over the two middle axes of an NHWC tensor.
 struct Window {
@@ -30,20 +71,24 @@ struct Window {
 
   constexpr bool operator==(const Window&) const = default;
 
-  [[nodiscard]] constexpr int taps() const { return size.height * size.width; }
-
-  [[nodiscard]] constexpr bool is_valid() const {
-    return size.height > 0 && size.width > 0 && stride.height > 0 && stride.width > 0 && padding.height >= 0 &&
-           padding.width >= 0 && dilation.height > 0 && dilation.width > 0;
+  [[nodiscard]] static constexpr Window of(const Slide& down, const Slide& across) {
+    return {{down.size, across.size},
+            {down.stride, across.stride},
+            {down.padding, across.padding},
+            {down.dilation, across.dilation}};
   }
 
-  /// How many windows fit along axis 1 or 2. Rounding up adds one that hangs over the end, if it starts in the image.
+  /// Axis 1 or 2.
+  [[nodiscard]] constexpr Slide along(int axis) const {
+    return axis == 1 ? Slide{size.height, stride.height, padding.height, dilation.height}
+                     : Slide{size.width, stride.width, padding.width, dilation.width};
+  }
+
+  [[nodiscard]] constexpr int taps() const { return size.height * size.width; }
+  [[nodiscard]] constexpr bool is_valid() const { return along(1).is_valid() && along(2).is_valid(); }
+
   [[nodiscard]] constexpr std::int64_t count(int axis, std::int64_t extent, bool rounds_up = false) const {
-    const auto of = [axis](Pair pair) -> std::int64_t { return axis == 1 ? pair.height : pair.width; };
-    const std::int64_t slack = extent + 2 * of(padding) - of(dilation) * (of(size) - 1) - 1;
-    if (!is_valid()) return 0;
-    const std::int64_t windows = floor_div(slack + (rounds_up ? of(stride) - 1 : 0), of(stride)) + 1;
-    return rounds_up && (windows - 1) * of(stride) >= extent + of(padding) ? windows - 1 : windows;
+    return along(axis).count(extent, rounds_up);
   }
 
   /// The input element under one tap of the window at `out`. It may lie in the padding.

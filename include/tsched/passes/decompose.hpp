@@ -3,6 +3,7 @@
 #include <array>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "tsched/ops/depthwise.hpp"
 #include "tsched/ops/reduce.hpp"
@@ -13,15 +14,20 @@ namespace tsched::detail {
 /// Each spells the order of a convolution's data, weight and bias gradients.
 inline constexpr std::array<std::string_view, 2> schemes{"dwb", "wbd"};
 
-[[nodiscard]] inline Values split_conv_backward(std::string_view scheme, const op::ConvBackward& op, const Call& call) {
+/// In a transposed convolution, the input and the output change roles.
+template <int N, bool Transposed>
+[[nodiscard]] Values split_conv_backward(std::string_view scheme, const ConvBackwardOp<N, Transposed>& op,
+                                         const Call& call) {
+  using DataGrad = std::conditional_t<Transposed, ConvOp<N, false>, ConvDataGradOp<N>>;
   const Value grad = call.inputs[0];
   const Value x = call.inputs[1];
   const Value filter = call.inputs[2];
+  const Values output_and_image = Transposed ? Values{x, grad} : Values{grad, x};
   Values parts(3);
   for (const char part : scheme) {
-    if (part == 'd' && op.data) parts[0] = emit(op::ConvDataGrad{op.conv}, {grad, filter}, x.type());
-    if (part == 'w' && op.weight) parts[1] = emit(op::ConvWeightGrad{op.conv}, {grad, x}, filter.type());
-    if (part == 'b' && op.bias) parts[2] = sum(grad, {0, 1, 2});
+    if (part == 'd' && op.data) parts[0] = emit(DataGrad{op.conv}, {grad, filter}, x.type());
+    if (part == 'w' && op.weight) parts[1] = emit(ConvWeightGradOp<N>{op.conv}, output_and_image, filter.type());
+    if (part == 'b' && op.bias) parts[2] = sum(grad, first_axes(N + 1));
   }
   std::erase_if(parts, [](const Value& part) { return !part; });
   return parts;
@@ -33,8 +39,11 @@ inline constexpr std::array<std::string_view, 2> schemes{"dwb", "wbd"};
     fail("unknown scheme '", scheme, "'; the schemes are: ", join(schemes));
   }
   Rules rules;
-  rules.add<op::ConvBackward>(
-      scheme, [scheme](const op::ConvBackward& op, const Call& call) { return split_conv_backward(scheme, op, call); });
+  const auto split = [scheme](const auto& op, const Call& call) { return split_conv_backward(scheme, op, call); };
+  rules.add<op::ConvBackward>(scheme, split);
+  rules.add<ConvBackwardOp<3, false>>(scheme + " 3-D", split);
+  rules.add<ConvBackwardOp<2, true>>(scheme + " transposed", split);
+  rules.add<ConvBackwardOp<3, true>>(scheme + " transposed 3-D", split);
   rules.add<op::Conv2d>("depthwise", &depthwise_forward);
   rules.add<op::ConvDataGrad>("depthwise data gradient", &depthwise_data_grad);
   rules.add<op::ConvWeightGrad>("depthwise weight gradient", &depthwise_weight_grad);

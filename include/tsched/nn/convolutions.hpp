@@ -1,0 +1,109 @@
+#pragma once
+
+// Convolution layers other than `conv2d`. Like it, they have `same_padding` and no bias unless asked otherwise.
+
+#include <string>
+#include <type_traits>
+
+#include "tsched/nn/layers.hpp"
+
+namespace tsched::detail {
+
+template <PerAxis T>
+struct ConvLayerOptions {
+  T stride = 1;
+  T padding = same_padding;
+  T dilation = 1;
+  int groups = 1;
+  bool bias = false;
+};
+
+template <PerAxis T>
+struct ConvTransposeLayerOptions {
+  T stride = 1;
+  T padding = same_padding;
+  T output_padding = 0;
+  T dilation = 1;
+  int groups = 1;
+  bool bias = false;
+};
+
+/// The shape of a layer's filter, for an input of shape S.
+template <int Channels, auto Size, auto Options, StaticShape S>
+  requires PerAxis<std::remove_cvref_t<decltype(Size)>> && ConvOptionsLike<std::remove_cvref_t<decltype(Options)>>
+struct LayerFilter {
+  static constexpr ConvForm form = ConvForm::of(Options);
+  static constexpr AxisValues sizes = each_axis(Size);
+  static constexpr std::int64_t inputs = fixed_value<At<S, -1>>;
+  static constexpr int groups = form.groups > 0 ? form.groups : 1;
+  static_assert(At<S, -1>::fixed, "convolution: the number of channels must be a constant");
+  static_assert(inputs % groups == 0 && Channels % groups == 0,
+                "convolution: a layer's groups must divide its input channels and its output channels");
+
+  static constexpr std::int64_t extent(int axis) {
+    if (axis == 0) return form.transposed ? inputs : Channels;
+    return axis <= form.axes ? sizes[axis - 1] : ceil_div(form.transposed ? Channels : inputs, groups);
+  }
+  template <int I>
+  using Axis = Fixed<extent(I)>;
+};
+
+[[nodiscard]] inline Value convolution_layer(const std::string& name, const ConvForm& form, Value x, const Dims& filter,
+                                             bool has_bias, Site site) {
+  const Sizes sizes = TensorType{DType::f32, filter}.sizes();
+  // PyTorch counts so for a transposed filter too, though that is then its fan-out.
+  const std::int64_t fan_in = product(sizes) / sizes[0];
+  Axes file_axes = first_axes(form.axes + 1);
+  file_axes.insert(file_axes.begin() + 1, form.axes + 1);
+  const Value weight = layer_parameter(x, name + ".weight", filter, fan_in, file_axes, site);
+  const Dims outputs{form.outputs(sizes[0], sizes.back())};
+  const Value bias = has_bias ? layer_parameter(x, name + ".bias", outputs, fan_in, {}, site) : Value{};
+  return convolve(form, x, weight, bias, site);
+}
+
+template <int Channels, auto Size, auto Options, Element T, StaticShape S>
+  requires ConvOptionsLike<std::remove_cvref_t<decltype(Options)>>
+auto convolution_layer(const std::string& name, const Tensor<T, S>& x, Site site) {
+  using Rule = LayerFilter<Channels, Size, Options, S>;
+  using Filter = ShapeFrom<Rule, Rule::form.axes + 2>;
+  return typename Convolved<Options, T, S, T, Filter>::type(
+      convolution_layer(name, Rule::form, x, Filter::erase(), Options.bias, site));
+}
+
+}  // namespace tsched::detail
+
+namespace tsched::nn {
+
+using Conv1dOptions = detail::ConvLayerOptions<int>;
+using Conv3dOptions = detail::ConvLayerOptions<Triple>;
+using ConvTranspose1dOptions = detail::ConvTransposeLayerOptions<int>;
+using ConvTranspose2dOptions = detail::ConvTransposeLayerOptions<Pair>;
+using ConvTranspose3dOptions = detail::ConvTransposeLayerOptions<Triple>;
+
+template <int Channels, int Size, Conv1dOptions Options = Conv1dOptions{}, Element T, StaticShape S>
+auto conv1d(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {
+  return detail::convolution_layer<Channels, Size, Options>(name, x, site);
+}
+
+template <int Channels, Triple Size, Conv3dOptions Options = Conv3dOptions{}, Element T, StaticShape S>
+auto conv3d(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {
+  return detail::convolution_layer<Channels, Size, Options>(name, x, site);
+}
+
+template <int Channels, int Size, ConvTranspose1dOptions Options = ConvTranspose1dOptions{}, Element T, StaticShape S>
+auto conv_transpose1d(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {
+  return detail::convolution_layer<Channels, Size, Options>(name, x, site);
+}
+
+template <int Channels, Pair Size, ConvTranspose2dOptions Options = ConvTranspose2dOptions{}, Element T, StaticShape S>
+auto conv_transpose2d(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {
+  return detail::convolution_layer<Channels, Size, Options>(name, x, site);
+}
+
+template <int Channels, Triple Size, ConvTranspose3dOptions Options = ConvTranspose3dOptions{}, Element T,
+          StaticShape S>
+auto conv_transpose3d(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {
+  return detail::convolution_layer<Channels, Size, Options>(name, x, site);
+}
+
+}  // namespace tsched::nn
