@@ -3,6 +3,7 @@
 // All that building a graph takes. A file that does not call `compile` builds much faster with this header alone.
 
 #include "tsched/nn/convolutions.hpp"
+#include "tsched/nn/group_norm.hpp"
 #include "tsched/nn/layers.hpp"
 #include "tsched/nn/optimizers.hpp"
 #include "tsched/ops/activations.hpp"
@@ -11,3 +12,4 @@
 #include "tsched/ops/pool.hpp"
 #include "tsched/ops/random.hpp"
 #include "tsched/ops/softmax.hpp"
+#include "tsched/ops/upsample.hpp"
