@@ -2,6 +2,8 @@
 
 // All that building a graph takes. A file that does not call `compile` builds much faster with this header alone.
 
+#include "tsched/nn/convolutions.hpp"
+#include "tsched/nn/group_norm.hpp"
 #include "tsched/nn/layers.hpp"
 #include "tsched/nn/optimizers.hpp"
 #include "tsched/nn/training.hpp"
@@ -12,3 +14,4 @@
 #include "tsched/ops/random.hpp"
 #include "tsched/ops/softmax.hpp"
 #include "tsched/ops/task.hpp"
+#include "tsched/ops/upsample.hpp"
