@@ -79,7 +79,7 @@ concept Symbolic = T::symbolic;
 template <class T>
 concept ExtentTerm = Symbolic<T> || std::integral<T>;
 
-template <auto E, class T = std::remove_cv_t<decltype(E)>>
+template <auto E, class T = std::remove_cvref_t<decltype(E)>>
 struct Lift {
   using type = typename T::type;
 };
