@@ -7,6 +7,7 @@
 #include "tsched/nn/layers.hpp"
 #include "tsched/nn/optimizers.hpp"
 #include "tsched/nn/training.hpp"
+#include "tsched/nn/transformer.hpp"
 #include "tsched/ops/activations.hpp"
 #include "tsched/ops/apply.hpp"
 #include "tsched/ops/check.hpp"

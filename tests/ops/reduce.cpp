@@ -89,11 +89,6 @@ TEST_ON_DEVICES("softmax and cross-entropy") {
     }
     const Twin large = s.input({6, 1000}, DType::f32, 990, 1000);
     s.differentiate("large logits", cross_entropy(large, s.input({6}, DType::i32, 0, 999)), {large});
-    const Twin logits = s.input({2, 3});
-    for (const double label : {-1.0, 3.0, 0x1p32}) {
-      const Value loss = ts::cross_entropy(logits.value, s.given({2}, DType::i64, {0, label}).value);
-      s.expect("a label that is no class", logits.then(loss, plain::number(NAN)));
-    }
   });
 }
 

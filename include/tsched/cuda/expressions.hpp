@@ -106,6 +106,8 @@ struct Spread {
     case Opcode::logical_not: return cat("!", a);
     case Opcode::abs: return call("fabsf");
     case Opcode::exp: return call("expf");
+    case Opcode::exp2: return call("quick_exp2");
+    case Opcode::reciprocal: return call("quick_reciprocal");
     case Opcode::log: return call("logf");
     case Opcode::sqrt: return call("sqrtf");
     case Opcode::rsqrt: return call("rsqrtf");
@@ -154,6 +156,11 @@ class ScopeWriter {
            (guard < 0 || !varies(guard));
   }
 
+  /// One access gives it for all V elements: they are neighbours in memory, or one and the same.
+  [[nodiscard]] bool is_single_load(int id) const {
+    return is_vector_load(id) || (region_->code[id].opcode == Opcode::load && !varies(id));
+  }
+
   /// Says that a value exists already, as an expression that may use `l`, the element's place in the thread.
   void give(int id, std::string name) { names_[id] = std::move(name); }
 
@@ -162,10 +169,12 @@ class ScopeWriter {
     return spreads_[id].kind == Spread::Kind::ramp ? cat("(", names_[id], " + l)") : names_[id];
   }
 
-  [[nodiscard]] std::string pack_type(int id) const { return cat("Pack<", slot_type(id), ", ", vector_, ">"); }
+  [[nodiscard]] std::string pack_type(int id) const {
+    return cat("Pack<", slot_type(id), ", ", varies(id) ? vector_ : 1, ">");
+  }
 
   [[nodiscard]] std::string vector_load(int id, const std::string& only_if) const {
-    return load(id, vector_, only_if, false);
+    return load(id, varies(id) ? vector_ : 1, only_if, false);
   }
 
   [[nodiscard]] std::string prefetch(int id) const {

@@ -28,6 +28,8 @@ FN unsigned one_fp16(float x) { unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" :
 FN float from_fp16(unsigned short h) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x; }
 FN float to_bf16(float x) { return __uint_as_float(two_bf16(0.f, x)); }
 FN float to_fp16(float x) { return from_fp16(one_fp16(x)); }
+FN float quick_exp2(float x) { float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+FN float quick_reciprocal(float x) { float r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 FN i64 saturate(float x, i64 least, i64 most) { return x != x ? 0 : min(max(__float2ll_rz(x), least), most); }
 
 #if __CUDA_ARCH__ >= 800

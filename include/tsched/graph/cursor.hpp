@@ -20,6 +20,11 @@ class Cursor {
   [[nodiscard]] const TensorType& result() const { return *result_; }
   [[nodiscard]] Index offset() const { return offset_of(*algebra_, at_, packed_strides(result_->sizes())); }
   [[nodiscard]] Index index(std::int64_t value) const { return {*algebra_, {value}}; }
+  /// A coordinate that comes from data. It is clamped, so no value of it leads outside the axis.
+  [[nodiscard]] Index index(Scalar value, std::int64_t extent) const {
+    const Scalar clamped = minimum(maximum(value, 0), static_cast<double>(extent - 1));
+    return {*algebra_, algebra_->opaque(clamped, {0, extent - 1})};
+  }
   [[nodiscard]] Scalar constant(double value, DType type) const {
     return Scalar::constant(algebra_->code(), value, type);
   }

@@ -15,7 +15,7 @@ namespace detail {
 // clang-format off
 enum class Opcode : std::uint8_t {
   constant, variable, load,
-  convert, negate, abs, exp, log, sqrt, rsqrt, tanh, erf, sin, cos, logical_not, uniform,
+  convert, negate, abs, exp, exp2, reciprocal, log, sqrt, rsqrt, tanh, erf, sin, cos, logical_not, uniform,
   add, subtract, multiply, divide, remainder, min, max, pow, less, less_equal, equal, logical_and, logical_or, mix,
   fma, select,
   reduce_sum, reduce_max, reduce_min,
@@ -132,6 +132,10 @@ namespace detail {
 [[nodiscard]] inline Scalar real_function(Opcode opcode, Scalar x) {
   return compute(opcode, DType::f32, promoted(x, DType::f32));
 }
+
+/// One instruction each on a GPU: good to two units in the last place, and zero in place of a subnormal result.
+[[nodiscard]] inline Scalar quick_exp2(Scalar x) { return real_function(Opcode::exp2, x); }
+[[nodiscard]] inline Scalar quick_reciprocal(Scalar x) { return real_function(Opcode::reciprocal, x); }
 
 /// Either side of a scalar operator: a Scalar or a plain number.
 template <class A, class B>

@@ -113,6 +113,8 @@ class Registers {
       case Opcode::convert: std::copy_n(x, n, out); return round(out, n, type);
       case Opcode::abs: return call(::fabsf);
       case Opcode::exp: return call(::expf);
+      case Opcode::exp2: return call(::exp2f);
+      case Opcode::reciprocal: return run([](float a, float, float) { return 1 / a; });
       case Opcode::log: return call(::logf);
       case Opcode::sqrt: return call(::sqrtf);
       case Opcode::rsqrt: return call([](float a) { return 1 / std::sqrt(a); });

@@ -73,6 +73,25 @@ struct Gelu {
   static Values gradient(const Backward& b) { return Chain<Gelu>::of(b, b.input()); }
 };
 
+/// x (1 + tanh u) / 2 with u = sqrt(2 / pi) (x + 0.044715 x^3). That is x sigmoid(2u), which takes far less work.
+struct TanhGelu {
+  static constexpr std::string_view name = "gelu_tanh";
+  static constexpr double linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  static constexpr double cubic = 0.044715 * linear;
+
+  static Scalar polynomial(Scalar x, double square, double constant) {
+    return fma(x * x, x.literal(square), x.literal(constant));
+  }
+  static Scalar gate(Scalar x) {
+    constexpr double rate = -std::numbers::log2e;
+    return quick_reciprocal(1 + quick_exp2(x * polynomial(x, rate * cubic, rate * linear)));
+  }
+
+  Scalar operator()(Scalar x) const { return x * gate(x); }
+  static Scalar slope(Scalar x) { return fma(x * gate(x) * (1 - gate(x)), polynomial(x, 3 * cubic, linear), gate(x)); }
+  static Values gradient(const Backward& b) { return Chain<TanhGelu>::of(b, b.input()); }
+};
+
 }  // namespace detail
 
 template <TensorLike X>
@@ -109,6 +128,12 @@ detail::Like<X> silu(const X& x, Site site = Site::current()) {
 template <TensorLike X>
 detail::Like<X> gelu(const X& x, Site site = Site::current()) {
   return detail::map_real(detail::Gelu{}, x, site);
+}
+
+/// The approximation that GPT-2 uses: PyTorch's `approximate="tanh"`.
+template <TensorLike X>
+detail::Like<X> gelu_tanh(const X& x, Site site = Site::current()) {
+  return detail::map_real(detail::TanhGelu{}, x, site);
 }
 
 }  // namespace tsched

@@ -27,14 +27,18 @@ struct Uniform {
   static Scalar element(const Cursor& at) { return unit_interval(mix(at.load(0, {}), at.offset().scalar())); }
 };
 
-/// Fresh f32 numbers in [0, 1) at every step.
-[[nodiscard]] inline Value uniform(Graph& graph, Dims shape, Site site) {
+/// The i64 key of a new random op, which is another at every step.
+[[nodiscard]] inline Value random_key(Graph& graph, Site site) {
   GraphData& data = data_of(graph);
   const Value seed = data.state(std::string(seed_key), {DType::i64}, Role::progress, {}, site);
   const Value step = data.state(std::string(random_step_key), {DType::i64}, Role::progress, {}, site);
   if (data.random_ops == 0) assign(step, add(step, 1, site), site);
-  const Value key = emit(RandomKey{data.random_ops++}, {seed, step}, {DType::i64}, site);
-  return emit(Uniform{}, {key}, {DType::f32, std::move(shape)}, site);
+  return emit(RandomKey{data.random_ops++}, {seed, step}, {DType::i64}, site);
+}
+
+/// Fresh f32 numbers in [0, 1) at every step.
+[[nodiscard]] inline Value uniform(Graph& graph, Dims shape, Site site) {
+  return emit(Uniform{}, {random_key(graph, site)}, {DType::f32, std::move(shape)}, site);
 }
 
 }  // namespace detail
