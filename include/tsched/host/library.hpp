@@ -8,6 +8,7 @@
 #include <functional>
 #include <vector>
 
+#include "tsched/host/embedding.hpp"
 #include "tsched/host/gemm.hpp"
 #include "tsched/ops/matmul.hpp"
 #include "tsched/passes/backend.hpp"
@@ -132,18 +133,22 @@ class LibraryCall {
       routine_ = {conv.scratch(), conv};
     } else if (kernel.op->as<op::MatMul>() != nullptr) {
       routine_ = matmul_routine(kernel);
+    } else if (kernel.op->as<SumByIndex>() != nullptr) {
+      unstaged_ = &sum_by_index;
     } else {
       fail(kernel.describe(), ": the op has no formula, no decomposition and no host kernel");
     }
   }
 
   [[nodiscard]] std::int64_t workspace() const {
+    if (unstaged_ != nullptr) return 0;
     std::int64_t floats = routine_.scratch;
     for (const KernelOperand& operand : operands_) floats += operand.dtype == DType::f32 ? 0 : reach(operand.layout);
     return floats * std::int64_t{sizeof(float)};
   }
 
   void run(const Arguments& arguments) const {
+    if (unstaged_ != nullptr) return unstaged_(operands_, arguments);
     auto* spare = reinterpret_cast<float*>(arguments.workspace);
     std::vector<float*> staged;
     for (const KernelOperand& operand : operands_) {
@@ -181,6 +186,8 @@ class LibraryCall {
 
   std::vector<KernelOperand> operands_;
   F32Routine routine_;
+  /// In place of the routine: a function that takes the operands in their own types.
+  void (*unstaged_)(const std::vector<KernelOperand>&, const Arguments&) = nullptr;
 };
 
 }  // namespace tsched::detail::host
