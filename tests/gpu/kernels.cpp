@@ -49,7 +49,13 @@ std::vector<Kernel> varied_kernels(bool all) {
   output(ts::concat({transpose(tensor({301, 900}, DType::i16), {1, 0}), tensor({900, 7}, DType::i16)}, 1));
   output(dropout(tensor({1 << 18}, DType::f32), 0.5));
   minimize(sum(sin(parameter(g, "a", {1001})), {}) + sum(sin(parameter(g, "b", {64, 8})), {}), ts::AdamW{});
+  const Value rows = tensor({1400, 768}, DType::bf16);
+  with_gradient(layer_norm(rows, tensor({768}, DType::f32), tensor({768}, DType::f32)), rows);
   if (all) {
+    const Value logits = tensor({270, 20008}, DType::bf16);
+    with_gradient(cross_entropy(logits, tensor({270}, DType::i32)), logits);
+    const Value odd_rows = tensor({11001, 101}, DType::f32);
+    with_gradient(rms_norm(odd_rows, tensor({101}, DType::f32)), odd_rows);
     normalized({11003, 200}, DType::bf16);
     normalized({90001, 24}, DType::f32);
     normalized({30011, 3}, DType::f32);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,7 @@ class RegionWriter {
     const int first = is_split() ? launch : 0;
     const int last = is_split() ? launch : static_cast<int>(stages_.size()) - 1;
     for (int k = 0; k < static_cast<int>(stages_.size()) && k <= last; ++k) declare_totals(k);
+    declare_resident_loads();
     for (int k = first; k <= last; ++k) {
       if (!is_split() || k > 0) load_for_owners(k);
       for (int earlier = is_split() ? 0 : k; earlier < k; ++earlier) read_partials(earlier);
@@ -94,6 +96,23 @@ class RegionWriter {
     for (const int id : stages_[k].reductions) {
       out_ += cat(type_of(id), " total", id, ", a", id, "[", g_.vector, "];\nEACH(l, ", g_.vector, ") a", id,
                   "[l] = ", identity(id), ";\n");
+    }
+  }
+
+  /// The first sweep that makes a load, if later ones take it from registers. What the region writes is read anew.
+  [[nodiscard]] std::optional<int> resident_from(int id) const {
+    const Instruction& load = region_->code[id];
+    if (!g_.resident || !is_early_load(id) || region_->slots[load.immediate].written) return std::nullopt;
+    const auto loads = [&](const Stage& stage) { return std::ranges::binary_search(stage.element_code, id); };
+    if (std::ranges::count_if(stages_, loads) < 2) return std::nullopt;
+    return static_cast<int>(std::ranges::find_if(stages_, loads) - stages_.begin());
+  }
+
+  void declare_resident_loads() {
+    const ScopeWriter scope(*region_, g_.vector, out_);
+    for (int id = 0; id < std::ssize(region_->code); ++id) {
+      if (scope.is_single_load(id) && resident_from(id))
+        out_ += cat(scope.pack_type(id), " v", id, "[", g_.unroll, "];\n");
     }
   }
 
@@ -260,7 +279,7 @@ class RegionWriter {
     out_ += "if (sweeper) {\nconst Index lane = swept;\nconst bool live = true;\n";
     write_invariants(k, scope);
 
-    const int most = rows_at_once(loads_of(*region_, stage));
+    const int most = g_.resident ? g_.unroll : rows_at_once(loads_of(*region_, stage));
     int batch = std::min(g_.unroll, most);
     while (g_.unroll % batch != 0) --batch;
     const std::int64_t rounds = turns() * (g_.unroll / batch);
@@ -273,15 +292,19 @@ class RegionWriter {
 
     // All loads go out before any result is stored, which the compiler could not do itself: outputs may alias inputs.
     std::vector<int> loads = stage.element_code;
-    std::erase_if(loads, [&](int id) { return !scope.is_vector_load(id) || !is_early_load(id); });
-    for (const int id : loads) out_ += cat(scope.pack_type(id), " v", id, "[", batch, "];\n");
+    std::erase_if(loads, [&](int id) { return !scope.is_single_load(id) || !is_early_load(id); });
+    for (const int id : loads) {
+      if (!resident_from(id)) out_ += cat(scope.pack_type(id), " v", id, "[", batch, "];\n");
+    }
     out_ += each_row;
     ScopeWriter loading = scope;
     loading.write_uniform(addresses_of(loads));
-    for (const int id : loads) out_ += cat("v", id, "[u] = ", loading.vector_load(id, "live"), ";\n");
+    for (const int id : loads) {
+      if (resident_from(id).value_or(k) == k) out_ += cat("v", id, "[u] = ", loading.vector_load(id, "live"), ";\n");
+    }
     out_ += "}\n";
     if (most == 1 && rounds > 4) write_prefetch(k, rounds, loads, scope);
-    for (const int id : loads) scope.give(id, cat("get(v", id, "[u], ", g_.vector == 1 ? "0)" : "l)"));
+    for (const int id : loads) scope.give(id, cat("get(v", id, "[u], ", scope.varies(id) ? "l)" : "0)"));
 
     out_ += cat(each_row, "if (!live) continue;\n");
     scope.write(stage.element_code, stage.element_stores, "", [&] {

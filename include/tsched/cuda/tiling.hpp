@@ -34,11 +34,14 @@ struct Tiling {
   int unroll = 1;
   std::int64_t parts = 1;
   bool cluster = false;
+  /// A thread takes all its rows in one turn, and keeps in registers what several sweeps load.
+  bool resident = false;
 
   bool operator==(const Tiling&) const = default;
 
   friend std::string to_string(const Tiling& t) {
-    return cat(t.width, "x", t.depth, " v", t.vector, " u", t.unroll, t.cluster ? " cluster " : " parts ", t.parts);
+    return cat(t.width, "x", t.depth, " v", t.vector, " u", t.unroll, t.cluster ? " cluster " : " parts ", t.parts,
+               t.resident ? " resident" : "");
   }
 };
 
@@ -65,10 +68,18 @@ struct Geometry : Tiling {
   int table_rows;
 };
 
-[[nodiscard]] inline int loads_of(const Region& region, const Stage& stage) {
-  int loads = 0;
-  for (const int id : stage.element_code) loads += region.code[id].opcode == Opcode::load ? 1 : 0;
+/// The loads that fill a thread's registers. One value for a whole row, such as a layer norm's mean, does not count.
+[[nodiscard]] inline std::vector<int> wide_loads(const Region& region, const Stage& stage) {
+  const std::vector<Spread> spreads = spreads_of(region, 2);
+  std::vector<int> loads = stage.element_code;
+  std::erase_if(loads, [&](int id) {
+    return region.code[id].opcode != Opcode::load || spreads[id].kind == Spread::Kind::uniform;
+  });
   return loads;
+}
+
+[[nodiscard]] inline int loads_of(const Region& region, const Stage& stage) {
+  return static_cast<int>(wide_loads(region, stage).size());
 }
 
 /// The most rows whose loads a thread has registers for.
@@ -90,6 +101,8 @@ class TilingChooser {
     const bool wide_search = effort == algo::Effort::high;
     if (reductions_ == 0) {
       add_streaming(wide_search);
+    } else if (has_many_rows()) {
+      add_row_wise(wide_search);
     } else {
       add_reducing(wide_search);
     }
@@ -98,6 +111,11 @@ class TilingChooser {
   }
 
  private:
+  /// Whether it reduces along the last axis, and has such rows for every processor: a layer norm, or a softmax.
+  [[nodiscard]] bool has_many_rows() const {
+    return region_->inner == 1 && region_->outer >= 2 * target_.processors && region_->elements() >= 1 << 20;
+  }
+
   /// As wide as a 16-byte access to the widest elements, unless what a thread keeps for each of its lanes would not
   /// fit its registers.
   void choose_vector() {
@@ -105,9 +123,7 @@ class TilingChooser {
     int fewest_loads = INT_MAX;
     bool packs_bits = false;
     for (const Stage& stage : stages_) {
-      for (const int id : stage.element_code) {
-        if (region_->code[id].opcode == Opcode::load) widest = std::max(widest, bits_of(region_->code[id].type));
-      }
+      for (const int id : wide_loads(*region_, stage)) widest = std::max(widest, bits_of(region_->code[id].type));
       for (const Region::Store& store : stage.element_stores) {
         widest = std::max(widest, bits_of(region_->slots[store.slot].dtype));
         packs_bits = packs_bits || region_->slots[store.slot].dtype == DType::bit;
@@ -197,6 +213,44 @@ class TilingChooser {
     if (!wide_search) return;
     add(spread(shaped(256, 32, 1)));
     add(split(shaped(256, 8, unroll_), 8 * target_.processors));
+  }
+
+  /// `depth` threads in each of `parts` blocks share a row, and take it in one turn if they can.
+  void add_row_tiling(int vector, std::int64_t depth, int parts, bool resident) {
+    const std::int64_t steps = ceil_div(region_->rows / vector, depth * parts);
+    if (depth > 1024 || (parts > 1 && !target_.has_clusters())) return;
+    const auto sweeps = std::ranges::count_if(stages_, &Stage::sweeps);
+    int loads = 1;
+    for (const Stage& stage : stages_) loads = std::max(loads, loads_of(*region_, stage));
+    if (resident && (sweeps < 2 || steps > 8 || steps * loads > 16)) return;
+    add({.vector = vector,
+         .width = static_cast<int>(std::max<std::int64_t>(128 / depth, 1)),
+         .depth = static_cast<int>(depth),
+         .unroll = static_cast<int>(steps <= 8 ? steps : 4),
+         .parts = parts,
+         .cluster = parts > 1,
+         .resident = resident});
+  }
+
+  /// A row stays with one warp, block or cluster, so later sweeps find it in registers or in cache.
+  void add_row_wise(bool wide_search) {
+    const bool has_halves =
+        std::ranges::any_of(region_->slots, [](const Region::Slot& slot) { return bits_of(slot.dtype) == 16; });
+    const int vector = has_halves && region_->rows % 8 == 0 ? 8 : vector_;
+    const auto threads = [&](int steps) {
+      return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(region_->rows / vector, steps)));
+    };
+    add_row_tiling(vector, std::min<std::int64_t>(threads(4), 512), 1, false);
+    for (const int steps : {4, 2, 1, 8}) {
+      if (steps < 8 || wide_search || threads(8) > 32) add_row_tiling(vector, threads(steps), 1, true);
+    }
+    add_row_tiling(vector, std::min<std::int64_t>(threads(1), 1024), 1, false);
+    for (const int parts : {2, 4, 8}) {
+      for (const int steps : {8, 4}) {
+        if (threads(8) >= 512 && threads(steps) / parts <= 512)
+          add_row_tiling(vector, threads(steps) / parts, parts, true);
+      }
+    }
   }
 
   /// The order comes from timing some thirty tilings on each batch norm of four networks.

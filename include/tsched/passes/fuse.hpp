@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tsched/passes/anchors.hpp"
+#include "tsched/passes/differentiate.hpp"
 
 namespace tsched::detail {
 
@@ -55,11 +56,13 @@ struct Fusion {
 /// Merges anchors into groups, greedily, wherever one kernel can compute both and saves memory traffic by it.
 class Fuser {
  public:
-  Fuser(const GraphData& data, bool fuses) : data_(&data), unit_of_(data.nodes.size()), position_(data.nodes.size()) {
+  Fuser(const GraphData& data, bool fuses)
+      : data_(&data), seeded_(seeded_nodes(data)), unit_of_(data.nodes.size()), position_(data.nodes.size()) {
     fusion_.anchors = AnchorChooser(data, fuses).run();
     fusion_.enabled = fuses;
     for (std::size_t i = 0; i < data.nodes.size(); ++i) {
       const Node& node = data.nodes[i];
+      waits_for_gradient_ = waits_for_gradient_ || (node.is_source() && seeded_[i]);
       Unit unit{i};
       std::vector<std::size_t> reads;
       if (!node.op.is_fusible()) {
@@ -78,10 +81,12 @@ class Fuser {
   }
 
   [[nodiscard]] Fusion run() && {
+    // First, since a merge of two small kernels could put one of them between a loss and its gradient.
+    if (fusion_.enabled) merge_with_producers(true);
     for (const bool reductions_only : {true, false}) {
       if (!fusion_.enabled) break;
       merge_siblings(reductions_only);
-      merge_with_producers();
+      merge_with_producers(false);
     }
     for (const std::size_t unit : order_) {
       if (unit_of_[units_[unit].node] == unit) fusion_.units.push_back(std::move(units_[unit]));
@@ -94,12 +99,14 @@ class Fuser {
   static constexpr std::size_t most_members = 48;
   static constexpr int most_reductions = 12;
   static constexpr int most_stages = 3;
+  static constexpr std::int64_t least_shared_elements = 1 << 20;
 
-  void merge_with_producers() {
+  void merge_with_producers(bool across_phases_only) {
     for (ValueId id = 0; id < fusion_.anchors.size(); ++id) {
       if (!fusion_.anchors[id]) continue;
       for (const Access& access : fusion_.anchors[id]->accesses) {
-        if (fusion_.anchors[access.value]) try_merge(access.value, id);
+        const bool crosses = data_->producer(access.value).origin.phase != data_->producer(id).origin.phase;
+        if (fusion_.anchors[access.value] && (crosses || !across_phases_only)) try_merge(access.value, id);
       }
     }
   }
@@ -123,10 +130,22 @@ class Fuser {
     }
   }
 
+  /// Phases stay apart, but for a large loss and its gradient: nothing lies between them, and they read one tensor.
+  [[nodiscard]] bool may_meet(ValueId a, ValueId b) const {
+    const Node& first = data_->producer(a);
+    const Node& second = data_->producer(b);
+    if (first.origin.phase == second.origin.phase) return true;
+    if (waits_for_gradient_) return false;
+    const Sizes& domain = fusion_.anchors[b]->domain;
+    return first.origin.phase == Phase::forward && first.op.is_reduction() && second.origin.phase == Phase::backward &&
+           seeded_[data_->entries[b].node] && fusion_.anchors[a]->domain == domain &&
+           product(domain) >= least_shared_elements;
+  }
+
   bool try_merge(ValueId a, ValueId b) {
     std::size_t early = unit_of_[data_->entries[a].node];
     std::size_t late = unit_of_[data_->entries[b].node];
-    if (early == late || data_->producer(a).origin.phase != data_->producer(b).origin.phase) return false;
+    if (early == late || !may_meet(a, b)) return false;
     if (position_[early] > position_[late]) std::swap(early, late);
     std::optional<Group> merged = joined(*units_[early].group, *units_[late].group);
     if (!merged || !move_together(early, late)) return false;
@@ -200,6 +219,9 @@ class Fuser {
   }
 
   const GraphData* data_;
+  std::vector<bool> seeded_;
+  /// A gradient comes from outside, so forward must be able to end before backward starts.
+  bool waits_for_gradient_ = false;
   Fusion fusion_;
   std::vector<Unit> units_;
   /// For each unit, the nodes whose results it reads.
