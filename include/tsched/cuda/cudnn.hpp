@@ -78,6 +78,15 @@ class DnnObject {
     return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, other.get());
   }
 
+  DnnObject& set_all(cudnnBackendAttributeName_t name, const std::vector<DnnObject>& others) {
+    std::vector<cudnnBackendDescriptor_t> raw;
+    for (const DnnObject& other : others) {
+      raw.push_back(kept_.emplace_back(other.self_).get());
+      kept_.insert(kept_.end(), other.kept_.begin(), other.kept_.end());
+    }
+    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raw);
+  }
+
   DnnObject& finalize(std::string_view action) {
     check(cudnnBackendFinalize(get()), action);
     return *this;

@@ -1,29 +1,54 @@
 #pragma once
 
+#include <bit>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "tsched/cuda/attention.hpp"
 #include "tsched/cuda/convolution.hpp"
-#include "tsched/graph/graph.hpp"
+#include "tsched/cuda/embedding.hpp"
+#include "tsched/cuda/norm.hpp"
+#include "tsched/passes/epilogues.hpp"
+#include "tsched/passes/keep_whole.hpp"
 
 namespace tsched::detail::cuda {
 
 struct Tuning {
   bool deterministic = false;
   algo::Effort effort = algo::Effort::normal;
+  LibraryFusions fusions{};
 };
 
 /// The ops that cuDNN and cuBLASLt run, and their ways of running them.
 class Libraries {
  public:
-  Libraries(Tuning tuning, Target target) : tuning_(tuning), target_(target) {}
+  /// Tunes a kernel and gives its microseconds, or throws if no candidate is right.
+  using Measure = std::function<double(const Kernel&)>;
+
+  Libraries(Tuning tuning, Target target) : tuning_(std::move(tuning)), target_(target) {}
 
   /// Whether an op that could be decomposed is better left whole, for a library's kernel.
-  [[nodiscard]] bool keeps(const Op& /*op*/, const Call& /*call*/) { return false; }
+  [[nodiscard]] bool keeps(const Op& op, const Call& call, const Measure& measure) {
+    return keep_whole(op, call, tuning_.fusions, [&](const Kernel& kernel) { return try_out(kernel, measure); });
+  }
 
-  /// Rewrites a partitioned graph into ops that only this backend has.
-  [[nodiscard]] Graph specialize(Graph graph) { return graph; }
+  /// Rewrites a decomposed graph into ops that only this backend has.
+  [[nodiscard]] Graph specialize(const Graph& graph, const Measure& measure) {
+    if (!tuning_.deterministic) {
+      return fuse_epilogues(graph, tuning_.fusions, [&](const Kernel& kernel) { return try_out(kernel, measure); });
+    }
+    // No timing may decide. Forward epilogues are then taken to be free, and the others are left alone.
+    LibraryFusions forward = tuning_.fusions;
+    forward.remove("gelu gradient epilogue").remove("bias gradient epilogue");
+    return fuse_epilogues(graph, forward, [&](const Kernel& kernel) {
+      return try_out(kernel, measure) ? std::optional(0.0) : std::nullopt;
+    });
+  }
 
   /// Kernels with one key have the same offers.
   [[nodiscard]] static std::string key_of(const Kernel& kernel) {
@@ -32,24 +57,34 @@ class Libraries {
       key += cat(" ", operand.argument, " ", operand.dtype, "[", join(operand.layout.sizes), "][",
                  join(operand.layout.strides), "]", operand.layout.offset);
     }
-    return key + convolution_key(*kernel.op);
+    return key + convolution_key(*kernel.op) + attributes_of(kernel);
   }
 
   /// Naming the `wanted` method spares asking the other libraries.
   [[nodiscard]] std::vector<Offer> offers(const Kernel& kernel, std::string_view wanted) {
     const int scale = tuning_.effort == algo::Effort::high && !tuning_.deterministic ? 3 : 1;
+    const std::vector<KernelOperand>& operands = kernel.operands;
+    if (kernel.op->as<op::MatMul>() != nullptr)
+      return matmul_offers(blas(), operands[0], operands[1], operands[2], 8 * scale);
+    if (const auto* fused = kernel.op->as<FusedProduct>()) {
+      return matmul_offers(blas(), operands[0], operands[1], operands[fused->input_count()], 8 * scale,
+                           Epilogue::of(*fused, operands));
+    }
+    if (kernel.op->as<SumByIndex>() != nullptr) return built_once(kernel, {offer_of(generate_sum_by_index(kernel))});
+    if (const std::optional<AttentionProblem> problem = AttentionProblem::of(kernel)) {
+      return built_once(kernel, attention_offers(dnn(), *problem, tuning_.deterministic, std::size_t{3} * scale));
+    }
+    if (const auto* normalizing = kernel.op->as<op::Norm>())
+      return built_once(kernel, norm_offers(*normalizing, kernel, wanted));
     const std::optional<ConvProblem> conv = ConvProblem::of(*kernel.op);
-    if (!conv && kernel.op->as<op::MatMul>() == nullptr)
-      fail("the op has no formula, no decomposition and no CUDA kernel");
-    if (!blas_) blas_ = make_blas_handle();
-    if (!conv) return matmul_offers(blas_, kernel.operands[0], kernel.operands[1], kernel.operands[2], 6 * scale);
+    if (!conv) fail("the op has no formula, no decomposition and no CUDA kernel");
 
     std::vector<Offer> found;
     dnn_->reserve(1);
     if (!wanted.starts_with("cuBLASLt"))
       found = dnn_offers(dnn_, *conv, kernel, tuning_.deterministic, std::size_t{12} * scale);
     if (wanted.starts_with("cuDNN")) return found;
-    for (Offer& offer : pointwise_conv_offers(blas_, *conv, kernel, 4 * scale)) found.push_back(std::move(offer));
+    for (Offer& offer : pointwise_conv_offers(blas(), *conv, kernel, 4 * scale)) found.push_back(std::move(offer));
     return found;
   }
 
@@ -59,10 +94,76 @@ class Libraries {
   }
 
  private:
+  const BlasHandle& blas() { return blas_ ? blas_ : blas_ = make_blas_handle(); }
+
+  DnnDevice dnn() {
+    dnn_->reserve(1);
+    return {dnn_};
+  }
+
+  [[nodiscard]] static std::string attributes_of(const Kernel& kernel) {
+    const auto exact = [](double x) { return cat(" ", std::bit_cast<std::uint64_t>(x)); };
+    if (const auto* fused = kernel.op->as<FusedProduct>()) {
+      return cat(fused->bias ? " bias " : " ", static_cast<int>(fused->step), " ", static_cast<int>(fused->extra));
+    }
+    if (const auto* normalizing = kernel.op->as<op::Norm>())
+      return (normalizing->centered ? " centered" : "") + exact(normalizing->epsilon);
+    const std::optional<AttentionProblem> problem = AttentionProblem::of(kernel);
+    if (!problem) return "";
+    const AttentionForm& form = problem->form;
+    return cat(form.causal ? " causal " : " ", form.packed_queries, exact(form.dropout), exact(form.scale));
+  }
+
+  static void log_refusal(const Error& error) {
+    if (std::getenv("TSCHED_LOG_TUNING") != nullptr) std::fprintf(stderr, "passed over: %s\n", error.what());
+  }
+
+  /// A refusal or a wrong result is no failure here: the ops then run in their plain form.
+  std::optional<double> try_out(const Kernel& kernel, const Measure& measure) {
+    const auto [entry, added] = tried_.try_emplace(key_of(kernel));
+    try {
+      if (added) entry->second = measure(kernel);
+    } catch (const Error& error) {
+      log_refusal(error);
+    }
+    return entry->second;
+  }
+
+  [[nodiscard]] Offer offer_of(const Generated& way) const {
+    return {way.method,
+            [way, target = target_] { return load_generated(way, compile_source(way.source, target.architecture)); }};
+  }
+
+  std::vector<Offer> norm_offers(const op::Norm& op, const Kernel& kernel, std::string_view wanted) {
+    std::vector<Offer> found;
+    for (const Generated& way : generate(decomposed_norm(op, kernel), target_, tuning_.effort, SIZE_MAX))
+      found.push_back(offer_of(way));
+    if (tuning_.deterministic || !(wanted.empty() || wanted.starts_with("cuDNN"))) return found;
+    try {
+      for (Offer& offer : dnn_norm_offers(dnn(), op, kernel, 2)) found.push_back(std::move(offer));
+    } catch (const Error& error) {
+      log_refusal(error);
+    }
+    return found;
+  }
+
+  /// These offers compile code, and the winner of a try-out is asked for again when the plan is made.
+  std::vector<Offer> built_once(const Kernel& kernel, std::vector<Offer> found) {
+    for (Offer& offer : found) {
+      offer.build = [this, key = cat(key_of(kernel), " ", offer.method), build = std::move(offer.build)] {
+        const auto known = built_.find(key);
+        return known != built_.end() ? known->second : built_.emplace(key, build()).first->second;
+      };
+    }
+    return found;
+  }
+
   Tuning tuning_;
   Target target_;
   std::shared_ptr<DnnHandles> dnn_ = std::make_shared<DnnHandles>();
   BlasHandle blas_;
+  std::map<std::string, std::optional<double>> tried_;
+  std::map<std::string, Candidate> built_;
 };
 
 }  // namespace tsched::detail::cuda

@@ -5,10 +5,11 @@
 #include <array>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "tsched/cuda/candidate.hpp"
-#include "tsched/ops/matmul.hpp"
+#include "tsched/ops/fused_product.hpp"
 
 namespace tsched::detail::cuda {
 
@@ -36,11 +37,40 @@ using BlasHandle = std::shared_ptr<std::remove_pointer_t<cublasLtHandle_t>>;
 struct Algorithm : cublasLtMatmulHeuristicResult_t {};
 static_assert(sizeof(Algorithm) == sizeof(cublasLtMatmulHeuristicResult_t));
 
+/// What cuBLASLt does to a product before it is stored, and the packed tensors that it needs for that.
+struct Epilogue {
+  cublasLtEpilogue_t kind = CUBLASLT_EPILOGUE_DEFAULT;
+  /// Each is one of the kernel's arguments. The bias's place also takes a bias's gradient.
+  std::optional<std::size_t> bias{};
+  std::optional<std::size_t> gelu_input{};
+  std::optional<std::size_t> addend{};
+
+  [[nodiscard]] static Epilogue of(const FusedProduct& op, const std::vector<KernelOperand>& operands) {
+    using Step = FusedProduct::Step;
+    using Extra = FusedProduct::Extra;
+    const std::size_t operand = operands[op.input_count() - 1].argument;
+    const std::size_t extra = operands.back().argument;
+    Epilogue epilogue{op.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT};
+    if (op.bias) epilogue.bias = operands[2].argument;
+    if (op.step == Step::add) epilogue.addend = operand;
+    if (op.extra == Extra::gelu_input) {
+      epilogue.kind = op.bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
+      epilogue.gelu_input = extra;
+    } else if (op.step == Step::gelu) {
+      epilogue.kind = op.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+    }
+    if (op.extra == Extra::column_sums) return {CUBLASLT_EPILOGUE_DGELU_BGRAD, extra, operand};
+    if (op.step == Step::gelu_gradient) return {CUBLASLT_EPILOGUE_DGELU, {}, operand};
+    return op.extra == Extra::row_sums ? Epilogue{CUBLASLT_EPILOGUE_BGRADB, extra} : epilogue;
+  }
+};
+
 /// c = a b. cuBLASLt is column-major, so it is given the transposed product, b first.
 class MatrixProduct {
  public:
-  MatrixProduct(BlasHandle handle, const KernelOperand& a, const KernelOperand& b, const KernelOperand& c)
-      : handle_(std::move(handle)), operands_{b, a, c} {
+  MatrixProduct(BlasHandle handle, const KernelOperand& a, const KernelOperand& b, const KernelOperand& c,
+                const Epilogue& epilogue)
+      : handle_(std::move(handle)), operands_{b, a, c}, epilogue_(epilogue) {
     cublasLtMatmulDesc_t description = nullptr;
     check(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
     description_.reset(description);
@@ -50,6 +80,10 @@ class MatrixProduct {
       check(cublasLtMatmulDescSetAttribute(description, attribute, &form, sizeof form), "describe a product");
     }
     for (std::size_t i = 0; i < operands_.size(); ++i) layouts_[i] = describe(operands_[i]);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue.kind);
+    if (epilogue.gelu_input) set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, c.layout.sizes.back());
+    // The heuristics look at these addresses only for their alignment.
+    point_epilogue([](std::size_t) { return std::uintptr_t{buffer_alignment}; });
   }
 
   [[nodiscard]] std::vector<Algorithm> algorithms(int most) const {
@@ -80,15 +114,30 @@ class MatrixProduct {
       return arguments.buffers[operands_[i].argument] + operands_[i].layout.offset * bytes_of(operands_[i].dtype);
     };
     const float one = 1;
-    const float zero = 0;
-    check(cublasLtMatmul(handle_.get(), description_.get(), &one, at(0), layouts_[0].get(), at(1), layouts_[1].get(),
-                         &zero, at(2), layouts_[2].get(), at(2), layouts_[2].get(), &algorithm.algo,
-                         arguments.workspace, algorithm.workspaceSize, stream),
-          "multiply");
+    const float beta = epilogue_.addend ? 1 : 0;
+    point_epilogue([&](std::size_t argument) { return reinterpret_cast<std::uintptr_t>(arguments.buffers[argument]); });
+    check(
+        cublasLtMatmul(handle_.get(), description_.get(), &one, at(0), layouts_[0].get(), at(1), layouts_[1].get(),
+                       &beta, epilogue_.addend ? arguments.buffers[*epilogue_.addend] : at(2), layouts_[2].get(), at(2),
+                       layouts_[2].get(), &algorithm.algo, arguments.workspace, algorithm.workspaceSize, stream),
+        "multiply");
   }
 
  private:
   using LayoutHandle = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+
+  template <class T>
+    requires std::is_scalar_v<T>
+  void set(cublasLtMatmulDescAttributes_t attribute, T value) const {
+    check(cublasLtMatmulDescSetAttribute(description_.get(), attribute, &value, sizeof value), "describe an epilogue");
+  }
+
+  /// A launch copies the addresses, so steps can share one description.
+  template <std::invocable<std::size_t> Address>
+  void point_epilogue(Address address) const {
+    if (epilogue_.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, address(*epilogue_.bias));
+    if (epilogue_.gelu_input) set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, address(*epilogue_.gelu_input));
+  }
 
   [[nodiscard]] static LayoutHandle describe(const KernelOperand& operand) {
     const Sizes& sizes = operand.layout.sizes;
@@ -116,13 +165,15 @@ class MatrixProduct {
 
   BlasHandle handle_;
   std::array<KernelOperand, 3> operands_;
+  Epilogue epilogue_;
   Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> description_;
   std::array<LayoutHandle, 3> layouts_;
 };
 
 [[nodiscard]] inline std::vector<Offer> matmul_offers(const BlasHandle& handle, const KernelOperand& a,
-                                                      const KernelOperand& b, const KernelOperand& c, int most) {
-  const auto product = std::make_shared<MatrixProduct>(handle, a, b, c);
+                                                      const KernelOperand& b, const KernelOperand& c, int most,
+                                                      const Epilogue& epilogue = {}) {
+  const auto product = std::make_shared<MatrixProduct>(handle, a, b, c, epilogue);
   std::vector<Offer> offers;
   for (const cublasLtMatmulHeuristicResult_t& algorithm : product->algorithms(most)) {
     const Candidate candidate{

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "tsched/cuda/candidate.hpp"
-#include "tsched/cuda/definition.hpp"
+#include "tsched/cuda/expectation.hpp"
 #include "tsched/cuda/graph_exec.hpp"
 #include "tsched/cuda/probes.hpp"
 
@@ -23,8 +23,9 @@ class Trial {
 
   Trial(const Kernel& kernel, const Module& probes, cudaStream_t stream)
       : kernel_(&kernel), probes_(&probes), stream_(stream), buffers_(kernel.argument_bytes.size()) {
-    for (const KernelOperand& operand : kernel.operands)
-      buffers_[operand.argument] = {operand.dtype, &operand == &kernel.operands.back()};
+    if (kernel.op) expectations_ = expectations_of(kernel);
+    for (std::size_t i = 0; i < kernel.operands.size(); ++i)
+      buffers_[kernel.operands[i].argument] = {kernel.operands[i].dtype, i >= kernel.input_count};
     for (const Region& region : kernel.regions) {
       for (const Region::Slot& slot : region.slots) buffers_[slot.argument] = {slot.dtype, slot.written};
     }
@@ -80,21 +81,28 @@ class Trial {
     return true;
   }
 
-  /// Whether a library op's last run agrees with the op's definition, at both ends and at random places.
-  [[nodiscard]] bool matches_definition(const Sketch& sketch) {
-    const KernelOperand& result = kernel_->operands.back();
-    const std::int64_t count = product(result.layout.sizes);
-    const double typical = std::sqrt(sketch[result.argument][0] / static_cast<double>(count));
+  /// Throws unless a library op's last run agrees with the op's definition, at both ends and at random places.
+  void check_definition(const Sketch& sketch) {
     constexpr std::size_t samples = 8;
-    for (std::size_t i = 0; i < samples; ++i) {
-      const auto index = i == 0 ? 0 : i == 1 ? count - 1 : static_cast<std::int64_t>(mix(1, i) % count);
-      if (i == defined_.size()) defined_.push_back(defined_result(*kernel_, index));
-      Array given(result.dtype, {});
-      fetch(given.bytes().data(), arguments_.buffers[result.argument] + index * bytes_of(result.dtype),
-            given.bytes().size());
-      if (!(std::abs(given.values<float>()[0] - defined_[i]) <= 0.02 * (typical + std::abs(defined_[i])))) return false;
+    for (std::size_t k = 0; k < expectations_.size(); ++k) {
+      const KernelOperand& result = kernel_->operands[kernel_->input_count + k];
+      const std::int64_t count = product(result.layout.sizes);
+      const double typical = std::sqrt(sketch[result.argument][0] / static_cast<double>(count));
+      if (sketch[result.argument][1] != 0)
+        fail("its result is wrong: ", sketch[result.argument][1], " elements of result ", k, " are not finite");
+      for (std::size_t i = 0; i < samples; ++i) {
+        const auto index = i == 0 ? 0 : i == 1 ? count - 1 : static_cast<std::int64_t>(mix(1, i) % count);
+        if (k * samples + i == defined_.size()) defined_.push_back(expectations_[k](index));
+        const std::optional<double> wanted = defined_[k * samples + i];
+        Array given(result.dtype, {});
+        fetch(given.bytes().data(), arguments_.buffers[result.argument] + index * bytes_of(result.dtype),
+              given.bytes().size());
+        const float got = given.values<float>()[0];
+        if (wanted && !(std::abs(got - *wanted) <= 0.02 * (typical + std::abs(*wanted)))) {
+          fail("its result is wrong: element ", index, " of result ", k, " is ", got, ", not ", *wanted);
+        }
+      }
     }
-    return sketch[result.argument][1] == 0;
   }
 
   /// Replays it in a graph, as a program will. It must have been `run`. One that is far behind `to_beat` gets one try.
@@ -150,7 +158,8 @@ class Trial {
   Memory workspace_;
   std::int64_t workspace_bytes_ = 0;
   Arguments arguments_;
-  std::vector<double> defined_;
+  std::vector<Expectation> expectations_;
+  std::vector<std::optional<double>> defined_;
 };
 
 struct Tuned {
@@ -176,8 +185,8 @@ struct Tuned {
         if (candidate.workspace > most_workspace && !any_workspace)
           fail("its workspace is ", candidate.workspace, " bytes");
         const Trial::Sketch sketch = trial.run(candidate);
-        if (reference ? !Trial::agree(*reference, sketch) : kernel.op && !trial.matches_definition(sketch))
-          fail("its result is wrong");
+        if (!reference) trial.check_definition(sketch);
+        if (reference && !Trial::agree(*reference, sketch)) fail("its result is wrong: it differs from the first's");
         if (!reference) reference = sketch;
         const double time = trial.microseconds(candidate, best.microseconds);
         // Near ties go to the earlier or leaner one, so that noise does not buy memory.
