@@ -52,8 +52,9 @@ TSCHED_API std::shared_ptr<Compiled> build(const Graph& graph, const Options& gi
   if (options.state->device() == Device::cuda) {
     const auto queue = std::static_pointer_cast<cuda::CudaQueue>(store_of(*options.state).queue);
     const cuda::OnDevice current(queue->device());
-    return build_on(cuda::CudaBackend(queue, {options.deterministic, options.effort}, *options.capture), graph, options,
-                    split);
+    return build_on(
+        cuda::CudaBackend(queue, {options.deterministic, options.effort, options.library_fusions}, *options.capture),
+        graph, options, split);
   }
 #endif
   return build_on(host::HostBackend{}, graph, options, split);

@@ -7,6 +7,7 @@
 
 #include "tsched/algo/effort.hpp"
 #include "tsched/core/linkage.hpp"
+#include "tsched/passes/library_fusions.hpp"
 #include "tsched/passes/partitioners.hpp"
 #include "tsched/preset.hpp"
 #include "tsched/state.hpp"
@@ -51,6 +52,8 @@ struct Options {
   Rules rewrites = standard_rewrites();
   /// Applied after differentiation, in preference to the standard ones.
   Rules decompositions{};
+  /// What the backend may hand to one kernel of a library.
+  LibraryFusions library_fusions{};
   std::vector<Pass> passes{};
   /// `min_cut` unless given.
   Partitioner partitioner{};

@@ -18,7 +18,7 @@ namespace tsched::detail::cuda {
 /// Gives each distinct kernel the best of its candidates, from the cache or by trying them.
 class CudaBackend {
  public:
-  CudaBackend(std::shared_ptr<CudaQueue> queue, Tuning tuning, bool captures)
+  CudaBackend(std::shared_ptr<CudaQueue> queue, const Tuning& tuning, bool captures)
       : queue_(std::move(queue)),
         tuning_(tuning),
         captures_(captures),
@@ -29,8 +29,10 @@ class CudaBackend {
         stream_(make_stream()),
         probes_(load_probes()) {}
 
-  [[nodiscard]] bool keeps(const Op& op, const Call& call) { return op.runs_on_cuda() || libraries_.keeps(op, call); }
-  [[nodiscard]] Graph specialize(Graph graph) { return libraries_.specialize(std::move(graph)); }
+  [[nodiscard]] bool keeps(const Op& op, const Call& call) {
+    return op.runs_on_cuda() || libraries_.keeps(op, call, measure());
+  }
+  [[nodiscard]] Graph specialize(const Graph& graph) { return libraries_.specialize(graph, measure()); }
 
   [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
     const OnDevice current(queue_->device());
@@ -99,6 +101,10 @@ class CudaBackend {
     std::size_t first_source = 0;
     Candidate chosen{};
   };
+
+  [[nodiscard]] Libraries::Measure measure() {
+    return [this](const Kernel& kernel) { return choose({kernel})[0].microseconds; };
+  }
 
   [[nodiscard]] std::shared_ptr<const Module> load_probes() const {
     const std::string source = cat(prelude, probe_source);

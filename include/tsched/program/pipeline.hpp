@@ -56,7 +56,7 @@ class Pipeline {
     graph = partitioned(graph);
     graph = run_passes_on_halves(std::move(graph));
     report().saved = describe_saved(graph);
-    graph = placed(std::move(graph));
+    graph = place_results(graph);
     plan(graph, held);
     store_->declare(data_of(graph), options_->seed);
     report().sizes = sizes;
@@ -81,13 +81,11 @@ class Pipeline {
   [[nodiscard]] Graph partitioned(const Graph& joint) const {
     Graph graph = chain_effects(joint);
     if (split_) graph = save_what_forward_overwrites(graph);
-    graph = simplify(place_operands(graph));
+    graph = backend_.specialize(simplify(place_operands(graph)));
     return partition(graph, options_->partitioner);
   }
 
   [[nodiscard]] Graph joined(const Halves& halves) const { return chain_effects(place_operands(join_halves(halves))); }
-
-  [[nodiscard]] Graph placed(Graph graph) const { return place_results(backend_.specialize(std::move(graph))); }
 
   /// Runs one pass, and decomposes what it added unless autodiff is still to come.
   [[nodiscard]] Graph run_one(const Pass& pass, const Graph& graph) {
@@ -142,7 +140,7 @@ class Pipeline {
   void measure(Graph& graph, const std::function<Graph()>& partitioned_copy) const {
     std::vector<Node>& nodes = data_of(graph).nodes;
     for (int i = 0; Node & node : nodes) node.origin.account = i++;
-    const Graph ready = placed(partitioned_copy());
+    const Graph ready = place_results(partitioned_copy());
     const Plan trial = lower(ready, fuse(ready, options_->fuse), {});
     const std::vector<KernelChoice> choices = backend_.choose(trial.kernels);
     for (Node& node : nodes) node.origin.microseconds = 0;
