@@ -1,0 +1,138 @@
+#include "support/transformer_block.hpp"
+
+#if TSCHED_HAS_CUDA
+
+namespace library_tests {
+
+using namespace testing;
+namespace cuda = ts::detail::cuda;
+using ts::TensorType;
+using ts::detail::FusedProduct;
+using ts::detail::Kernel;
+
+/// Runs an op on the host, on the operands of a trial, and compares every element with what a trial would expect.
+void check_expectations(const ts::Op& op, const std::vector<TensorType>& inputs,
+                        const std::vector<TensorType>& results) {
+  ts::Graph g;
+  ts::Values values;
+  for (const TensorType& type : inputs)
+    values.push_back(parameter(g, std::to_string(values.size()), type.sizes(), 0, type.dtype));
+  const Kernel kernel = ts::detail::library_kernel(op, values, results);
+  std::vector<std::string> names;
+  for (const Value& result : ts::detail::data_of(g).add(op, values, results, {})) names.push_back(output(result));
+  ts::Program program = ts::compile(g, {.device = Device::host});
+  for (std::size_t k = 0; k < inputs.size(); ++k) {
+    Floats data;
+    for (std::int64_t i = 0; i < inputs[k].elements(); ++i) {
+      data.push_back(ts::detail::is_real(inputs[k].dtype)
+                         ? static_cast<float>(cuda::probe_value(kernel.operands[k], i))
+                         : static_cast<float>(ts::detail::mix(cuda::probe_key(k), i) % 4));
+    }
+    program.state().set(std::to_string(k), ts::Array(data, inputs[k].sizes()).cast(inputs[k].dtype));
+  }
+  program();
+  const std::vector<cuda::Expectation> expectations = cuda::expectations_of(kernel);
+  REQUIRE(expectations.size() == results.size());
+  for (std::size_t k = 0; k < results.size(); ++k) {
+    Floats wanted;
+    for (std::int64_t i = 0; i < results[k].elements(); ++i)
+      wanted.push_back(static_cast<float>(expectations[k](i).value()));
+    CHECK_MESSAGE(largest_error({read(program, names[k])}, {wanted}) < 1e-4, kernel.describe(), ": result ", k);
+  }
+}
+
+struct Fusion {
+  FusedProduct op;
+  std::vector<TensorType> inputs;
+  std::vector<TensorType> results;
+};
+
+/// Every kind of epilogue, for an [m, k] by [k, n] product.
+std::vector<Fusion> fused_products(DType dtype, std::int64_t m, std::int64_t k, std::int64_t n) {
+  using Step = FusedProduct::Step;
+  using Extra = FusedProduct::Extra;
+  const TensorType a{dtype, {m, k}};
+  const TensorType b{dtype, {k, n}};
+  const TensorType c{dtype, {m, n}};
+  const TensorType bias{dtype, {n}};
+  return {{{true}, {a, b, bias}, {c}},
+          {{true, Step::add}, {a, b, bias, c}, {c}},
+          {{false, Step::gelu}, {a, b}, {c}},
+          {{true, Step::gelu, Extra::gelu_input}, {a, b, bias}, {c, c}},
+          {{false, Step::gelu_gradient}, {a, b, c}, {c}},
+          {{false, Step::gelu_gradient, Extra::column_sums}, {a, b, c}, {c, bias}},
+          {{false, Step::none, Extra::row_sums}, {a, b}, {c, {dtype, {m}}}}};
+}
+
+// A wrong expectation would make tuning pass over a right kernel, and only the speed would show it.
+TEST_CASE("what trials expect of library ops is what the host computes") {
+  const auto real = [](const Sizes& shape) { return TensorType{DType::f32, dims(shape)}; };
+  for (const Fusion& fusion : fused_products(DType::f32, 3, 4, 5))
+    check_expectations(fusion.op, fusion.inputs, fusion.results);
+  check_expectations(ts::op::Norm{}, {real({3, 8}), real({8}), real({8})}, {real({3, 8}), real({3, 1}), real({3, 1})});
+  check_expectations(ts::op::Norm{false, 0.1}, {real({3, 8})}, {real({3, 8}), real({3, 1})});
+  check_expectations(ts::detail::SumByIndex{}, {real({9, 2}), {DType::i32, {9}}}, {real({9, 2}), {DType::i32, {6}}});
+  for (const bool packed : {false, true}) {
+    const ts::detail::AttentionForm form{packed, 0, 0.7, packed ? 4 : 0};
+    const std::vector<TensorType> sources =
+        packed ? std::vector{real({2, 5, 8, 3})}
+               : std::vector{real({2, 5, 4, 2}), real({2, 7, 1, 2}), real({2, 7, 1, 3})};
+    check_expectations(ts::op::Attention{form}, sources, {real({2, 5, 12}), real({2, 4, 5})});
+    std::vector<TensorType> inputs = sources;
+    inputs.insert(inputs.end(), {real({2, 5, 12}), real({2, 4, 5}), real({2, 5, 12})});
+    check_expectations(ts::op::AttentionBackward{form}, inputs, sources);
+  }
+}
+
+TEST_CASE("the kernels for an embedding's gradient and for a norm by itself compile") {
+  ts::Graph g;
+  const auto check = [](const cuda::Generated& way) { CHECK(cuda::compile_source(way.source, 90).error == ""); };
+  for (const std::int64_t width : {7, 2048}) {
+    const Value rows = input(g, "rows" + std::to_string(width), {600, width}, width == 7 ? DType::f32 : DType::bf16);
+    const Value indices = input(g, "indices" + std::to_string(width), {600}, width == 7 ? DType::i64 : DType::u8);
+    check(cuda::generate_sum_by_index(ts::detail::library_kernel(ts::detail::SumByIndex{}, {rows, indices},
+                                                                 {{DType::f32, {600, width}}, {DType::i32, {50}}})));
+    const ts::op::Norm norm{false};
+    const Kernel kernel = ts::detail::library_kernel(norm, {rows}, {rows.type(), {DType::f32, {600, 1}}});
+    check(cuda::generate(cuda::decomposed_norm(norm, kernel), {}, ts::Effort::normal, SIZE_MAX).back());
+  }
+}
+
+// A program falls back in silence, so this asks for each kernel outright. Tuning throws if none is right.
+TEST_ON_GPU("cuBLASLt has a right kernel for every epilogue") {
+  cuda::CudaBackend backend(std::make_shared<cuda::CudaQueue>(), {.deterministic = true}, true);
+  for (const Fusion& fusion : fused_products(DType::bf16, 512, 128, 768)) {
+    ts::Graph g;
+    ts::Values inputs;
+    for (const TensorType& type : fusion.inputs)
+      inputs.push_back(input(g, std::to_string(inputs.size()), type.sizes(), type.dtype));
+    if (fusion.op.extra == FusedProduct::Extra::row_sums)
+      inputs[0] = transpose(input(g, "turned", {128, 512}, DType::bf16), {1, 0});
+    const std::vector<Kernel> kernels{ts::detail::library_kernel(fusion.op, inputs, fusion.results)};
+    CHECK(error_of([&] { static_cast<void>(backend.choose(kernels)); }) == "nothing was thrown");
+  }
+}
+
+TEST_ON_GPU("a transformer block gives the same results with the libraries' fusions as without") {
+  const TransformerBlock block(1024, 8, 64);
+  ts::Options plain{.device = Device::cuda};
+  for (const std::string_view name : ts::LibraryFusions::names) plain.library_fusions.remove(std::string(name));
+  ts::Program decomposed = ts::compile(block.graph, plain);
+  const std::vector<Floats> wanted = block.run(decomposed);
+  CHECK(steps_named(decomposed, "attention") + steps_named(decomposed, "fused matmul") == 0);
+
+  for (const bool deterministic : {false, true}) {
+    ts::Program fused = ts::compile(block.graph, {.deterministic = deterministic, .device = Device::cuda});
+    const std::vector<Floats> got = block.run(fused);
+    CHECK(largest_error(got, wanted) < 0.02);
+    CHECK(steps_named(fused, "attention") == 1);
+    CHECK(steps_named(fused, "attention gradient") == 1);
+    if (!deterministic) continue;
+    CHECK(steps_named(fused, "fused matmul") >= 4);
+    for (int again = 0; again < 3; ++again) CHECK((block.run(fused) == got));
+  }
+}
+
+}  // namespace library_tests
+
+#endif
