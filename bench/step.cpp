@@ -6,11 +6,13 @@
 #include <cstdio>
 #include <fstream>
 #include <iostream>
+#include <optional>
 #include <random>
 #include <string>
 #include <tsched/tsched.hpp>
 #include <vector>
 
+#include "gpt2.hpp"
 #include "models.hpp"
 #include "step_options.hpp"
 #include "task_json.hpp"
@@ -23,43 +25,93 @@ using Clock = std::chrono::steady_clock;
 
 constexpr ts::Symbol<"batch"> batch;
 
+using Rate = std::optional<float>;
+
 /// A workload's graph, with its shapes erased so that one loop runs them all.
 struct Training {
   ts::Graph graph;
-  std::function<void(ts::Program&, const ts::Array& images, const ts::Array& labels)> first_step;
+  std::function<void(ts::Program&, const ts::Array& inputs, const ts::Array& labels)> first_step;
   std::function<float(const ts::Program&)> loss;
 };
 
+ts::Sgd sgd(float rate) { return {.rate = rate, .momentum = 0.9, .weight_decay = 1e-4}; }
+
 template <class Model, ts::Real T>
-Training training_of(float rate) {
+Training classifier(Rate rate) {
   ts::Graph g;
   const auto images = g.input<T, ts::Shape<batch, Model::side, Model::side, 3>>("images");
   const auto labels = g.input<std::int32_t, ts::Shape<batch>>("labels");
   const auto loss = g.output(cross_entropy(Model::logits(images), labels));
-  ts::minimize(loss, ts::Sgd{.rate = rate, .momentum = 0.9, .weight_decay = 1e-4});
+  ts::minimize(loss, sgd(rate.value_or(1e-3F)));
   return {std::move(g),
-          [=](ts::Program& step, const ts::Array& x, const ts::Array& y) { step(images = x, labels = y); },
+          [=](ts::Program& step, const ts::Array& x, const ts::Array& y) {
+            step(images = x.cast(ts::dtype_of<T>), labels = y);
+          },
           [=](const ts::Program& step) { return step.read(loss); }};
+}
+
+template <class Model, ts::Real T>
+Training language_model(Rate rate) {
+  ts::Graph g;
+  const auto tokens = g.input<std::int32_t, ts::Shape<batch, Model::length>>("tokens");
+  const auto labels = g.input<std::int32_t, ts::Shape<batch, Model::length>>("labels");
+  const auto loss = g.output(cross_entropy(Model::template logits<T>(tokens), labels));
+  rate ? ts::minimize(loss, sgd(*rate)) : ts::minimize(loss, ts::AdamW{.rate = 1e-4});
+  return {std::move(g),
+          [=](ts::Program& step, const ts::Array& x, const ts::Array& y) {
+            step(tokens = x.cast(ts::DType::i32), labels = y);
+          },
+          [=](const ts::Program& step) { return step.read(loss); }};
+}
+
+struct Batch {
+  ts::Array inputs;
+  ts::Array labels;
+};
+
+ts::Array random_classes(std::mt19937& random, int classes, std::int64_t rows, std::int64_t columns = 0) {
+  std::vector<std::int32_t> values(rows * std::max<std::int64_t>(columns, 1));
+  for (std::int32_t& value : values) value = static_cast<std::int32_t>(random() % classes);
+  return columns == 0 ? ts::Array(values, {rows}) : ts::Array(values, {rows, columns});
+}
+
+template <class Model>
+Batch random_images(std::int64_t size) {
+  std::mt19937 random(0);
+  std::normal_distribution<float> normal;
+  std::vector<float> pixels(size * Model::side * Model::side * 3);
+  for (float& pixel : pixels) pixel = normal(random);
+  return {{pixels, {size, Model::side, Model::side, 3}}, random_classes(random, Model::classes, size)};
+}
+
+template <class Model>
+Batch random_text(std::int64_t size) {
+  std::mt19937 random(0);
+  return {random_classes(random, Model::vocabulary, size, Model::length),
+          random_classes(random, Model::vocabulary, size * Model::length)};
 }
 
 struct Workload {
   std::string_view name;
   std::int64_t batch;
-  std::int64_t side;
-  int classes;
-  Training (*in_f32)(float);
-  Training (*in_bf16)(float);
+  Batch (*random_batch)(std::int64_t size);
+  Training (*in_f32)(Rate);
+  Training (*in_bf16)(Rate);
 };
 
 template <class Model>
 constexpr Workload workload_of(std::string_view name, std::int64_t size) {
-  return {name, size, Model::side, Model::classes, &training_of<Model, float>, &training_of<Model, ts::bf16>};
+  return {name, size, &random_images<Model>, &classifier<Model, float>, &classifier<Model, ts::bf16>};
 }
 
 constexpr std::array workloads{
-    workload_of<models::ResNet18>("resnet18-32px-b128", 128), workload_of<models::ResNet50>("resnet50-b32", 32),
-    workload_of<models::ResNet50>("resnet50-b256", 256),      workload_of<models::GoogLeNet>("googlenet-b32", 32),
+    workload_of<models::ResNet18>("resnet18-32px-b128", 128),
+    workload_of<models::ResNet50>("resnet50-b32", 32),
+    workload_of<models::ResNet50>("resnet50-b256", 256),
+    workload_of<models::GoogLeNet>("googlenet-b32", 32),
     workload_of<models::MobileNetV2>("mobilenetv2-b64", 64),
+    Workload{"gpt2-b8", 8, &random_text<models::Gpt2>, &language_model<models::Gpt2, float>,
+             &language_model<models::Gpt2, ts::bf16>},
 };
 
 const Workload& workload_named(const std::string& name) {
@@ -70,21 +122,6 @@ const Workload& workload_named(const std::string& name) {
   }
   throw std::runtime_error((name.empty() ? "name a workload" : "unknown workload '" + name + "'") +
                            "; the workloads are: " + known);
-}
-
-struct Batch {
-  ts::Array images;
-  ts::Array labels;
-};
-
-Batch random_batch(const Workload& workload, std::int64_t size) {
-  std::mt19937 random(0);
-  std::normal_distribution<float> normal;
-  std::vector<float> pixels(size * workload.side * workload.side * 3);
-  std::vector<std::int32_t> labels(size);
-  for (float& pixel : pixels) pixel = normal(random);
-  for (std::int32_t& label : labels) label = static_cast<std::int32_t>(random() % workload.classes);
-  return {{pixels, {size, workload.side, workload.side, 3}}, {labels, {size}}};
 }
 
 /// Loads the weights, and the batch if the file has one.
@@ -99,7 +136,7 @@ void load(const std::string& path, ts::State state, Batch& data) {
     target = std::move(given);
   };
   try {
-    take("input.x", data.images, {0, 2, 3, 1});
+    take("input.x", data.inputs, {0, 2, 3, 1});
     take("input.y", data.labels, {0});
     arrays.erase("loss");
     state.load(arrays);
@@ -169,14 +206,14 @@ void run(bench::StepOptions options) {
     throw std::runtime_error(options.tasks + ": cannot write the file");
   }
 
-  Batch data = random_batch(workload, size);
+  Batch data = workload.random_batch(size);
   if (!options.load.empty()) load(options.load, step.state(), data);
-  data = {data.images.cast(options.f32 ? ts::DType::f32 : ts::DType::bf16), data.labels.cast(ts::DType::i32)};
+  data.labels = data.labels.cast(ts::DType::i32);
 
   std::vector<float> losses;
   const Clock::time_point start = Clock::now();
   for (std::int64_t i = 0; i < options.steps.value_or(1); ++i) {
-    i == 0 ? training.first_step(step, data.images, data.labels) : step();
+    i == 0 ? training.first_step(step, data.inputs, data.labels) : step();
     losses.push_back(training.loss(step));
   }
   const double step_ms = options.steps

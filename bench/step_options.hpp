@@ -21,12 +21,12 @@ Times one whole training step, or makes a given number of them.
   --scheme dwb|wbd      the order of a convolution's gradients
   --budget BYTES        the most device memory to use; KiB, MiB or GiB may follow the number
   --effort normal|high  how hard to search for kernels and a plan
-  --without RULE        leaves out a rewrite, such as "space to depth"
+  --without RULE        leaves out a rewrite or a library fusion, such as "space to depth" or "gelu epilogue"
   --no-fusion           runs each op as a kernel of its own
   --no-reuse            gives each buffer bytes of its own
   --deterministic       gives the same bits on every run
   --steps S             makes exactly S updates
-  --sgd RATE            the learning rate (default: 0.001)
+  --sgd RATE            trains with SGD at that rate (default: 0.001, and for gpt2-b8 AdamW at 0.0001)
   --load FILE           a safetensors file of weights, which may hold a batch as input.x and input.y
   --save FILE           writes the weights, and each step's loss
   --tasks FILE          writes the step's task graph, for tsched-plan
@@ -40,7 +40,7 @@ struct StepOptions {
   std::optional<std::int64_t> batch;
   std::optional<std::int64_t> steps;
   bool f32 = false;
-  float rate = 1e-3F;
+  std::optional<float> rate;
   std::string load;
   std::string save;
   std::string tasks;
@@ -78,6 +78,20 @@ inline bool is_second(const std::string& flag, const std::string& text, const st
   return text == second;
 }
 
+inline void leave_out(const std::string& name, tsched::Options& options) {
+  if (tsched::LibraryFusions::knows(name)) {
+    options.library_fusions.remove(name);
+    return;
+  }
+  try {
+    options.rewrites.remove(name);
+  } catch (const tsched::Error& error) {
+    std::string message = std::string(error.what()) + "; the library fusions are:";
+    for (const std::string_view known : tsched::LibraryFusions::names) message += " \"" + std::string(known) + '"';
+    throw std::runtime_error(message);
+  }
+}
+
 inline StepOptions parse_step_options(std::span<char*> words) {
   using tsched::Device;
   using tsched::Effort;
@@ -96,7 +110,7 @@ inline StepOptions parse_step_options(std::span<char*> words) {
     else if (flag == "--scheme") options.compile.scheme = value();
     else if (flag == "--budget") options.compile.memory_budget = bytes_of(flag, value());
     else if (flag == "--effort") options.compile.effort = is_second(flag, value(), "normal", "high") ? Effort::high : Effort::normal;
-    else if (flag == "--without") options.compile.rewrites.remove(value());
+    else if (flag == "--without") leave_out(value(), options.compile);
     else if (flag == "--no-fusion") options.compile.fuse = false;
     else if (flag == "--no-reuse") options.compile.reuse_memory = false;
     else if (flag == "--deterministic") options.compile.deterministic = true;
