@@ -103,6 +103,7 @@ TEST_ON_DEVICES("attention's dropout is fresh each step, repeats by seed, and is
     const std::string turned_name = output(transpose(gradient(loss, v), {0, 3, 2, 1}));
     const std::string again_name = output(gradient(loss, weight));
     ts::Program step = ts::compile(g, {.device = device, .seed = 3});
+    CHECK(steps_named(step, "attention gradient") == (device == Device::cuda ? 1 : 0));
     const auto mask = [&] {
       step();
       const Floats y = read(step, mask_name);

@@ -72,7 +72,8 @@ class Libraries {
     }
     if (kernel.op->as<SumByIndex>() != nullptr) return built_once(kernel, {offer_of(generate_sum_by_index(kernel))});
     if (const std::optional<AttentionProblem> problem = AttentionProblem::of(kernel)) {
-      return built_once(kernel, attention_offers(dnn(), *problem, tuning_.deterministic, std::size_t{3} * scale));
+      // Each engine takes most of a second to build, and the later ones are for older GPUs.
+      return built_once(kernel, attention_offers(dnn(), *problem, tuning_.deterministic, scale));
     }
     if (const auto* normalizing = kernel.op->as<op::Norm>())
       return built_once(kernel, norm_offers(*normalizing, kernel, wanted));
