@@ -213,7 +213,11 @@ void run(bench::StepOptions options) {
   std::vector<float> losses;
   const Clock::time_point start = Clock::now();
   for (std::int64_t i = 0; i < options.steps.value_or(1); ++i) {
-    i == 0 ? training.first_step(step, data.inputs, data.labels) : step();
+    if (i == 0) {
+      training.first_step(step, data.inputs, data.labels);
+    } else {
+      step();
+    }
     losses.push_back(training.loss(step));
   }
   const double step_ms = options.steps
