@@ -9,6 +9,7 @@
 #include <string_view>
 #include <system_error>
 #include <type_traits>
+#include <vector>
 
 #include "tsched/core/error.hpp"
 
@@ -44,6 +45,14 @@ class CommandLine {
   [[nodiscard]] std::optional<std::string> text(const std::string& option) const {
     const auto found = values_.find(option);
     return found == values_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  /// The first of the choices, unless the option names another.
+  [[nodiscard]] std::string choice(const std::string& option, const std::vector<std::string>& choices) const {
+    const std::string word = text(option).value_or(choices.at(0));
+    if (std::ranges::find(choices, word) == choices.end())
+      detail::fail(option, " takes ", detail::join(choices, " or "), ", not '", word, "'");
+    return word;
   }
 
   template <class T>

@@ -16,12 +16,15 @@
 #include "models.hpp"
 #include "step_options.hpp"
 #include "task_json.hpp"
+#include "time_step.hpp"
 
 namespace {
 
 namespace ts = tsched;
 namespace bench = tsched::bench;
-using Clock = std::chrono::steady_clock;
+using bench::Clock;
+using bench::milliseconds_since;
+using bench::time_step;
 
 constexpr ts::Symbol<"batch"> batch;
 
@@ -143,25 +146,6 @@ void load(const std::string& path, ts::State state, Batch& data) {
   } catch (const ts::Error& error) {
     throw std::runtime_error(path + ": " + error.what());
   }
-}
-
-double milliseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
-
-/// The median of seven rounds of ten steps, after one round to warm up.
-double time_step(ts::Program& step) {
-  constexpr int steps = 10;
-  std::array<double, 8> rounds{};
-  for (double& round : rounds) {
-    step.wait();
-    const Clock::time_point start = Clock::now();
-    for (int i = 0; i < steps; ++i) step();
-    step.wait();
-    round = milliseconds_since(start) / steps;
-  }
-  std::sort(rounds.begin() + 1, rounds.end());
-  return rounds[4];
 }
 
 void list_kernels(const ts::Report& report) {

@@ -37,7 +37,21 @@ template <Backend B>
                                                  bool split) {
   const auto graph = std::make_shared<const Graph>(settled_copy(user));
   const auto planner = [=](const std::vector<Size>& sizes, std::int64_t held) {
-    return Pipeline(AnyBackend(std::make_shared<B>(backend)), options, split).run(*graph, sizes, held);
+    const auto attempt = [&](bool scarce) {
+      return Pipeline(AnyBackend(std::make_shared<B>(backend)), options, split, scarce).run(*graph, sizes, held);
+    };
+    try {
+      return attempt(false);
+    } catch (const BudgetError& first) {
+      if (std::ranges::none_of(data_of(*graph).nodes,
+                               [](const Node& node) { return node.op.template as<Control>() != nullptr; }))
+        throw;
+      try {
+        return attempt(true);
+      } catch (const BudgetError& second) {
+        throw second.least() < first.least() ? second : first;
+      }
+    }
   };
   return std::make_shared<Compiled>(*graph, options, planner);
 }

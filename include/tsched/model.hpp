@@ -11,6 +11,7 @@
 #include "tsched/ops/activations.hpp"
 #include "tsched/ops/apply.hpp"
 #include "tsched/ops/check.hpp"
+#include "tsched/ops/control_flow.hpp"
 #include "tsched/ops/pool.hpp"
 #include "tsched/ops/random.hpp"
 #include "tsched/ops/softmax.hpp"

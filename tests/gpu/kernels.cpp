@@ -152,7 +152,7 @@ TEST_ON_GPU("every tiling that is proposed gives the host's result") {
     std::vector<ts::Array> expected = before;
     ts::detail::Arguments on_host;
     for (ts::Array& array : expected) on_host.buffers.push_back(array.bytes().data());
-    for (const ts::detail::Region& region : kernel.regions) ts::detail::host::Interpreter(region, on_host).run();
+    for (const ts::detail::Region& region : kernel.regions) ts::detail::host::Interpreter(region).run(on_host);
 
     for (std::size_t way = 0; way < ways.size(); ++way) {
       const cuda::Candidate candidate = cuda::load_generated(ways[way], compiler.wait_for(way));

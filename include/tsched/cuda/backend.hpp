@@ -27,7 +27,7 @@ class CudaBackend {
                             : tuning.effort == algo::Effort::high ? "high"
                                                                   : "normal")),
         stream_(make_stream()),
-        probes_(load_probes()) {}
+        probes_(load(cat(prelude, probe_source))) {}
 
   [[nodiscard]] bool keeps(const Op& op, const Call& call) {
     return op.runs_on_cuda() || libraries_.keeps(op, call, measure());
@@ -40,7 +40,11 @@ class CudaBackend {
     std::map<std::string, Problem> problems;
     std::vector<const Problem*> problem_of;
     for (const Kernel& kernel : kernels) {
-      if (kernel.is_users()) {
+      if (!kernel.bodies.empty() && !control_) {
+        control_ = load(std::string(shuttle_source));
+        shuttle_ = control_->kernel("shuttle");
+      }
+      if (kernel.is_users() || !kernel.bodies.empty()) {
         problem_of.push_back(nullptr);
         continue;
       }
@@ -65,7 +69,9 @@ class CudaBackend {
     std::vector<KernelChoice> choices;
     for (const Problem* problem : problem_of) {
       if (problem == nullptr) {
-        auto [choice, candidate] = adopt(kernels[choices.size()], stream_.get());
+        const Kernel& kernel = kernels[choices.size()];
+        auto [choice, candidate] =
+            kernel.is_users() ? adopt(kernel, stream_.get()) : std::pair<KernelChoice, Candidate>{};
         choices.push_back(std::move(choice));
         candidates_.push_back(std::move(candidate));
         continue;
@@ -84,10 +90,10 @@ class CudaBackend {
   [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& plan, std::vector<Arguments> steps, Half half) {
     const OnDevice current(queue_->device());
     const NvtxRange range("tsched capture");
-    Launches launches{&plan, candidates_, std::move(steps)};
+    Launches launches{&plan, candidates_, std::move(steps), control_, shuttle_};
     if (queue_->is_recording())
       return std::make_unique<GuestRecording>(queue_, std::move(launches), parts_of(plan, half, true));
-    for (const algo::Step& step : plan.schedule.steps) libraries_.reserve(candidates_[step.task].method, step.stream);
+    for (const algo::Step& step : plan.schedule.steps) reserve(plan.kernels[step.task], step.stream);
     return std::make_unique<CudaExecutable>(queue_, std::move(launches), parts_of(plan, half, captures_), stream_.get(),
                                             probes_);
   }
@@ -106,13 +112,19 @@ class CudaBackend {
     return [this](const Kernel& kernel) { return choose({kernel})[0].microseconds; };
   }
 
-  [[nodiscard]] std::shared_ptr<const Module> load_probes() const {
-    const std::string source = cat(prelude, probe_source);
+  [[nodiscard]] std::shared_ptr<const Module> load(const std::string& source) const {
     if (const std::optional<Choice> known = cache_.find(source)) return std::make_shared<Module>(Cubin{known->cubin});
     const Cubin cubin = compile_source(source, target_.architecture);
     auto module = std::make_shared<Module>(cubin);
     cache_.store(source, {.cubin = cubin.code});
     return module;
+  }
+
+  void reserve(const Kernel& kernel, int lane) {
+    libraries_.reserve(candidates_[kernel.number].method, lane);
+    for (const std::shared_ptr<Plan>& body : kernel.bodies) {
+      for (const Kernel& inner : body->kernels) reserve(inner, lane);
+    }
   }
 
   /// Overlap wins a short kernel's launch, ramp and tail. Long ones only take processors and cache from each other.
@@ -181,6 +193,8 @@ class CudaBackend {
   /// Candidates are tried and captured on a stream of their own, apart from programs that are running.
   std::shared_ptr<std::remove_pointer_t<cudaStream_t>> stream_;
   std::shared_ptr<const Module> probes_;
+  std::shared_ptr<const Module> control_;
+  const void* shuttle_ = nullptr;
   Libraries libraries_{tuning_, target_};
   std::vector<Candidate> candidates_;
 };

@@ -53,8 +53,12 @@ inline void replace_memset(cudaGraph_t graph, cudaGraphNode_t node, const void* 
   if (count > 0) check(cudaGraphGetNodes(graph.get(), nodes.data(), &count), "list a graph's nodes");
   for (cudaGraphNode_t node : nodes) {
     cudaGraphNodeType type{};
-    check(cudaGraphNodeGetType(node, &type), "read a node");
-    if (type == cudaGraphNodeTypeMemset) replace_memset(graph.get(), node, probes.kernel("set_words"));
+    // Some runtimes have no name for a conditional node's type.
+    if (cudaGraphNodeGetType(node, &type) != cudaSuccess) {
+      cudaGetLastError();
+    } else if (type == cudaGraphNodeTypeMemset) {
+      replace_memset(graph.get(), node, probes.kernel("set_words"));
+    }
   }
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0), "instantiate a graph");

@@ -8,6 +8,7 @@
 
 #include "tsched/algo/instantiate.hpp"
 #include "tsched/cuda/candidate.hpp"
+#include "tsched/cuda/conditional.hpp"
 #include "tsched/cuda/nvtx.hpp"
 #include "tsched/passes/user_kernel.hpp"
 
@@ -16,18 +17,59 @@ namespace tsched::detail::cuda {
 /// A plan's steps with their kernels and addresses.
 struct Launches {
   const Plan* plan = nullptr;
-  /// One for each kernel, and one for each step.
+  /// By `Kernel::number`.
   std::vector<Candidate> candidates{};
+  /// One for each step.
   std::vector<Arguments> arguments{};
+  /// The shuttle kernel, if there is a loop or a branch.
+  std::shared_ptr<const Module> control{};
+  const void* shuttle = nullptr;
 
   /// `after` runs as part of the step.
   template <std::invocable After>
   void launch(std::size_t index, cudaStream_t stream, After after) const {
     const algo::Step& step = plan->schedule.steps[index];
     as_step(plan->kernels[step.task], [&] {
-      candidates[step.task].launch(arguments[index], {stream, step.stream});
+      launch(plan->kernels[step.task], arguments[index], {stream, step.stream});
       after();
     });
+  }
+
+  /// A body's steps run in order, on the lane of their loop.
+  struct Nested {
+    const Launches* launches;
+    const Kernel* kernel;
+    Launcher launcher;
+
+    void copy(void* to, const void* from, std::size_t bytes) const {
+      check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, launcher.stream), "copy an operand");
+    }
+
+    void fetch(void* to, const void* from, std::size_t bytes) const {
+      copy(to, from, bytes);
+      check(cudaStreamSynchronize(launcher.stream), "read a condition");
+    }
+
+    void run(std::size_t which, const std::vector<Arguments>& steps) const {
+      const Plan& body = *kernel->bodies[which];
+      for (std::size_t i = 0; i < steps.size(); ++i) {
+        const Kernel& inner = body.kernels[body.schedule.steps[i].task];
+        as_step(inner, [&] { launches->launch(inner, steps[i], launcher); });
+      }
+    }
+  };
+
+  void launch(const Kernel& kernel, const Arguments& at, Launcher launcher) const {
+    if (kernel.bodies.empty()) return candidates[kernel.number].launch(at, launcher);
+    const ControlKernel nested(kernel);
+    cudaStreamCaptureStatus status{};
+    check(cudaStreamIsCapturing(launcher.stream, &status), "query a capture");
+    if (status == cudaStreamCaptureStatusNone || nested.op().unroll)
+      return nested.drive(at, Nested{this, &kernel, launcher});
+    Conditional(nested, at, shuttle)
+        .record(launcher.stream, [&](std::size_t body, const std::vector<Arguments>& steps, cudaStream_t inner) {
+          Nested{this, &kernel, {inner, launcher.lane}}.run(body, steps);
+        });
   }
 };
 

@@ -46,6 +46,8 @@ struct ReadInput {
   std::string key;
   /// It is a gradient from outside, and so belongs to backward.
   bool late = false;
+  /// It is a loop's invariant, and so costs nothing to keep for backward.
+  bool invariant = false;
 };
 
 struct ReadState {

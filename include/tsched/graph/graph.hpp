@@ -30,6 +30,8 @@ struct GraphData : ValueTable {
   int open_region = 0;
   /// Random ops so far, which gives each an identity that no pass changes.
   std::int64_t random_ops = 0;
+  /// While bodies of loops are traced, each one's step number, so that random ops differ from step to step.
+  Values loop_steps{};
   /// While a pass derives nodes from another, that one's origin.
   std::optional<Origin> inherited{};
   /// The latest value of each tensor that has been overwritten. Only a user's graph has any.

@@ -13,9 +13,7 @@
 #include <thread>
 #include <vector>
 
-#include "tsched/host/interpreter.hpp"
-#include "tsched/host/library.hpp"
-#include "tsched/passes/user_kernel.hpp"
+#include "tsched/host/step.hpp"
 
 namespace tsched::detail::host {
 
@@ -64,18 +62,12 @@ class HostExecutable final : public Executable {
     const auto [begin, end] = steps_in(plan, half);
     for (std::size_t i = begin; i < end; ++i) {
       const algo::Step& planned = plan.schedule.steps[i];
-      const Kernel& kernel = plan.kernels[planned.task];
+
       Step& step = steps_[i];
-      step.kernel = &kernel;
+      step.kernel.emplace(plan.kernels[planned.task]);
       step.waits = planned.waits;
       std::erase_if(step.waits, [first = begin](std::size_t wait) { return wait < first; });
       step.arguments = std::move(arguments[i]);
-      if (kernel.is_users()) {
-        step.user.emplace(kernel);
-      } else if (kernel.op) {
-        step.call.emplace(kernel);
-      }
-      for (const Region& region : kernel.regions) step.regions.emplace_back(region, step.arguments);
       streams_.resize(std::max<std::size_t>(streams_.size(), planned.stream + 1));
       streams_[planned.stream].push_back(i);
     }
@@ -100,27 +92,13 @@ class HostExecutable final : public Executable {
 
  private:
   struct Step {
-    const Kernel* kernel = nullptr;
+    std::optional<HostKernel> kernel;
     std::vector<std::size_t> waits;
     Arguments arguments;
-    std::optional<UserKernel> user;
-    std::optional<LibraryCall> call;
-    std::vector<Interpreter> regions;
     std::exception_ptr failure;
     /// The last run in which it ended.
     std::atomic<unsigned> ended{0};
   };
-
-  static void run_step(const Step& step) {
-    if (step.call) step.call->run(step.arguments);
-    for (const Interpreter& region : step.regions) region.run();
-    if (!step.user) return;
-    const std::vector<std::byte*> at = step.user->addresses(step.arguments);
-    step.user->op().launch(
-        HostLaunch(step.user->prepare(at, step.arguments.workspace, [](void* to, const void* from, std::size_t bytes) {
-          std::memcpy(to, from, bytes);
-        })));
-  }
 
   void run_stream(std::size_t stream) {
     for (const std::size_t index : streams_[stream]) {
@@ -128,7 +106,7 @@ class HostExecutable final : public Executable {
       for (const std::size_t wait : step.waits) steps_[wait].ended.wait(runs_ - 1, std::memory_order_acquire);
       if (jitter_) std::this_thread::sleep_for(std::chrono::microseconds(mix(mix(*jitter_, runs_), index) % 300));
       try {
-        if (!failed_.load(std::memory_order_relaxed)) as_step(*step.kernel, [&] { run_step(step); });
+        if (!failed_.load(std::memory_order_relaxed)) step.kernel->run(step.arguments);
       } catch (...) {
         step.failure = std::current_exception();
         failed_.store(true, std::memory_order_relaxed);
@@ -165,7 +143,7 @@ struct HostBackend {
       }
       KernelChoice& choice = choices.emplace_back(Roofline{}.estimate(kernel));
       choice.method = kernel.op ? "matrix product" : "interpreted";
-      if (kernel.op) choice.workspace = LibraryCall(kernel).workspace();
+      if (kernel.op && kernel.bodies.empty()) choice.workspace = LibraryCall(kernel).workspace();
     }
     return choices;
   }

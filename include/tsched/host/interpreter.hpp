@@ -16,12 +16,11 @@ namespace tsched::detail::host {
 /// Runs a Region a tile at a time: each instruction over about a thousand elements, which stay in cache.
 class Interpreter {
  public:
-  Interpreter(Region region, const Arguments& arguments)
+  explicit Interpreter(Region region)
       : region_(std::move(region)),
         stages_(stages_of(region_)),
         width_(std::min(region_.inner, tile_elements / 4)),
         height_(std::min(region_.rows, tile_elements / width_)) {
-    for (const Region::Slot& slot : region_.slots) memory_.push_back(arguments.buffers[slot.argument]);
     for (const Instruction& instruction : region_.code) affine_.push_back(affine_form(instruction));
     for (Stage& stage : stages_) {
       std::vector<int> roots = Stage::operands(stage.lane_stores);
@@ -31,7 +30,9 @@ class Interpreter {
     }
   }
 
-  void run() const {
+  void run(const Arguments& arguments) {
+    memory_.clear();
+    for (const Region::Slot& slot : region_.slots) memory_.push_back(arguments.buffers[slot.argument]);
     Registers lanes(region_.code, width_);
     Registers elements(region_.code, width_ * height_);
     for (std::int64_t outer = 0; outer < region_.outer; ++outer) {

@@ -33,7 +33,10 @@ struct Uniform {
   const Value seed = data.state(std::string(seed_key), {DType::i64}, Role::progress, {}, site);
   const Value step = data.state(std::string(random_step_key), {DType::i64}, Role::progress, {}, site);
   if (data.random_ops == 0) assign(step, add(step, 1, site), site);
-  return emit(RandomKey{data.random_ops++}, {seed, step}, {DType::i64}, site);
+  Value key = emit(RandomKey{data.random_ops++}, {seed, step}, {DType::i64}, site);
+  for (const Value& loop_step : data.loop_steps)
+    key = emit(RandomKey{-1}, {key, cast(loop_step, DType::i64, site)}, {DType::i64}, site);
+  return key;
 }
 
 /// Fresh f32 numbers in [0, 1) at every step.

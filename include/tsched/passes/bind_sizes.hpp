@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "tsched/graph/control.hpp"
 #include "tsched/passes/rebuild.hpp"
 
 namespace tsched::detail {
@@ -25,6 +26,12 @@ namespace tsched::detail {
       }
     });
     rebuild.map(i, rebuild.copy(i, rebuild.inputs(i), node.origin, types));
+    if (const auto* control = node.op.as<Control>()) {
+      Control bound = *control;
+      bound.length = control->length.value(sizes);
+      for (Body& body : bound.bodies) body = std::make_shared<const Graph>(bind_sizes(*body, sizes));
+      rebuild.to().nodes.back().op = bound;
+    }
   }
   return std::move(rebuild).finish();
 }

@@ -7,6 +7,7 @@
 
 #include "tsched/ops/depthwise.hpp"
 #include "tsched/ops/reduce.hpp"
+#include "tsched/passes/join_pads.hpp"
 #include "tsched/passes/rules.hpp"
 
 namespace tsched::detail {
@@ -47,6 +48,7 @@ template <int N, bool Transposed>
   rules.add<op::Conv2d>("depthwise", &depthwise_forward);
   rules.add<op::ConvDataGrad>("depthwise data gradient", &depthwise_data_grad);
   rules.add<op::ConvWeightGrad>("depthwise weight gradient", &depthwise_weight_grad);
+  rules.add<Add>("join pads", &join_pads);
   return rules.add(extra);
 }
 

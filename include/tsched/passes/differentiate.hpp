@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <string_view>
 #include <vector>
 
+#include "tsched/graph/control.hpp"
 #include "tsched/ops/arithmetic.hpp"
 #include "tsched/ops/gradient.hpp"
 #include "tsched/passes/rebuild.hpp"
@@ -17,11 +19,13 @@ struct Seed {
   static Scalar element(const Cursor& at) { return at.constant(1, at.result().dtype); }
 };
 
+using NestedGradient = std::function<Values(const Control&, const Backward&)>;
+
 /// Reverse-mode differentiation of one loss. It adds nodes to the loss's own graph.
 class Backpropagation {
  public:
-  Backpropagation(Value loss, const Values& targets)
-      : data_(&data_of(loss.graph())), varies_(data_->entries.size()), grads_(data_->entries.size()) {
+  Backpropagation(Value loss, const Values& targets, const NestedGradient& nested)
+      : data_(&data_of(loss.graph())), nested_(&nested), varies_(data_->entries.size()), grads_(data_->entries.size()) {
     const std::size_t last = data_->entries[loss.id()].node;
     for (const Value& target : targets) varies_[target.id()] = true;
     for (std::size_t i = 0; i <= last; ++i) {
@@ -56,7 +60,10 @@ class Backpropagation {
     origin.phase = Phase::backward;
     if (saves(origin.policy)) origin.policy = Policy::automatic;
     const Inheriting inheriting(*data_, origin);
-    const Values grads = on_behalf_of(origin, [&] { return node.op.gradient(backward); });
+    const auto* control = node.op.as<Control>();
+    const Values grads = on_behalf_of(origin, [&] {
+      return control != nullptr && *nested_ ? (*nested_)(*control, backward) : node.op.gradient(backward);
+    });
     if (grads.size() != node.inputs.size()) {
       fail(origin, ": its gradient gives ", grads.size(), " values for ", node.inputs.size(), " inputs");
     }
@@ -71,13 +78,14 @@ class Backpropagation {
   }
 
   GraphData* data_;
+  const NestedGradient* nested_;
   /// Whether each value changes with a target.
   std::vector<bool> varies_;
   Values grads_;
 };
 
 /// Fills in the gradient placeholders, which gives one graph of forward, backward and update.
-[[nodiscard]] inline Graph differentiate(const Graph& graph) {
+[[nodiscard]] inline Graph differentiate(const Graph& graph, const NestedGradient& nested = {}) {
   const GraphData& data = data_of(graph);
   std::map<ValueId, std::vector<ValueId>> targets;
   for (const Node& node : data.nodes) {
@@ -106,7 +114,7 @@ class Backpropagation {
       }
     }
     const Value x = rebuild[node.inputs[1]];
-    const Value grad = done.try_emplace(node.inputs[0], rebuild[node.inputs[0]], known).first->second[x];
+    const Value grad = done.try_emplace(node.inputs[0], rebuild[node.inputs[0]], known, nested).first->second[x];
     const Inheriting inheriting(rebuild.to(), origin);
     rebuild.map(i, {grad ? grad : full_like(x, 0)});
   }

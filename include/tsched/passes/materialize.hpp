@@ -70,7 +70,7 @@ inline constexpr std::int64_t least_assembled_bytes = 64 << 10;
     }
     if (node.is_effect()) {
       const Access access = viewed(data, node.inputs[0]);
-      const Node& producer = data.producer(access.value);
+      const Node producer = producer_of(rebuild[access.value]);
       const bool library_writes_it =
           (node.op.as<WriteOutput>() != nullptr || producer.op.has_launch()) && !producer.op.is_fusible() &&
           !producer.is_source() && access.layout && access.layout->is_packed() &&

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "tsched/algo/task_graph.hpp"
+#include "tsched/graph/control.hpp"
 #include "tsched/graph/node.hpp"
 #include "tsched/passes/region.hpp"
 
@@ -13,6 +16,8 @@ namespace tsched::detail {
 
 /// Every buffer starts on a multiple of this, as cuBLASLt's workspace must.
 inline constexpr std::int64_t buffer_alignment = 256;
+
+struct Plan;
 
 /// A tensor that a library kernel reads or writes.
 struct KernelOperand {
@@ -36,6 +41,12 @@ struct Kernel {
   double flops = 0;
   /// `Origin::account` of each node that it computes.
   std::vector<int> accounts{};
+  /// For a loop or a branch, the plan of each body. Their arenas lie in its workspace.
+  std::vector<std::shared_ptr<Plan>> bodies{};
+  /// Why a step of a body cannot be captured.
+  std::string inner_obstacle{};
+  /// Its place among all kernels of the program, nested ones included, which is how a backend knows it.
+  std::size_t number = 0;
 
   [[nodiscard]] Signature signature() const {
     Signature types;
@@ -50,7 +61,7 @@ struct Kernel {
 
   /// Why it cannot be part of a CUDA graph, or nothing.
   [[nodiscard]] std::string_view obstacle() const {
-    if (!is_users()) return {};
+    if (!is_users()) return inner_obstacle;
     if (!op->runs_on_cuda())
       return input_count > 0 ? "it runs on the host, and reads its inputs back" : "it runs on the host";
     return op->traits().capturable ? "" : "it declares that it cannot be captured";
@@ -85,6 +96,10 @@ struct Plan {
   std::vector<External> externals{};
   /// For a split step, whether each task belongs to backward.
   std::vector<bool> in_backward{};
+  /// For a loop's body: stacks that are only a carry as each step takes it, by their position among the outputs. The
+  /// body
+  /// does not compute them.
+  std::map<std::size_t, std::size_t> histories{};
   algo::Schedule schedule{};
 };
 

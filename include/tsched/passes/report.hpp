@@ -28,6 +28,8 @@ struct Report {
     std::int64_t bytes = 0;
     bool fused = false;
     bool backward = false;
+    /// How many loops and branches hold it. A body's steps follow their loop's, whose time includes theirs.
+    int depth = 0;
   };
 
   /// A forward value that backward reads.
@@ -99,7 +101,7 @@ inline std::ostream& operator<<(std::ostream& out, const Report& report) {
   double serial = 0;
   for (const Report::Step& step : report.steps) {
     fused += step.fused ? 1 : 0;
-    serial += step.microseconds;
+    serial += step.depth == 0 ? step.microseconds : 0;
   }
   std::int64_t saved = 0;
   for (const Report::Saved& value : report.saved) saved += value.type.bytes();

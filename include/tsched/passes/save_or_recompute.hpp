@@ -48,7 +48,8 @@ class SavingProblem {
     const Node& node = data_->producer(id);
     if (seeded_[data_->entries[id].node]) return {.side = algo::Side::after};
     const std::int64_t bytes = data_->type(id).bytes();
-    if (node.is_source()) return {node.op.as<ReadState>() != nullptr ? 0 : bytes, algo::Side::before};
+    const auto* input = node.op.as<ReadInput>();
+    if (node.is_source()) return {input == nullptr || input->invariant ? 0 : bytes, algo::Side::before};
     if (never_saved(id)) return {};
 
     const bool costly = !node.op.has_formula() || node.op.taps() > 1;
@@ -106,10 +107,10 @@ class SavingProblem {
     for (const Node& node : data_->nodes) {
       if (!node.op.is_fusible()) continue;
       const ValueId id = node.results[0];
-      facts_[id].is_statistic = node.op.is_reduction() || std::ranges::any_of(node.inputs, [&](ValueId input) {
-                                  return facts_[input].is_statistic &&
-                                         data_->type(input).elements() == data_->type(id).elements();
-                                });
+      facts_[id].is_statistic =
+          node.op.is_reduction() || std::ranges::any_of(node.inputs, [&](ValueId input) {
+            return facts_[input].is_statistic && data_->type(input).elements() == data_->type(id).elements();
+          });
     }
   }
 

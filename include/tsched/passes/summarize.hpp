@@ -20,13 +20,24 @@ namespace tsched::detail {
   return saved;
 }
 
+inline void list_step(const Plan& plan, std::size_t index, int stream, int depth, bool backward,
+                      const std::vector<KernelChoice>& choices, Report& report) {
+  const algo::Task& task = plan.tasks.tasks[index];
+  const Kernel& kernel = plan.kernels[index];
+  report.steps.push_back({task.name, kernel.describe(), choices[kernel.number].method, stream, task.cost,
+                          kernel.traffic, !kernel.op, backward, depth});
+  for (const std::shared_ptr<Plan>& body : kernel.bodies) {
+    for (const algo::Step& step : body->schedule.steps)
+      list_step(*body, step.task, stream, depth + 1, backward, choices, report);
+  }
+}
+
 inline void describe_schedule(const Plan& plan, const std::vector<KernelChoice>& choices, Report& report) {
   std::vector<bool> has_run(plan.kernels.size());
   for (const algo::Step& step : plan.schedule.steps) {
     const algo::Task& task = plan.tasks.tasks[step.task];
     const Kernel& kernel = plan.kernels[step.task];
-    report.steps.push_back({task.name, kernel.describe(), choices[step.task].method, step.stream, task.cost,
-                            kernel.traffic, !kernel.op, kernel.origin.phase == Phase::backward});
+    list_step(plan, step.task, step.stream, 0, kernel.origin.phase == Phase::backward, choices, report);
     report.streams = std::max(report.streams, step.stream + 1);
     report.waits += static_cast<int>(step.waits.size());
     report.recomputed += task.spare || has_run[step.task] ? 1 : 0;

@@ -11,12 +11,14 @@
 #include "tsched/options.hpp"
 #include "tsched/passes/bind_sizes.hpp"
 #include "tsched/passes/decompose.hpp"
+#include "tsched/passes/differentiate_control.hpp"
 #include "tsched/passes/halves.hpp"
 #include "tsched/passes/lower.hpp"
 #include "tsched/passes/no_reuse.hpp"
 #include "tsched/passes/rewrite.hpp"
 #include "tsched/passes/summarize.hpp"
 #include "tsched/program/dump.hpp"
+#include "tsched/program/nested_plans.hpp"
 #include "tsched/program/planned.hpp"
 
 namespace tsched::detail {
@@ -41,11 +43,13 @@ struct AnyBackend {
 /// The passes from a user's graph to a verified plan. The options have their preset applied.
 class Pipeline {
  public:
-  Pipeline(AnyBackend backend, const Options& options, bool split)
+  /// Where memory is `scarce`, scans keep few of their carries.
+  Pipeline(AnyBackend backend, const Options& options, bool split, bool scarce)
       : backend_(std::move(backend)),
         options_(&options),
         store_(&store_of(*options.state)),
         split_(split),
+        scarce_(scarce),
         table_(decomposition_table(*options.scheme, options.decompositions)) {}
 
   [[nodiscard]] Planned run(const Graph& user, const std::vector<Size>& sizes, std::int64_t held) && {
@@ -69,8 +73,15 @@ class Pipeline {
   Report& report() { return planned_.report; }
 
   [[nodiscard]] Graph joint(Graph graph, Matches& matches) const {
-    graph = rewrite(std::move(graph), options_->rewrites, matches);
-    graph = differentiate(graph);
+    Rules rules = options_->rewrites;
+    rules.add<Control>("keep few carries", [this](const Control& op, const Call& call) {
+      return keep_few_carries(op, call.inputs, scarce_);
+    });
+    graph = rewrite(std::move(graph), rules, matches);
+    const BodyPasses passes{
+        [&](Graph body) { return joint(std::move(body), matches); },
+        [this](const Graph& body) { return partition(simplify(place_operands(body)), options_->partitioner); }};
+    graph = differentiate(graph, [&](const Control& op, const Backward& b) { return control_gradient(op, b, passes); });
     return decomposed(std::move(graph), matches);
   }
 
@@ -78,11 +89,29 @@ class Pipeline {
     return remove_dead_nodes(decompose(std::move(graph), table_, backend_.keeps, matches));
   }
 
-  [[nodiscard]] Graph partitioned(const Graph& joint) const {
-    Graph graph = chain_effects(joint);
-    if (split_) graph = save_what_forward_overwrites(graph);
+  [[nodiscard]] Graph partitioned(const Graph& joint, bool is_body = false) const {
+    Graph graph = chain_effects(prune_bodies(joint));
+    if (split_ && !is_body) graph = save_what_forward_overwrites(graph);
     graph = backend_.specialize(simplify(place_operands(graph)));
-    return partition(graph, options_->partitioner);
+    return prune_bodies(partition(graph, options_->partitioner));
+  }
+
+  /// A plan with its bodies' plans, and no costs yet.
+  [[nodiscard]] Plan lowered(const Graph& graph, LoweringOptions how, Matches& matches) const {
+    Plan made = lower(graph, fuse(graph, options_->fuse), how);
+    lower_bodies(made, [&](Graph body) {
+      return lowered(place_results(partitioned(joint(std::move(body), matches), true)), {}, matches);
+    });
+    return made;
+  }
+
+  /// Chooses every kernel, nested ones too, and returns them with their choices.
+  [[nodiscard]] std::pair<std::vector<Kernel>, std::vector<KernelChoice>> costed(Plan& plan) const {
+    std::vector<Kernel> kernels;
+    number_kernels(plan, kernels);
+    std::vector<KernelChoice> choices = backend_.choose(kernels);
+    apply_costs(plan, choices);
+    return {std::move(kernels), std::move(choices)};
   }
 
   [[nodiscard]] Graph joined(const Halves& halves) const { return chain_effects(place_operands(join_halves(halves))); }
@@ -141,32 +170,30 @@ class Pipeline {
     std::vector<Node>& nodes = data_of(graph).nodes;
     for (int i = 0; Node & node : nodes) node.origin.account = i++;
     const Graph ready = place_results(partitioned_copy());
-    const Plan trial = lower(ready, fuse(ready, options_->fuse), {});
-    const std::vector<KernelChoice> choices = backend_.choose(trial.kernels);
+    Matches uncounted;
+    Plan trial = lowered(ready, {}, uncounted);
+    static_cast<void>(costed(trial));
     for (Node& node : nodes) node.origin.microseconds = 0;
-    for (std::size_t i = 0; i < choices.size(); ++i) {
+    for (std::size_t i = 0; i < trial.kernels.size(); ++i) {
       const std::vector<int>& accounts = trial.kernels[i].accounts;
       for (const int account : accounts) {
         nodes[account].origin.microseconds +=
-            static_cast<float>(choices[i].microseconds / static_cast<double>(accounts.size()));
+            static_cast<float>(trial.tasks.tasks[i].cost / static_cast<double>(accounts.size()));
       }
     }
   }
 
   void plan(const Graph& graph, std::int64_t held) {
     Plan& plan = planned_.plan;
-    const Fusion fusion = fuse(graph, options_->fuse);
+
     report().state_bytes = store_->bytes + store_->missing_bytes(data_of(graph));
+    std::vector<Kernel> kernels;
     std::vector<KernelChoice> choices;
+    const Matches outer_matches = report().rules;
     const auto make_plan = [&](std::optional<std::int64_t> budget) {
-      plan = lower(graph, fusion, {.spares = budget.has_value(), .split = split_});
-      choices = backend_.choose(plan.kernels);
-      for (std::size_t i = 0; i < choices.size(); ++i) {
-        algo::Task& task = plan.tasks.tasks[i];
-        task.cost = choices[i].microseconds;
-        task.share = choices[i].share;
-        task.workspace = choices[i].workspace;
-      }
+      report().rules = outer_matches;
+      plan = lowered(graph, {.spares = budget.has_value(), .split = split_}, report().rules);
+      std::tie(kernels, choices) = costed(plan);
       report().io_bytes = 0;
       for (const External& external : plan.externals) {
         if (external.kind == External::Kind::state || plan.tasks.buffers[external.buffer].replaces) continue;
@@ -178,6 +205,7 @@ class Pipeline {
     const std::int64_t room = store_->bytes + held + store_->queue->available_bytes();
     if (report().state_bytes + report().io_bytes + plan.schedule.arena_bytes > room) make_plan(room);
     describe(choices);
+    dump_kernels(kernels, choices);
   }
 
   /// `fixed` is the part of the budget that lies outside the arena.
@@ -216,13 +244,13 @@ class Pipeline {
     for (const Report::Fallback& fallback : report().fallbacks)
       log_line("fallbacks", reasons.emplace_back(cat(fallback.subject, ": ", fallback.reason)));
     if (options_->strict && !reasons.empty()) fail("the step cannot be captured whole: ", join(reasons, "; "));
-    dump_kernels(planned_.plan.kernels, choices);
   }
 
   AnyBackend backend_;
   const Options* options_;
   StateStore* store_;
   bool split_;
+  bool scarce_;
   Rules table_;
   Planned planned_;
 };

@@ -1,0 +1,108 @@
+#pragma once
+
+// The op that owns nested graphs. A body's inputs and outputs are named by their positions, and it has no state.
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tsched/graph/graph.hpp"
+
+namespace tsched::detail {
+
+using Body = std::shared_ptr<const Graph>;
+
+/// A loop or a branch.
+///
+/// A loop's inputs are its carries, tensors that it slices along their first axis, and invariants. Its body takes the
+/// same, with one slice of each sliced tensor, and gives the next carries and then slices, which the loop stacks.
+/// A branch's first input picks the first body or the second, and either takes all the inputs.
+struct Control {
+  enum class Kind : std::uint8_t {
+    scan,     ///< `length` steps
+    until,    ///< at most `length` steps, while carry 0 is true; carry 1 counts them
+    counted,  ///< as many steps as its last input says
+    branch,
+  };
+
+  std::string_view name;
+  Kind kind = Kind::scan;
+  std::vector<Body> bodies{};
+  std::size_t carries = 0;
+  std::size_t sliced = 0;
+  Extent length = 0;
+  /// From the last slice to the first.
+  bool reverse = false;
+  /// Every step gets nodes of its own in the CUDA graph.
+  bool unroll = false;
+  /// Backward keeps the carries of every so many steps, and runs the rest again. 0 leaves it to the budget.
+  std::int64_t keep_every = 0;
+  /// Its steps are such runs of steps already.
+  bool is_chunked = false;
+
+  /// The length of a `while_loop` with no stated limit.
+  static constexpr std::int64_t endless = INT32_MAX;
+
+  /// The differentiate pass has the rule, since it partitions the body.
+  static Values gradient(const Backward& /*backward*/) { fail("a nested graph cannot be differentiated here"); }
+};
+
+[[nodiscard]] inline TensorType slice_type(TensorType stack) {
+  stack.shape.erase(stack.shape.begin());
+  return stack;
+}
+
+[[nodiscard]] inline TensorType stack_type(TensorType slice, Extent length) {
+  slice.shape.insert(slice.shape.begin(), length);
+  return slice;
+}
+
+/// Makes a body, an input and an output at a time.
+class BodyBuilder {
+ public:
+  explicit BodyBuilder(Mode mode) : graph_(mode) {}
+
+  [[nodiscard]] Graph& graph() { return graph_; }
+  [[nodiscard]] const Values& outputs() const { return outputs_; }
+
+  Value input(const TensorType& type, ReadInput how = {}) {
+    how.key = cat(inputs_++);
+    return data_of(graph_).declare(how, type, {});
+  }
+
+  void output(Value x) { outputs_.push_back(x); }
+
+  [[nodiscard]] Graph finish() && {
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      const Inheriting inheriting(data_of(graph_), producer_of(outputs_[i]).origin);
+      data_of(graph_).inherited->policy = Policy::automatic;
+      data_of(graph_).define(WriteOutput{cat(i)}, outputs_[i], {});
+    }
+    return std::move(graph_);
+  }
+
+  [[nodiscard]] Body share() && { return std::make_shared<const Graph>(std::move(*this).finish()); }
+
+ private:
+  Graph graph_;
+  std::size_t inputs_ = 0;
+  Values outputs_;
+};
+
+/// Adds a loop or a branch to the graph of its inputs.
+inline Values add_control(const Control& op, const Values& inputs, Site site = {}) {
+  const GraphData& body = data_of(*op.bodies[0]);
+  std::vector<TensorType> types;
+  for (const Node& node : body.nodes) {
+    const auto* output = node.op.as<WriteOutput>();
+    if (output == nullptr) continue;
+    const std::size_t position = std::stoul(output->key);
+    const TensorType& type = body.type(node.inputs[0]);
+    types.resize(std::max(types.size(), position + 1));
+    types[position] = op.kind == Control::Kind::branch || position < op.carries ? type : stack_type(type, op.length);
+  }
+  return data_of(inputs.at(0).graph()).add(op, inputs, types, site);
+}
+
+}  // namespace tsched::detail

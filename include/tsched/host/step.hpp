@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstring>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "tsched/host/interpreter.hpp"
+#include "tsched/host/library.hpp"
+#include "tsched/passes/control_kernel.hpp"
+#include "tsched/passes/user_kernel.hpp"
+
+namespace tsched::detail::host {
+
+/// One kernel, ready to run on any addresses.
+class HostKernel {
+ public:
+  explicit HostKernel(const Kernel& kernel) : kernel_(&kernel) {
+    for (const Region& region : kernel.regions) regions_.emplace_back(region);
+    for (const std::shared_ptr<Plan>& body : kernel.bodies) {
+      std::vector<HostKernel>& steps = bodies_.emplace_back();
+      for (const algo::Step& step : body->schedule.steps) steps.emplace_back(body->kernels[step.task]);
+    }
+    if (kernel.is_users()) {
+      user_.emplace(kernel);
+    } else if (kernel.op && bodies_.empty()) {
+      call_.emplace(kernel);
+    }
+  }
+
+  void run(const Arguments& arguments) {
+    as_step(*kernel_, [&] {
+      if (call_) call_->run(arguments);
+      for (Interpreter& region : regions_) region.run(arguments);
+      if (!bodies_.empty()) ControlKernel(*kernel_).drive(arguments, Nested{&bodies_});
+      if (!user_) return;
+      const std::vector<std::byte*> at = user_->addresses(arguments);
+      user_->op().launch(HostLaunch(user_->prepare(at, arguments.workspace, &Nested::copy)));
+    });
+  }
+
+ private:
+  struct Nested {
+    std::vector<std::vector<HostKernel>>* bodies;
+
+    static void copy(void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); }
+    static void fetch(void* to, const void* from, std::size_t bytes) { copy(to, from, bytes); }
+
+    void run(std::size_t body, const std::vector<Arguments>& arguments) const {
+      for (std::size_t i = 0; i < arguments.size(); ++i) (*bodies)[body][i].run(arguments[i]);
+    }
+  };
+
+  const Kernel* kernel_;
+  std::vector<Interpreter> regions_;
+  std::optional<LibraryCall> call_;
+  std::optional<UserKernel> user_;
+  std::vector<std::vector<HostKernel>> bodies_;
+};
+
+}  // namespace tsched::detail::host

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "tsched/ops/arithmetic.hpp"
+#include "tsched/ops/layout.hpp"
+
+namespace tsched::detail {
+
+/// A tensor that is zero but for some parts along one axis.
+struct Patches {
+  int axis = 0;
+  /// Each with where it begins.
+  std::vector<std::pair<std::int64_t, Value>> parts{};
+
+  [[nodiscard]] static std::optional<Patches> of(Value x) {
+    const GraphData& data = data_of(x.graph());
+    const Node& node = data.producer(x.id());
+    if (const auto* pad = node.op.as<Pad>()) return Patches{pad->axis, {{pad->before, data.value(node.inputs[0])}}};
+    const auto* concat = node.op.as<Concat>();
+    if (concat == nullptr) return std::nullopt;
+    Patches patches{concat->axis};
+    for (std::int64_t begin = 0; const ValueId part : node.inputs) {
+      if (!data.producer(part).op.same_as(Fill{})) patches.parts.emplace_back(begin, data.value(part));
+      begin += data.type(part).sizes()[concat->axis];
+    }
+    return patches;
+  }
+};
+
+/// The gradients of a tensor's slices add up to their concatenation, whose parts can each be written in place.
+[[nodiscard]] inline std::optional<Values> join_pads(const Add& /*op*/, const Call& call) {
+  std::optional<Patches> all = Patches::of(call.inputs[0]);
+  const std::optional<Patches> more = Patches::of(call.inputs[1]);
+  const TensorType& whole = call.results[0];
+  if (!all || !more || all->axis != more->axis || call.inputs[0].type() != whole || call.inputs[1].type() != whole)
+    return std::nullopt;
+  all->parts.insert(all->parts.end(), more->parts.begin(), more->parts.end());
+  std::ranges::sort(all->parts, {}, &std::pair<std::int64_t, Value>::first);
+
+  Values parts;
+  std::int64_t end = 0;
+  const auto zeros_up_to = [&](std::int64_t next) {
+    TensorType gap = whole;
+    gap.shape[all->axis] = next - end;
+    if (next > end) parts.push_back(emit(call.graph, Fill{}, gap));
+  };
+  for (const auto& [begin, part] : all->parts) {
+    if (begin < end) return std::nullopt;
+    zeros_up_to(begin);
+    parts.push_back(part);
+    end = begin + part.type().sizes()[all->axis];
+  }
+  zeros_up_to(whole.sizes()[all->axis]);
+  return Values{concat(parts, all->axis)};
+}
+
+}  // namespace tsched::detail
