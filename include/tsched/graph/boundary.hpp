@@ -46,8 +46,9 @@ struct ReadInput {
   std::string key;
   /// It is a gradient from outside, and so belongs to backward.
   bool late = false;
-  /// It is a loop's invariant, and so costs nothing to keep for backward.
-  bool invariant = false;
+  /// In a loop's body: an invariant costs nothing to keep for backward, and a slice of the loop's input needs no stack.
+  enum class Part : std::uint8_t { own, slice, invariant };
+  Part part = Part::own;
 };
 
 struct ReadState {

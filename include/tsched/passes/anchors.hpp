@@ -57,6 +57,8 @@ class AnchorChooser {
     std::vector<std::size_t> readers{};
     /// How often one reader reads each element.
     double repeats = 1;
+    /// The sum of the parts of it that its readers take, which is 1 for slices that do not overlap.
+    double coverage = 0;
   };
 
   /// What it takes to compute a value from memory.
@@ -89,6 +91,7 @@ class AnchorChooser {
       const double spread = node.op.taps() * elements(node.results[0]) / elements(input);
       // A broadcast along rows is computed outside the loop over them, so it counts as a few repeats and not as all.
       const double repeats = node.op.taps() > 1 ? spread : spread > 1 && node.op.is_view() ? 1.25 : 1;
+      uses.coverage += see_through ? own.coverage * spread : 1;
       uses.repeats = std::max(uses.repeats, repeats * (see_through ? own.repeats : 1));
       for (const std::size_t reader : see_through ? own.readers : std::vector{index}) {
         if (uses.readers.size() < 2 && std::ranges::find(uses.readers, reader) == uses.readers.end())
@@ -123,7 +126,7 @@ class AnchorChooser {
     if (uses.required || cost.work > most_work || (!fuses_ && !cost.leaves.empty())) return true;
     if (is_transparent(data_->producer(id))) return false;
     if (uses.repeats > 1 && cost.work * uses.repeats > most_repeated_work) return true;
-    if (uses.readers.size() < 2) return false;
+    if (uses.readers.size() < 2 || uses.coverage <= 1) return false;
     const TensorType& type = data_->type(id);
     std::int64_t read = 0;
     for (const ValueId leaf : cost.leaves) {

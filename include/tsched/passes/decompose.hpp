@@ -49,6 +49,7 @@ template <int N, bool Transposed>
   rules.add<op::ConvDataGrad>("depthwise data gradient", &depthwise_data_grad);
   rules.add<op::ConvWeightGrad>("depthwise weight gradient", &depthwise_weight_grad);
   rules.add<Add>("join pads", &join_pads);
+  rules.add<Cast>("narrow parts", &narrow_parts);
   return rules.add(extra);
 }
 

@@ -103,13 +103,17 @@ class LoopGradient {
 
   /// Its inputs are the body's and then the results' gradients, and its outputs the body's and then the inputs'.
   [[nodiscard]] Graph joint_body() {
+    using Kind = ReadInput::Part;
     BodyBuilder joint(data_->mode);
     {
       const Inheriting inheriting(data_of(joint.graph()), origin_);
       Values arguments;
       for (std::size_t i = 0; i < b_->inputs.size(); ++i)
         arguments.push_back(
-            joint.input(body_input_type(op_, i, b_->input(i).type()), {.key = {}, .invariant = is_invariant(i)}));
+            joint.input(body_input_type(op_, i, b_->input(i).type()), {.key = {},
+                                                                       .part = is_carry(i)       ? Kind::own
+                                                                               : is_invariant(i) ? Kind::invariant
+                                                                                                 : Kind::slice}));
       const Values outputs =
           in_order(inline_body(*op_.bodies[0], joint.graph(), by_position(arguments)), b_->results.size());
       Values grads;
@@ -135,7 +139,7 @@ class LoopGradient {
       Node& node = data.nodes[i];
       const auto* read = node.op.as<ReadInput>();
       varies[i] =
-          varies[i] || (read != nullptr && !read->invariant) ||
+          varies[i] || (read != nullptr && read->part != ReadInput::Part::invariant) ||
           std::ranges::any_of(node.inputs, [&](ValueId input) -> bool { return varies[data.entries[input].node]; });
       if (!varies[i] && !node.is_source()) node.origin.policy = Policy::must_recompute;
     }

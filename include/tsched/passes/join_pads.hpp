@@ -57,4 +57,15 @@ struct Patches {
   return Values{concat(parts, all->axis)};
 }
 
+/// Narrowing each part spares the wide whole.
+[[nodiscard]] inline std::optional<Values> narrow_parts(const Cast& /*op*/, const Call& call) {
+  const Node whole = producer_of(call.inputs[0]);
+  const DType type = call.results[0].dtype;
+  const auto* joined = whole.op.as<Concat>();
+  if (joined == nullptr || !is_real(type) || bits_of(type) >= bits_of(call.inputs[0].dtype())) return std::nullopt;
+  Values parts = data_of(call.graph).values(whole.inputs);
+  for (Value& part : parts) part = cast(part, type);
+  return Values{concat(parts, joined->axis)};
+}
+
 }  // namespace tsched::detail

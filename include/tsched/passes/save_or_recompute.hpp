@@ -48,8 +48,14 @@ class SavingProblem {
     const Node& node = data_->producer(id);
     if (seeded_[data_->entries[id].node]) return {.side = algo::Side::after};
     const std::int64_t bytes = data_->type(id).bytes();
-    const auto* input = node.op.as<ReadInput>();
-    if (node.is_source()) return {input == nullptr || input->invariant ? 0 : bytes, algo::Side::before};
+    if (node.is_source()) {
+      const auto* input = node.op.as<ReadInput>();
+      const ReadInput::Part part = input != nullptr ? input->part : ReadInput::Part::invariant;
+      return {part == ReadInput::Part::own     ? bytes
+              : part == ReadInput::Part::slice ? bytes / 2
+                                               : 0,
+              algo::Side::before};
+    }
     if (never_saved(id)) return {};
 
     const bool costly = !node.op.has_formula() || node.op.taps() > 1;

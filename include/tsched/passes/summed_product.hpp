@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tsched/ops/matmul.hpp"
+#include "tsched/passes/evaluate.hpp"
 
 namespace tsched::detail {
 
@@ -25,11 +26,9 @@ class SummedProduct {
     if (product.op.as<op::MatMul>() == nullptr || data.type(id).rank() != 2) return std::nullopt;
     if (data.type(product.inputs[0]).bytes() + data.type(product.inputs[1]).bytes() > 8 * data.type(id).elements())
       return std::nullopt;
-    const Node left = data.producer(product.inputs[0]);
+
     const Inheriting inheriting(data_of(term.graph()), product.origin);
-    found.factors_ = {
-        left.op.as<Transpose>() != nullptr ? data.value(left.inputs[0]) : flipped(data.value(product.inputs[0])),
-        data.value(product.inputs[1])};
+    found.factors_ = {plainest(flipped(data.value(product.inputs[0]))), plainest(data.value(product.inputs[1]))};
     found.type_ = data.type(id);
     return found;
   }
@@ -45,6 +44,14 @@ class SummedProduct {
   }
 
  private:
+  /// Views that cancel are dropped, so that a value which is stacked already is recognised.
+  [[nodiscard]] static Value plainest(Value x) {
+    const GraphData& data = data_of(x.graph());
+    const Access access = viewed(data, x.id());
+    return access.layout && access.layout->is_packed() && data.type(access.value) == x.type() ? data.value(access.value)
+                                                                                              : x;
+  }
+
   Values factors_;
   TensorType type_;
   std::vector<std::pair<Op, TensorType>> after_;
