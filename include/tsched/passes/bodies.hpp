@@ -9,6 +9,7 @@
 
 #include "tsched/graph/control.hpp"
 #include "tsched/ops/layout.hpp"
+#include "tsched/passes/differentiate.hpp"
 #include "tsched/passes/simplify.hpp"
 
 namespace tsched::detail {
@@ -24,7 +25,7 @@ inline constexpr std::string_view saved_prefix = "saved ";
 }
 
 /// Adds a body's nodes to a graph, and returns its outputs. An input that nothing reads need not be given. A body that
-/// has been partitioned is `finished`: its tags and phases have done their work, and are dropped.
+/// has been partitioned is `finished`: its tags, phases and seed have done their work, and are dropped.
 inline Keyed inline_body(const Graph& body, Graph& into, const Keyed& inputs, bool finished = false) {
   const GraphData& data = data_of(body);
   GraphData& to = data_of(into);
@@ -52,7 +53,8 @@ inline Keyed inline_body(const Graph& body, Graph& into, const Keyed& inputs, bo
       origin.region = moved(origin.region);
       if (finished) origin = {.site = origin.site, .op = origin.op};
       const Inheriting inheriting(to, origin);
-      const Values results = to.add(node.op, operands, data.types(node.results), {});
+      const Op op = finished && node.op.as<Seed>() != nullptr ? Op(Fill{1}) : node.op;
+      const Values results = to.add(op, operands, data.types(node.results), {});
       for (std::size_t k = 0; k < results.size(); ++k) mapped[node.results[k]] = results[k];
     }
   }
