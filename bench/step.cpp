@@ -18,6 +18,10 @@
 #include "task_json.hpp"
 #include "time_step.hpp"
 
+#if TSCHED_HAS_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
 namespace {
 
 namespace ts = tsched;

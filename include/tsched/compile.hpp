@@ -2,13 +2,14 @@
 
 #include <memory>
 
+#include "tsched/core/budget_error.hpp"
 #include "tsched/options.hpp"
 #include "tsched/program.hpp"
 
 namespace tsched {
 namespace detail {
 
-[[nodiscard]] TSCHED_API std::shared_ptr<Compiled> build(const Graph& graph, const Options& options, bool split);
+[[nodiscard]] TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& options, bool split);
 
 }  // namespace detail
 

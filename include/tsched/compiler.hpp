@@ -6,6 +6,9 @@
 #include <utility>
 
 #include "tsched/compile.hpp"
+#include "tsched/io/safetensors.hpp"
+#include "tsched/program/compiled.hpp"
+#include "tsched/program/open_queue.hpp"
 #include "tsched/program/pipeline.hpp"
 
 #if TSCHED_HAS_CUDA
@@ -33,8 +36,8 @@ namespace tsched::detail {
 
 /// The program keeps a copy of the graph, from which it plans for other sizes.
 template <Backend B>
-[[nodiscard]] std::shared_ptr<Compiled> build_on(const B& backend, const Graph& user, const Options& options,
-                                                 bool split) {
+[[nodiscard]] std::shared_ptr<Runtime> build_on(const B& backend, const Graph& user, const Options& options,
+                                                bool split) {
   const auto graph = std::make_shared<const Graph>(settled_copy(user));
   const auto planner = [=](const std::vector<Size>& sizes, std::int64_t held) {
     const auto attempt = [&](bool scarce) {
@@ -57,7 +60,7 @@ template <Backend B>
 }
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
-TSCHED_API std::shared_ptr<Compiled> build(const Graph& graph, const Options& given, bool split) {
+TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& given, bool split) {
   const auto is_outside = [](const Node& node) { return node.op.as<OutsideLoss>() != nullptr; };
   if (split && std::ranges::none_of(data_of(graph).nodes, is_outside))
     fail("compile_split needs a graph with an outside_loss");

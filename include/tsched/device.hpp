@@ -3,12 +3,9 @@
 #include <cstdint>
 #include <memory>
 
+#include "tsched/core/linkage.hpp"
+#include "tsched/core/queue.hpp"
 #include "tsched/cuda/detect.hpp"
-#include "tsched/host/backend.hpp"
-
-#if TSCHED_HAS_CUDA
-#include "tsched/cuda/queue.hpp"
-#endif
 
 namespace tsched {
 
@@ -16,13 +13,7 @@ namespace tsched {
 enum class Device : std::uint8_t { automatic, host, cuda };
 
 /// Whether the CUDA backend is built in, and has a driver and a GPU to run on.
-[[nodiscard]] inline bool has_gpu() {
-#if TSCHED_HAS_CUDA
-  return detail::cuda::why_no_device().empty();
-#else
-  return false;
-#endif
-}
+[[nodiscard]] TSCHED_API bool has_gpu();
 
 namespace detail {
 
@@ -30,15 +21,7 @@ namespace detail {
   return device != Device::automatic ? device : has_gpu() ? Device::cuda : Device::host;
 }
 
-[[nodiscard]] inline std::shared_ptr<Queue> open_queue(Device device) {
-  if (device == Device::host) return std::make_shared<host::HostQueue>();
-#if TSCHED_HAS_CUDA
-  if (!has_gpu()) fail("there is no CUDA device to run on: ", cuda::why_no_device());
-  return std::make_shared<cuda::CudaQueue>();
-#else
-  fail("there is no CUDA device to run on: this program was built without CUDA and cuDNN");
-#endif
-}
+[[nodiscard]] TSCHED_API std::shared_ptr<Queue> open_queue(Device device);
 
 }  // namespace detail
 }  // namespace tsched

@@ -8,7 +8,7 @@
 #include "tsched/algo/effort.hpp"
 #include "tsched/core/linkage.hpp"
 #include "tsched/passes/library_fusions.hpp"
-#include "tsched/passes/partitioners.hpp"
+#include "tsched/passes/partitioner.hpp"
 #include "tsched/preset.hpp"
 #include "tsched/state.hpp"
 

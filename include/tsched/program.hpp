@@ -57,19 +57,19 @@ class SortedArguments {
 /// What Program and SplitProgram have in common.
 class ProgramBase {
  public:
-  explicit ProgramBase(std::shared_ptr<Compiled> compiled) : compiled_(std::move(compiled)) {}
+  explicit ProgramBase(std::shared_ptr<Runtime> compiled) : compiled_(std::move(compiled)) {}
   ProgramBase(ProgramBase&&) = default;
   ProgramBase& operator=(ProgramBase&&) = default;
 
   /// Waits for the last run.
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Output<T, S>& output) const {
-    return unwrap<T, S>(self().read(self().result(output.name(), External::Kind::output, {})));
+    return unwrap<T, S>(self().read(self().result(output.name(), false, {})));
   }
 
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Input<T, S>& input) const {
-    return unwrap<T, S>(self().read(self().result(input.name(), External::Kind::input, {})));
+    return unwrap<T, S>(self().read(self().result(input.name(), true, {})));
   }
 
   template <Element T, StaticShape S>
@@ -92,30 +92,30 @@ class ProgramBase {
   }
 
   /// Returns when every run so far has ended.
-  void wait() const { self().cache().queue().wait(); }
+  void wait() const { self().queue().wait(); }
 
   /// Frees every CUDA graph, the arena, and the plans for other sizes. The next call captures again.
   void reset() { self().reset(); }
 
-  [[nodiscard]] State state() const { return self().cache().state(); }
+  [[nodiscard]] State state() const { return self().state(); }
 
   /// For the sizes of the last call.
-  [[nodiscard]] const Report& report() const { return self().cache().report(); }
+  [[nodiscard]] const Report& report() const { return self().report(); }
 
   /// The planner's problem and its answer, for use with the algorithms of `tsched::algo`.
-  [[nodiscard]] const algo::TaskGraph& tasks() const { return self().cache().current().planned.plan.tasks; }
-  [[nodiscard]] const algo::Schedule& schedule() const { return self().cache().current().planned.plan.schedule; }
+  [[nodiscard]] const algo::TaskGraph& tasks() const { return self().tasks(); }
+  [[nodiscard]] const algo::Schedule& schedule() const { return self().schedule(); }
 
  protected:
-  [[nodiscard]] Compiled& self() const {
+  [[nodiscard]] Runtime& self() const {
     if (!compiled_) fail("the program has been moved from");
     return *compiled_;
   }
 
-  [[nodiscard]] std::weak_ptr<Compiled> handle() const { return compiled_; }
+  [[nodiscard]] std::weak_ptr<Runtime> handle() const { return compiled_; }
 
  private:
-  std::shared_ptr<Compiled> compiled_;
+  std::shared_ptr<Runtime> compiled_;
 };
 
 }  // namespace detail
@@ -144,7 +144,7 @@ class Saved {
 
  private:
   friend class SplitProgram;
-  std::weak_ptr<detail::Compiled> program_;
+  std::weak_ptr<detail::Runtime> program_;
   std::uint64_t run_ = 0;
   std::vector<Size> sizes_;
 };
@@ -165,7 +165,7 @@ class SplitProgram : public detail::ProgramBase {
     Saved saved;
     saved.run_ = self().forward(detail::SortedArguments<sizeof...(Given)>(given...).request());
     saved.program_ = handle();
-    saved.sizes_ = self().cache().sizes();
+    saved.sizes_ = self().report().sizes;
     return {{handle(), saved.run_}, saved};
   }
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "tsched/program/compiled.hpp"
+#include "tsched/program/runtime.hpp"
 
 namespace tsched {
 namespace detail {
@@ -24,8 +24,8 @@ template <Element T, StaticShape S>
 template <Element T, StaticShape S>
 class Kept {
  public:
-  Kept(State state, const detail::Port& port) : state_(std::move(state)), type_{dtype_of<T>, port.shape} {
-    copy_ = detail::store_of(state_).queue->keep(port.value, type_.bytes());
+  Kept(State state, const detail::Resident& output) : state_(std::move(state)), type_(output.type) {
+    copy_ = detail::store_of(state_).queue->keep(output.data, type_.bytes());
   }
 
   /// Waits for the device.
@@ -46,40 +46,37 @@ class Kept {
 /// The outputs of one call. Using them after the program's next call is an error.
 class Run {
  public:
-  Run(std::weak_ptr<detail::Compiled> program, std::uint64_t number) : program_(std::move(program)), number_(number) {}
+  Run(std::weak_ptr<detail::Runtime> program, std::uint64_t number) : program_(std::move(program)), number_(number) {}
 
   /// Waits for the device.
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Output<T, S>& output) const {
-    return detail::unwrap<T, S>(program()->read(port(output.name())));
+    return detail::unwrap<T, S>(program()->read(find(output.name())));
   }
 
   /// Starts a copy, and does not wait.
   template <Element T, StaticShape S>
   [[nodiscard]] Kept<T, S> keep(const Output<T, S>& output) const {
-    return {program()->cache().state(), port(output.name())};
+    return {program()->state(), find(output.name())};
   }
 
   /// Where the output lies on the device, for work that follows the call on its stream.
   template <Element T, StaticShape S>
   [[nodiscard]] std::span<const T> data(const Output<T, S>& output) const {
-    const detail::Port& found = port(output.name());
-    return {reinterpret_cast<const T*>(found.value),
-            static_cast<std::size_t>(TensorType{.shape = found.shape}.elements())};
+    const detail::Resident found = find(output.name());
+    return {reinterpret_cast<const T*>(found.data), static_cast<std::size_t>(found.type.elements())};
   }
 
  private:
-  [[nodiscard]] std::shared_ptr<detail::Compiled> program() const {
-    std::shared_ptr<detail::Compiled> alive = program_.lock();
+  [[nodiscard]] std::shared_ptr<detail::Runtime> program() const {
+    std::shared_ptr<detail::Runtime> alive = program_.lock();
     if (!alive) detail::fail("the run's program has been destroyed");
     return alive;
   }
 
-  [[nodiscard]] const detail::Port& port(const std::string& name) const {
-    return program()->result(name, detail::External::Kind::output, number_);
-  }
+  [[nodiscard]] detail::Resident find(const std::string& name) const { return program()->result(name, false, number_); }
 
-  std::weak_ptr<detail::Compiled> program_;
+  std::weak_ptr<detail::Runtime> program_;
   std::uint64_t number_;
 };
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tsched/io/safetensors.hpp"
+#include "tsched/io/arrays.hpp"
 #include "tsched/state_store.hpp"
 
 namespace tsched {

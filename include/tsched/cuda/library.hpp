@@ -13,6 +13,7 @@
 #include "tsched/cuda/convolution.hpp"
 #include "tsched/cuda/embedding.hpp"
 #include "tsched/cuda/norm.hpp"
+#include "tsched/io/environment.hpp"
 #include "tsched/passes/epilogues.hpp"
 #include "tsched/passes/keep_whole.hpp"
 
@@ -115,9 +116,7 @@ class Libraries {
     return cat(form.causal ? " causal " : " ", form.packed_queries, exact(form.dropout), exact(form.scale));
   }
 
-  static void log_refusal(const Error& error) {
-    if (std::getenv("TSCHED_LOG_TUNING") != nullptr) std::fprintf(stderr, "passed over: %s\n", error.what());
-  }
+  static void log_refusal(const Error& error) { log_line("tuning", "passed over: ", error.what()); }
 
   /// A refusal or a wrong result is no failure here: the ops then run in their plain form.
   std::optional<double> try_out(const Kernel& kernel, const Measure& measure) {

@@ -12,6 +12,7 @@
 #include "tsched/cuda/expectation.hpp"
 #include "tsched/cuda/graph_exec.hpp"
 #include "tsched/cuda/probes.hpp"
+#include "tsched/io/environment.hpp"
 
 namespace tsched::detail::cuda {
 
@@ -173,7 +174,7 @@ struct Tuned {
                                 const Module& probes, cudaStream_t stream) {
   // A workspace counts against the budget, and a limit that depended on the budget would let it change the results.
   const std::int64_t most_workspace = std::max(32_MiB, kernel.traffic / 2);
-  const bool logs = std::getenv("TSCHED_LOG_TUNING") != nullptr;
+  const bool logs = detail::logs("tuning");
   Trial trial(kernel, probes, stream);
   std::optional<Trial::Sketch> reference;
   Tuned best;

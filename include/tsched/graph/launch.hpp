@@ -9,14 +9,10 @@
 #include <utility>
 #include <vector>
 
+#include "tsched/core/queue.hpp"
 #include "tsched/core/tensor_type.hpp"
 
-struct CUstream_st;
-
 namespace tsched {
-
-/// The same type as `cudaStream_t`, without CUDA's headers.
-using CudaStream = CUstream_st*;
 
 /// Some of an op's inputs or results, by position: `{0, 2}`.
 class Positions {

@@ -10,12 +10,11 @@
 #include <vector>
 
 #include "tsched/core/array.hpp"
+#include "tsched/io/arrays.hpp"
 #include "tsched/io/file.hpp"
 #include "tsched/io/safetensors_header.hpp"
 
 namespace tsched {
-
-using Arrays = std::map<std::string, Array>;
 
 namespace detail::safetensors {
 
@@ -75,9 +74,8 @@ inline void check_header_size(std::uint64_t bytes) {
 
 }  // namespace detail::safetensors
 
-/// Every tensor of a safetensors file, F64 ones rounded to f32. The header may have up to 100 MB and 4 million JSON
-/// values, nested 16 deep. A damaged file throws an Error that names it, and the tensor at fault.
-[[nodiscard]] inline Arrays read_safetensors(const std::string& path) try {
+// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
+TSCHED_API Arrays read_safetensors(const std::string& path) try {
   namespace format = detail::safetensors;
   detail::InputFile file(path);
   Arrays arrays;
@@ -90,8 +88,8 @@ inline void check_header_size(std::uint64_t bytes) {
   detail::fail(path, ": ", error.what());
 }
 
-/// Replaces the file in one step: after a failure or a crash, the old one is still whole.
-inline void write_safetensors(const std::string& path, const Arrays& arrays) try {
+// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
+TSCHED_API void write_safetensors(const std::string& path, const Arrays& arrays) try {
   namespace format = detail::safetensors;
   const std::vector<format::Entry> entries = format::lay_out(arrays);
   const std::string header = format::print_header(entries);

@@ -3,16 +3,13 @@
 #include <functional>
 #include <vector>
 
+#include "tsched/passes/partitioner.hpp"
 #include "tsched/passes/save_or_recompute.hpp"
 
 namespace tsched {
 
-/// Given the joint graph, names the forward values that backward may read from memory. It computes the others again,
-/// unless they are inputs or state. Tags and checkpoint regions prevail.
-using Partitioner = std::function<Values(const Graph& joint)>;
-
-/// Saves whatever moves the fewest bytes.
-[[nodiscard]] inline Values min_cut(const Graph& joint) {
+// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
+TSCHED_API Values min_cut(const Graph& joint) {
   const detail::GraphData& data = detail::data_of(joint);
   const detail::SavingProblem problem(data);
   const algo::Cut cut =
@@ -24,8 +21,8 @@ using Partitioner = std::function<Values(const Graph& joint)>;
   return kept;
 }
 
-/// Saves every forward value that backward reads.
-[[nodiscard]] inline Values save_all(const Graph& joint) {
+// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
+TSCHED_API Values save_all(const Graph& joint) {
   const detail::GraphData& data = detail::data_of(joint);
   Values kept;
   for (const detail::Node& node : data.nodes) {

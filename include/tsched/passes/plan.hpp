@@ -14,9 +14,6 @@
 
 namespace tsched::detail {
 
-/// Every buffer starts on a multiple of this, as cuBLASLt's workspace must.
-inline constexpr std::int64_t buffer_alignment = 256;
-
 struct Plan;
 
 /// A tensor that a library kernel reads or writes.

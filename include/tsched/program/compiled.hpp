@@ -8,18 +8,12 @@
 
 #include "tsched/program/exchange.hpp"
 #include "tsched/program/infer_sizes.hpp"
+#include "tsched/program/runtime.hpp"
 
 namespace tsched::detail {
 
-/// The arguments of one call.
-struct Request {
-  std::span<const Binding> bindings{};
-  std::span<const Size> sizes{};
-  std::optional<CudaStream> stream{};
-};
-
-/// What is behind a Program: it checks a call, picks its plan, and knows which run each output is from.
-class Compiled {
+/// Checks a call, picks its plan, and knows which run each output is from.
+class Compiled final : public Runtime {
  public:
   Compiled(const Graph& graph, const Options& options, Planner planner)
       : cache_(graph, options, std::move(planner)), exchange_(cache_, options.strict) {
@@ -35,10 +29,12 @@ class Compiled {
     }
   }
 
-  [[nodiscard]] PlanCache& cache() { return cache_; }
+  [[nodiscard]] const State& state() const override { return cache_.state(); }
+  [[nodiscard]] const Report& report() const override { return cache_.report(); }
+  [[nodiscard]] const algo::TaskGraph& tasks() const override { return cache_.current().planned.plan.tasks; }
+  [[nodiscard]] const algo::Schedule& schedule() const override { return cache_.current().planned.plan.schedule; }
 
-  /// Returns the run's number. A refused call changes nothing.
-  std::uint64_t forward(const Request& request) {
+  std::uint64_t forward(const Request& request) override {
     const Visit visit(cache_.queue(), request.stream);
     match(request.bindings, Half::forward);
     if (!cache_.is_ready() || !request.sizes.empty() || !faults(Half::forward, nullptr).empty()) {
@@ -54,7 +50,7 @@ class Compiled {
     return runs_;
   }
 
-  void backward(std::uint64_t saved, const Request& request) {
+  void backward(std::uint64_t saved, const Request& request) override {
     if (saved != runs_) fail("backward has no matching forward: a later forward has overwritten what this one saved");
     if (!awaits_backward_) fail("backward has no matching forward: what it saved has been used or freed");
     const Visit visit(cache_.queue(), request.stream);
@@ -63,13 +59,13 @@ class Compiled {
     run(Half::backward);
   }
 
-  void reset() {
+  void reset() override {
     cache_.reset();
     awaits_backward_ = false;
   }
 
-  /// The port of an output or an input that has a value, from the given run or else the last.
-  [[nodiscard]] const Port& result(const std::string& name, External::Kind kind, std::optional<std::uint64_t> run) {
+  [[nodiscard]] Resident result(const std::string& name, bool is_input, std::optional<std::uint64_t> run) override {
+    const External::Kind kind = is_input ? External::Kind::input : External::Kind::output;
     const auto port =
         std::ranges::find_if(cache_.ports(), [&](const Port& each) { return each.kind == kind && each.name == name; });
     if (port == cache_.ports().end())
@@ -80,23 +76,7 @@ class Compiled {
       fail(port->title(), " has no value until the program has run",
            cache_.current().planned.plan.in_backward.empty() ? "" : " the half that computes it");
     }
-    return *port;
-  }
-
-  [[nodiscard]] Array read(const Port& port) {
-    store_of(cache_.state()).report_faults();
-    Array array(port.declared.dtype, TensorType{.shape = port.shape}.sizes());
-    cache_.queue().download(array.bytes(), port.value);
-    return array;
-  }
-
-  void write_state(const std::string& name, DType dtype, std::span<const std::byte> bytes) {
-    const StateStore::Entry& entry = store_of(cache_.state()).at(name);
-    if (dtype != entry.type.dtype || std::ssize(bytes) != entry.type.bytes()) {
-      fail("state '", name, "' is ", entry.type, ", but was given ", bytes.size() / bytes_of(dtype), " elements of ",
-           dtype);
-    }
-    cache_.queue().upload(entry.address, bytes);
+    return {port->value, {port->declared.dtype, port->shape}};
   }
 
  private:

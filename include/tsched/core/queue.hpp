@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+struct CUstream_st;
+
+namespace tsched {
+
+/// The same type as `cudaStream_t`, without CUDA's headers.
+using CudaStream = CUstream_st*;
+
+namespace detail {
+
+/// Every buffer starts on a multiple of this, as cuBLASLt's workspace must.
+inline constexpr std::int64_t buffer_alignment = 256;
+
+using Memory = std::shared_ptr<std::byte>;
+
+struct Upload {
+  std::byte* to = nullptr;
+  std::span<const std::byte> data;
+  /// Device memory of the same size, which lets the copy overlap earlier runs. Or null.
+  std::byte* staging = nullptr;
+};
+
+/// A device's memory, and the one order in which copies and runs reach it.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual std::int64_t available_bytes() const = 0;
+  /// Aligned to `buffer_alignment`.
+  [[nodiscard]] virtual Memory allocate(std::int64_t bytes) = 0;
+  /// The caller may change the data as soon as it returns.
+  virtual void upload(std::byte* to, std::span<const std::byte> data) = 0;
+  virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
+  virtual void wait() = 0;
+
+  /// An input of this many bytes is worth a staging buffer.
+  [[nodiscard]] virtual bool stages(std::int64_t bytes) const = 0;
+  virtual void upload_together(std::span<const Upload> uploads) = 0;
+  /// Between any two places that the device can reach, with no wait.
+  virtual void copy(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
+  /// A copy in host memory, which is whole after the next `wait`.
+  [[nodiscard]] virtual Memory keep(const std::byte* from, std::size_t bytes) = 0;
+  /// Whether the pointer is to this device's memory, and not to the host's. Another device's is an error.
+  [[nodiscard]] virtual bool holds(const std::byte* pointer) const = 0;
+
+  /// Until `leave`, work goes to the caller's stream, after all earlier work.
+  virtual void enter(CudaStream stream) = 0;
+  virtual void leave() noexcept = 0;
+  /// The caller is capturing the stream that was entered.
+  [[nodiscard]] virtual bool is_recording() const = 0;
+};
+
+}  // namespace detail
+}  // namespace tsched

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "tsched/core/array.hpp"
+#include "tsched/core/linkage.hpp"
+
+namespace tsched {
+
+using Arrays = std::map<std::string, Array>;
+
+/// Every tensor of a safetensors file, F64 ones rounded to f32. The header may have up to 100 MB and 4 million JSON
+/// values, nested 16 deep. A damaged file throws an Error that names it, and the tensor at fault.
+[[nodiscard]] TSCHED_API Arrays read_safetensors(const std::string& path);
+
+/// Replaces the file in one step: after a failure or a crash, the old one is still whole.
+TSCHED_API void write_safetensors(const std::string& path, const Arrays& arrays);
+
+}  // namespace tsched
