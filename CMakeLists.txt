@@ -3,6 +3,7 @@ project(tsched VERSION 0.1.0 LANGUAGES CXX)
 
 option(TSCHED_CUDA "Use the CUDA backend when the toolkit and cuDNN are found" ON)
 option(TSCHED_CBLAS "Multiply through OpenBLAS on the host when it is found" ON)
+option(TSCHED_MPI "Offer tsched::distributed when MPI is found" ON)
 
 include(cmake/Dependencies.cmake)
 
@@ -33,6 +34,10 @@ if(TSCHED_CBLAS)
 endif()
 if(TARGET tsched_cblas)
   target_link_libraries(tsched INTERFACE tsched_cblas)
+endif()
+
+if(TSCHED_MPI)
+  tsched_find_distributed()
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -18,7 +18,11 @@ namespace detail {
   return Program(detail::build(graph, options, false));
 }
 
-/// The same for a graph with an `outside_loss`, as a forward and a backward call.
+/// Plans and verifies one rank's step with no GPU and no other rank, from peak rates and the links in the options. It
+/// allocates no state.
+[[nodiscard]] TSCHED_API Report simulate(const Graph& graph, Options options, int ranks = 1);
+
+/// `compile` for a graph with an `outside_loss`, as a forward and a backward call.
 [[nodiscard]] inline SplitProgram compile_split(const Graph& graph, const Options& options = {}) {
   return SplitProgram(detail::build(graph, options, true));
 }

@@ -8,8 +8,9 @@
 #include "tsched/compile.hpp"
 #include "tsched/io/safetensors.hpp"
 #include "tsched/program/compiled.hpp"
+#include "tsched/program/imagined.hpp"
 #include "tsched/program/open_queue.hpp"
-#include "tsched/program/pipeline.hpp"
+#include "tsched/program/search.hpp"
 
 #if TSCHED_HAS_CUDA
 #include "tsched/cuda/backend.hpp"
@@ -31,32 +32,37 @@ namespace tsched::detail {
   if (options.device != Device::automatic && options.device != options.state->device()) {
     fail("the shared state is on another device than the one asked for");
   }
+  const StateStore& store = store_of(*options.state);
+  if (!options.sharding.ranks) options.sharding = store.entries.empty() ? options.sharding : store.sharding;
+  if (!options.offload.any()) options.offload = store.offload;
+  Sharding& sharding = options.sharding;
+  if (sharding.stage < 0 || sharding.stage > 3) fail("the stages of sharding are 0 to 3, not ", sharding.stage);
+  if (sharding.bucket_bytes < 1 ||
+      !(sharding.link.bytes_per_microsecond > 0 && options.offload.link.bytes_per_microsecond > 0)) {
+    fail("a bucket's size and a link's rate must be positive");
+  }
+  if (sharding.ranks && sharding.ranks->size() == 1) sharding.ranks.reset();
+  if (!store.entries.empty() && sharding.ranks != store.sharding.ranks) fail("the shared state belongs to other ranks");
+  store.queue->watch(sharding.ranks);
   return options;
 }
 
-/// The program keeps a copy of the graph, from which it plans for other sizes.
 template <Backend B>
-[[nodiscard]] std::shared_ptr<Runtime> build_on(const B& backend, const Graph& user, const Options& options,
+[[nodiscard]] std::unique_ptr<Search> search_on(const B& backend, const Graph& graph, const Options& options,
                                                 bool split) {
-  const auto graph = std::make_shared<const Graph>(settled_copy(user));
-  const auto planner = [=](const std::vector<Size>& sizes, std::int64_t held) {
-    const auto attempt = [&](bool scarce) {
-      return Pipeline(AnyBackend(std::make_shared<B>(backend)), options, split, scarce).run(*graph, sizes, held);
-    };
-    try {
-      return attempt(false);
-    } catch (const BudgetError& first) {
-      if (std::ranges::none_of(data_of(*graph).nodes,
-                               [](const Node& node) { return node.op.template as<Control>() != nullptr; }))
-        throw;
-      try {
-        return attempt(true);
-      } catch (const BudgetError& second) {
-        throw second.least() < first.least() ? second : first;
-      }
-    }
+  const auto make_backend = [backend]([[maybe_unused]] const dist::Agreement& agreement) {
+    const auto own = std::make_shared<B>(backend);
+    if constexpr (requires { own->agree_by({}); })
+      own->agree_by([agreement](double time) { return agreement.largest({time})[0]; });
+    return AnyBackend(own);
   };
-  return std::make_shared<Compiled>(*graph, options, planner);
+  return std::make_unique<Search>(make_backend, graph, options, split);
+}
+
+template <Backend B>
+[[nodiscard]] std::shared_ptr<Runtime> build_on(const B& backend, const Graph& graph, const Options& options,
+                                                bool split) {
+  return std::make_shared<Compiled>(graph, options, search_on(backend, graph, options, split));
 }
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
@@ -78,3 +84,16 @@ TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& giv
 }
 
 }  // namespace tsched::detail
+
+// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
+TSCHED_API tsched::Report tsched::simulate(const Graph& graph, Options options, int ranks) {
+  if (ranks < 1) detail::fail("cannot simulate ", ranks, " ranks");
+  options.sharding.ranks = std::make_shared<detail::ImaginedRanks>(ranks);
+  options.device = Device::host;
+  options.state.reset();
+  options = detail::settled(options);
+  Report report =
+      detail::search_on(detail::ImaginedGpu{}, graph, options, false)->fastest(options.sizes, true, INT64_MAX).report;
+  report.device = "simulated";
+  return report;
+}

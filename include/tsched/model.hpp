@@ -14,6 +14,7 @@
 #include "tsched/ops/control_flow.hpp"
 #include "tsched/ops/pool.hpp"
 #include "tsched/ops/random.hpp"
+#include "tsched/ops/ranks.hpp"
 #include "tsched/ops/softmax.hpp"
 #include "tsched/ops/task.hpp"
 #include "tsched/ops/upsample.hpp"

@@ -48,6 +48,9 @@ struct Options {
   std::optional<State> state{};
   /// For the first values of new state, and for random ops.
   std::uint64_t seed = 0;
+  /// A program that shares state and leaves these unset has those of the first.
+  Sharding sharding{};
+  Offload offload{};
   /// Applied before differentiation.
   Rules rewrites = standard_rewrites();
   /// Applied after differentiation, in preference to the standard ones.

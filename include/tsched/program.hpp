@@ -97,6 +97,11 @@ class ProgramBase {
   /// Frees every CUDA graph, the arena, and the plans for other sizes. The next call captures again.
   void reset() { self().reset(); }
 
+  /// Measures the links to the other ranks and to the host, and plans again with those costs. State is kept. With
+  /// several
+  /// ranks, all call it.
+  void replan() { self().replan(); }
+
   [[nodiscard]] State state() const { return self().state(); }
 
   /// For the sizes of the last call.

@@ -35,15 +35,19 @@ class State {
     const detail::StateStore::Entry& entry = store_->at(name);
     if (const std::string fault = mismatch(name, array); !fault.empty()) detail::fail(fault);
     const Array stored = array.cast(entry.type.dtype);
-    store_->queue->upload(
-        entry.address, (entry.file_axes.empty() ? stored : stored.transpose(detail::inverse(entry.file_axes))).bytes());
+    store_->write(name,
+                  (entry.file_axes.empty() ? stored : stored.transpose(detail::inverse(entry.file_axes))).bytes());
   }
 
   /// The model alone, as PyTorch's `state_dict` has it.
   [[nodiscard]] Arrays weights() const { return arrays(false); }
 
   /// The model, with the optimizer's and the random generator's state.
-  void save(const std::string& path) const { write_safetensors(path, arrays(true)); }
+  /// With several ranks all call it, and the first writes.
+  void save(const std::string& path) const {
+    const Arrays all = arrays(true);
+    if (store_->rank() == 0) write_safetensors(path, all);
+  }
 
   /// Takes a model's tensors, with or without an optimizer's. If any is missing, unknown or misshapen, the error lists
   /// them, and nothing changes.

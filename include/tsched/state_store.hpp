@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "tsched/core/distribution.hpp"
 #include "tsched/device.hpp"
 #include "tsched/ops/random.hpp"
 #include "tsched/passes/rebuild.hpp"
@@ -14,9 +17,12 @@ namespace tsched::detail {
 /// Named tensors on a device. Their addresses never change, so programs can hold them.
 struct StateStore {
   struct Entry {
+    /// Of the whole tensor, and of what this rank holds.
     TensorType type;
+    TensorType held;
     Role role = Role::buffer;
     Axes file_axes;
+    Placement placement;
     std::byte* address = nullptr;
 
     [[nodiscard]] Sizes file_sizes() const {
@@ -27,13 +33,22 @@ struct StateStore {
   };
 
   Device device;
+  /// Those of the first program. The ranks outlast the queue, which may still wait for them.
+  Sharding sharding{};
+  Offload offload{};
   std::shared_ptr<Queue> queue;
   std::map<std::string, Entry> entries{};
   std::vector<std::string> fault_keys{};
   std::vector<Memory> blocks{};
+  /// On the device, and in pinned host memory.
   std::int64_t bytes = 0;
+  std::int64_t host_bytes = 0;
+  /// How many runs' gradients have been accumulated, if the host knows.
+  std::optional<std::int64_t> accumulated{};
 
   explicit StateStore(Device wanted) : device(resolve(wanted)), queue(open_queue(device)) {}
+
+  [[nodiscard]] int rank() const { return sharding.ranks ? sharding.ranks->rank() : 0; }
 
   [[nodiscard]] const Entry& at(const std::string& name) const {
     const auto found = entries.find(name);
@@ -41,12 +56,33 @@ struct StateStore {
     return found->second;
   }
 
-  /// In the graph's layout.
+  /// The whole tensor, in the graph's layout. Where the ranks hold parts or terms of it, all must call this.
   [[nodiscard]] Array read(const std::string& name) const {
     const Entry& entry = at(name);
-    Array array(entry.type.dtype, entry.type.sizes());
-    queue->download(array.bytes(), entry.address);
-    return array;
+    Array own(entry.held.dtype, entry.held.sizes());
+    queue->download(own.bytes(), entry.address);
+    if (!entry.placement.part_of && !entry.placement.averaged) return own;
+
+    const std::vector<std::byte> all = sharding.ranks->exchange(own.bytes());
+    Array whole(entry.type.dtype, entry.type.sizes());
+    if (entry.placement.part_of) {
+      std::copy_n(all.begin(), whole.bytes().size(), whole.bytes().begin());
+      return whole;
+    }
+    const auto* terms = reinterpret_cast<const float*>(all.data());
+    std::vector<float> mean(whole.size());
+    for (std::size_t i = 0; i < all.size() / sizeof(float); ++i)
+      mean[i % mean.size()] += terms[i] / static_cast<float>(sharding.ranks->size());
+    return {mean, entry.type.sizes()};
+  }
+
+  /// Takes the whole tensor, and keeps this rank's part.
+  void write(const std::string& name, std::span<const std::byte> whole) {
+    const Entry& entry = at(name);
+    const auto size = static_cast<std::size_t>(entry.held.bytes());
+    const std::size_t first = std::min(entry.placement.part_of ? rank() * size : 0, whole.size());
+    queue->upload(entry.address, whole.subspan(first, std::min(size, whole.size() - first)));
+    if (name == accumulated_key) accumulated.reset();
   }
 
   /// Throws what `fail_if` has raised since the last call, and lowers the flags.
@@ -60,22 +96,27 @@ struct StateStore {
     if (!raised.empty()) fail(join(raised, "; "));
   }
 
-  /// The bytes that a graph's state would add. What it shares with earlier programs must agree with them.
-  [[nodiscard]] std::int64_t missing_bytes(const GraphData& graph) const {
+  /// The bytes that a graph's state would add, on the device or the host. What it shares with earlier programs must
+  /// agree with them.
+  [[nodiscard]] std::int64_t missing_bytes(const GraphData& graph, bool on_host = false) const {
     std::int64_t missing = 0;
     for (const Node& node : graph.nodes) {
       const auto* declared = node.op.as<ReadState>();
       if (declared == nullptr) continue;
-      const TensorType& type = graph.type(node.results[0]);
+      const Entry wanted = entry_for(*declared, graph.type(node.results[0]));
       const auto known = entries.find(declared->key);
       if (known == entries.end()) {
-        missing = checked_add(missing, round_up(type.bytes(), buffer_alignment));
-      } else if (known->second.type != type) {
-        fail("state '", declared->key, "' is ", type, " at ", node.origin.site, ", but the shared state has ",
+        if (wanted.placement.on_host == on_host)
+          missing = checked_add(missing, round_up(wanted.held.bytes(), buffer_alignment));
+      } else if (known->second.type != wanted.type) {
+        fail("state '", declared->key, "' is ", wanted.type, " at ", node.origin.site, ", but the shared state has ",
              known->second.type);
-      } else if (known->second.file_axes != declared->options.file_axes) {
-        fail("state '", declared->key, "' has the file axes [", join(declared->options.file_axes), "] at ",
-             node.origin.site, ", but the shared state has [", join(known->second.file_axes), "]");
+      } else if (known->second.file_axes != wanted.file_axes) {
+        fail("state '", declared->key, "' has the file axes [", join(wanted.file_axes), "] at ", node.origin.site,
+             ", but the shared state has [", join(known->second.file_axes), "]");
+      } else if (known->second.placement != wanted.placement) {
+        fail("state '", declared->key, "' at ", node.origin.site,
+             " is sharded or offloaded in another way than in the shared state");
       }
     }
     return missing;
@@ -83,38 +124,53 @@ struct StateStore {
 
   /// Allocates and initializes the graph's new state.
   void declare(const GraphData& graph, std::uint64_t seed) {
-    const std::int64_t missing = missing_bytes(graph);
-    if (missing == 0) return;
     // An initializer may throw, so nothing is kept until all have run.
-    Memory block = queue->allocate(missing);
-    std::byte* next = block.get();
+    const std::array missing{missing_bytes(graph), missing_bytes(graph, true)};
+    const std::array fresh{missing[0] > 0 ? queue->allocate(missing[0]) : nullptr,
+                           missing[1] > 0 ? queue->allocate_on_host(missing[1]) : nullptr};
+    std::array next{fresh[0].get(), fresh[1].get()};
     std::map<std::string, Entry> added;
     for (const Node& node : graph.nodes) {
       const auto* declared = node.op.as<ReadState>();
       if (declared == nullptr || entries.contains(declared->key)) continue;
-      const TensorType& type = graph.type(node.results[0]);
-      queue->upload(next, on_behalf_of(node.origin, [&] { return first_values(*declared, type, seed); }).bytes());
-      added[declared->key] = {type, declared->role, declared->options.file_axes, next};
-      next += round_up(type.bytes(), buffer_alignment);
+      Entry& entry = added[declared->key] = entry_for(*declared, graph.type(node.results[0]));
+      std::byte*& place = next[entry.placement.on_host ? 1 : 0];
+      entry.address = std::exchange(place, place + round_up(entry.held.bytes(), buffer_alignment));
+      queue->upload(entry.address,
+                    on_behalf_of(node.origin, [&] { return first_values(*declared, entry, seed); }).bytes());
     }
-    blocks.push_back(std::move(block));
+    if (added.empty()) return;
+    blocks.insert(blocks.end(), fresh.begin(), fresh.end());
     for (const auto& [key, entry] : added) {
       if (entry.role == Role::fault) fault_keys.push_back(key);
     }
     entries.merge(added);
-    bytes += missing;
+    bytes += missing[0];
+    host_bytes += missing[1];
   }
 
-  [[nodiscard]] static Array first_values(const ReadState& declared, const TensorType& type, std::uint64_t seed) {
+ private:
+  [[nodiscard]] static Entry entry_for(const ReadState& declared, const TensorType& held) {
+    const Placement& placement = declared.options.placement;
+    return {{held.dtype, placement.part_of.value_or(held.shape)},
+            held,
+            declared.role,
+            declared.options.file_axes,
+            placement};
+  }
+
+  /// An element's value follows from its index in the whole tensor, so a rank makes only its own part.
+  [[nodiscard]] Array first_values(const ReadState& declared, const Entry& entry, std::uint64_t seed) const {
     if (declared.key == seed_key) return {std::vector{static_cast<std::int64_t>(seed)}, {}};
-    Array array(type.dtype, type.sizes());
+    Array array(entry.held.dtype, entry.held.sizes());
     const std::uint64_t key = hash_text(declared.key, seed);
-    with_element(type.dtype, [&]<Element T>(T) {
+    const std::int64_t first = entry.placement.part_of ? rank() * array.size() : 0;
+    with_element(entry.held.dtype, [&]<Element T>(T) {
       auto* values = reinterpret_cast<T*>(array.bytes().data());
-      for (std::int64_t i = 0, count = array.size(); i < count; ++i) {
-        const double value = declared.options.initial(mix(key, i));
-        if (Integer<T> && !can_hold(type.dtype, value))
-          fail("'", declared.key, "' is ", type, ", and cannot start at ", value);
+      for (std::int64_t i = 0, count = std::min(array.size(), entry.type.elements() - first); i < count; ++i) {
+        const double value = declared.options.initial(mix(key, first + i));
+        if (Integer<T> && !can_hold(entry.held.dtype, value))
+          fail("'", declared.key, "' is ", entry.type, ", and cannot start at ", value);
         values[i] = convert<T>(value);
       }
     });

@@ -6,13 +6,9 @@
 #include <span>
 #include <string>
 
-struct CUstream_st;
+#include "tsched/core/communicator.hpp"
 
 namespace tsched {
-
-/// The same type as `cudaStream_t`, without CUDA's headers.
-using CudaStream = CUstream_st*;
-
 namespace detail {
 
 /// Every buffer starts on a multiple of this, as cuBLASLt's workspace must.
@@ -39,6 +35,13 @@ class Queue {
   virtual void upload(std::byte* to, std::span<const std::byte> data) = 0;
   virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
   virtual void wait() = 0;
+
+  /// Host memory that the device copies to and from while it computes.
+  [[nodiscard]] virtual Memory allocate_on_host(std::int64_t bytes) = 0;
+  /// From now on a wait may be for these ranks, and ends if they are lost.
+  virtual void watch(Ranks ranks) = 0;
+  /// Where the next work goes, on a GPU.
+  [[nodiscard]] virtual std::optional<CudaStream> cuda_stream() = 0;
 
   /// An input of this many bytes is worth a staging buffer.
   [[nodiscard]] virtual bool stages(std::int64_t bytes) const = 0;

@@ -29,6 +29,9 @@ class CudaBackend {
         stream_(make_stream()),
         probes_(load(cat(prelude, probe_source))) {}
 
+  /// Times that decide the graph go through this, so that all ranks decide alike.
+  void agree_by(std::function<double(double)> agree) { agree_ = std::move(agree); }
+
   [[nodiscard]] bool keeps(const Op& op, const Call& call) {
     return op.runs_on_cuda() || libraries_.keeps(op, call, measure());
   }
@@ -109,7 +112,18 @@ class CudaBackend {
   };
 
   [[nodiscard]] Libraries::Measure measure() {
-    return [this](const Kernel& kernel) { return choose({kernel})[0].microseconds; };
+    return [this](const Kernel& kernel) {
+      double time = HUGE_VAL;
+      try {
+        time = choose({kernel})[0].microseconds;
+      } catch (const Error&) {
+        agree_(time);
+        throw;
+      }
+      time = agree_(time);
+      if (std::isinf(time)) fail(kernel.describe(), ": another rank has no kernel for it");
+      return time;
+    };
   }
 
   [[nodiscard]] std::shared_ptr<const Module> load(const std::string& source) const {
@@ -188,6 +202,7 @@ class CudaBackend {
   std::shared_ptr<CudaQueue> queue_;
   Tuning tuning_;
   bool captures_;
+  std::function<double(double)> agree_ = [](double time) { return time; };
   Target target_;
   ChoiceCache cache_;
   /// Candidates are tried and captured on a stream of their own, apart from programs that are running.

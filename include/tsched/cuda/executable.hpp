@@ -40,6 +40,7 @@ class CudaExecutable final : public Executable {
         check(cudaGraphLaunch(piece.graph.get(), queue_->stream()), "launch a graph");
       }
     }
+    queue_->pace();
   }
 
  private:

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <thread>
 
 #include "tsched/cuda/runtime.hpp"
 
@@ -20,6 +21,16 @@ using Pinned = Owned<std::byte*, cudaFreeHost>;
   return Pinned(static_cast<std::byte*>(memory));
 }
 
+/// A collective whose other ranks are gone never ends, so with ranks a wait polls, and lets them end it.
+inline void await(const Event& event, Communicator* ranks) {
+  const auto start = std::chrono::steady_clock::now();
+  while (ranks != nullptr && cudaEventQuery(event.get()) == cudaErrorNotReady) {
+    ranks->check(std::chrono::steady_clock::now() - start);
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+  check(cudaEventSynchronize(event.get()), "finish earlier work");
+}
+
 /// Uploads through a ring of pinned slots, so the host waits only when it is a whole ring ahead of the stream.
 class UploadRing {
  public:
@@ -27,14 +38,14 @@ class UploadRing {
     for (Event& event : slot_free_) event = make_event(cudaEventDisableTiming);
   }
 
-  void upload(std::byte* to, std::span<const std::byte> data, cudaStream_t stream) {
+  void upload(std::byte* to, std::span<const std::byte> data, cudaStream_t stream, Communicator* ranks) {
     for (std::size_t done = 0; done < data.size(); done += slot_bytes) {
       const std::size_t count = std::min(slot_bytes, data.size() - done);
       const std::size_t slot = next_++ % slots;
       std::byte* staged = memory_.get() + slot * slot_bytes;
-      check(cudaEventSynchronize(slot_free_[slot].get()), "finish earlier work");
+      await(slot_free_[slot], ranks);
       std::memcpy(staged, &data[done], count);
-      check(cudaMemcpyAsync(to + done, staged, count, cudaMemcpyHostToDevice, stream), "copy to the device");
+      check(cudaMemcpyAsync(to + done, staged, count, cudaMemcpyDefault, stream), "copy to the device");
       check(cudaEventRecord(slot_free_[slot].get(), stream), "record an event");
     }
   }

@@ -51,7 +51,7 @@ class CudaQueue final : public Queue {
 
   void upload(std::byte* to, std::span<const std::byte> data) override {
     const OnDevice current(device_);
-    ring_.upload(to, data, stream());
+    ring_.upload(to, data, stream(), ranks_.get());
   }
 
   /// Below this, the copy takes no longer than the second one that staging adds.
@@ -64,7 +64,7 @@ class CudaQueue final : public Queue {
       if (!side_) side_ = std::make_unique<SideLane>();
       wait_on(side_->stream.get(), side_->emptied);
       for (const Upload& each : uploads) {
-        if (is_staged(each)) side_->ring.upload(each.staging, each.data, side_->stream.get());
+        if (is_staged(each)) side_->ring.upload(each.staging, each.data, side_->stream.get(), ranks_.get());
       }
       record(side_->filled, side_->stream.get());
       wait_on(stream(), side_->filled);
@@ -84,6 +84,7 @@ class CudaQueue final : public Queue {
   }
 
   void download(std::span<std::byte> to, const std::byte* from) override {
+    if (ranks_) wait();  // A copy to pageable memory would wait out of reach.
     copy(to.data(), from, to.size());
     wait();
   }
@@ -94,7 +95,23 @@ class CudaQueue final : public Queue {
     return kept;
   }
 
-  void wait() override { check(cudaStreamSynchronize(stream()), "finish earlier work"); }
+  void wait() override {
+    if (!ranks_) return check(cudaStreamSynchronize(stream()), "finish earlier work");
+    record(drained_, stream());
+    await(drained_, ranks_.get());
+  }
+
+  [[nodiscard]] Memory allocate_on_host(std::int64_t bytes) override { return pinned_memory(bytes); }
+  void watch(Ranks ranks) override { ranks_ = std::move(ranks); }
+  [[nodiscard]] std::optional<CudaStream> cuda_stream() override { return stream(); }
+
+  /// After each run. With ranks the host stays within two of the device, since a launch into a full queue cannot end.
+  void pace() {
+    if (!ranks_) return;
+    std::swap(runs_[0], runs_[1]);
+    await(runs_[0], ranks_.get());
+    record(runs_[0], stream());
+  }
 
   [[nodiscard]] bool holds(const std::byte* pointer) const override {
     cudaPointerAttributes attributes{};
@@ -146,6 +163,9 @@ class CudaQueue final : public Queue {
   cudaDeviceProp properties_{};
   Stream own_ = make_stream();
   Event handover_ = make_event(cudaEventDisableTiming);
+  Ranks ranks_;
+  Event drained_ = make_event(cudaEventDisableTiming);
+  std::array<Event, 2> runs_{make_event(cudaEventDisableTiming), make_event(cudaEventDisableTiming)};
   std::optional<cudaStream_t> guest_;
   bool last_was_own_ = true;
   bool recording_ = false;

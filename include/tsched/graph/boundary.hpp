@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,13 +24,29 @@ class Initializer {
   std::function<double(std::uint64_t)> draw_;
 };
 
+/// Where state lies. Sharding and offloading set it.
+struct Placement {
+  /// In pinned host memory, outside the budget.
+  bool on_host = false;
+  /// The graph's tensor is then this rank's equal part of one with this shape, flattened and padded with zeros.
+  std::optional<Dims> part_of{};
+  /// Each rank has its own term, and the value is their mean.
+  bool averaged = false;
+
+  bool operator==(const Placement&) const = default;
+};
+
 struct VariableOptions {
   Initializer initial{};
   /// Axis i in files, and in what State gives and takes, is axis `file_axes[i]` in the graph. Empty means the same.
   std::vector<int> file_axes{};
+  Placement placement{};
 };
 
 namespace detail {
+
+/// The count of runs since the last update, under gradient accumulation.
+inline constexpr std::string_view accumulated_key = "optimizer.accumulated";
 
 enum class Role : std::uint8_t {
   parameter,  ///< trained by an optimizer

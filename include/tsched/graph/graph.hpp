@@ -120,7 +120,8 @@ struct GraphData : ValueTable {
   }
 
   Value state(std::string key, const TensorType& declared, Role role, VariableOptions options, Site site) {
-    if (!options.file_axes.empty() && !is_permutation(options.file_axes, declared.shape.size())) {
+    if (!options.file_axes.empty() &&
+        !is_permutation(options.file_axes, options.placement.part_of.value_or(declared.shape).size())) {
       fail("state '", key, "' at ", site, ": [", join(options.file_axes), "] does not reorder the axes of ", declared);
     }
     return declare(ReadState{std::move(key), role, std::move(options)}, declared, site);

@@ -5,7 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -48,8 +50,12 @@ struct Traits {
   /// Inputs and results whose bytes no other tensor ever takes, so that pointers to them stay good after the step.
   Positions keeps_inputs{};
   Positions keeps_results{};
+  /// Results that are kept so too, but in pinned host memory and outside the budget.
+  Positions host_results{};
   /// It runs exactly once a call, used or not, and in the order in which such ops were added.
   bool side_effect = false;
+  /// Side effects keep their order only among those of one channel. The name must outlive the program.
+  std::string_view channel{};
   /// Off, it is launched at every call, between the captured parts of the step.
   bool capturable = true;
   /// It is launched once before capture, on scratch operands, so that a library may start up. That also times it.
@@ -58,6 +64,8 @@ struct Traits {
   std::int64_t workspace = 0;
   /// Its time, if that is known. Otherwise it is measured in the warm-up, or estimated from its bytes.
   double microseconds = 0;
+  /// How much of the GPU it fills, from 0 for a copy to 1. Otherwise it is estimated.
+  std::optional<double> share{};
 };
 
 /// The types of an op's operands, with every extent known. The results end with the inputs that it updates.
@@ -92,6 +100,14 @@ class Launch {
     std::size_t from_end = 0;
     for (std::size_t i = which; i < types_->inputs.size(); ++i) from_end += updates_.has(i) ? 1 : 0;
     return result<T>(types_->results.size() - from_end);
+  }
+
+  [[nodiscard]] std::span<const std::byte> input_bytes(std::size_t which = 0) const {
+    return {operands_[which], static_cast<std::size_t>(types_->inputs.at(which).bytes())};
+  }
+
+  [[nodiscard]] std::span<std::byte> result_bytes(std::size_t which = 0) const {
+    return {operands_[types_->inputs.size() + which], static_cast<std::size_t>(types_->results.at(which).bytes())};
   }
 
   [[nodiscard]] void* workspace() const { return workspace_; }

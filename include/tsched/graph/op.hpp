@@ -126,6 +126,7 @@ struct OpAbilities {
   std::string_view (*name)(const void*) = nullptr;
   const std::type_info* type = nullptr;
   bool view = false;
+  bool pointwise = false;
   bool (*equal)(const void*, const void*) = nullptr;
   Scalar (*element)(const void*, const Cursor&) = nullptr;
   int (*taps)(const void*) = nullptr;
@@ -165,7 +166,7 @@ constexpr void add_launches(OpAbilities& can) {
 
 template <Operation T>
 constexpr OpAbilities abilities_of() {
-  OpAbilities can{.type = &typeid(T), .view = View<T>};
+  OpAbilities can{.type = &typeid(T), .view = View<T>, .pointwise = Pointwise<T>};
   can.name = [](const void* op) -> std::string_view { return static_cast<const T*>(op)->name; };
   if constexpr (std::is_empty_v<T>) {
     can.equal = [](const void*, const void*) { return true; };
@@ -243,6 +244,8 @@ class Op {
 
   [[nodiscard]] bool has_formula() const { return can_->element != nullptr; }
   [[nodiscard]] Scalar element(const detail::Cursor& cursor) const { return can_->element(self_.get(), cursor); }
+
+  [[nodiscard]] bool is_pointwise() const { return can_->pointwise; }
 
   /// Its elements are its one input's, at affine coordinates.
   [[nodiscard]] bool is_view() const { return can_->view; }

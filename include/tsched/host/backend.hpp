@@ -37,6 +37,10 @@ class HostQueue final : public Queue {
   void download(std::span<std::byte> to, const std::byte* from) override { std::copy_n(from, to.size(), to.begin()); }
   void wait() override {}
 
+  [[nodiscard]] Memory allocate_on_host(std::int64_t bytes) override { return allocate(bytes); }
+  void watch(Ranks /*ranks*/) override {}
+  [[nodiscard]] std::optional<CudaStream> cuda_stream() override { return std::nullopt; }
+
   [[nodiscard]] bool stages(std::int64_t /*bytes*/) const override { return false; }
   void upload_together(std::span<const Upload> uploads) override {
     for (const Upload& each : uploads) upload(each.to, each.data);

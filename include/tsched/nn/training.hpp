@@ -8,6 +8,7 @@
 
 #include "tsched/nn/optimizers.hpp"
 #include "tsched/nn/schedules.hpp"
+#include "tsched/ops/ranks.hpp"
 
 namespace tsched {
 
@@ -143,6 +144,7 @@ class Trainer {
       const Value sum = p.slot("gradient");
       p.grad = sum + p.grad * (1.0 / options_->accumulate);
       assign(sum, where(updates_, 0, p.grad));
+      p.grad = map(Accumulated{options_->accumulate}, p.grad);
     }
   }
 

@@ -70,7 +70,8 @@ class LocatedOp {
       refuse("a scalar formula cannot turn ", given[0], " into ", join(types));
     }
     if (traits.updates.any_from(given.size()) || traits.frees.any_from(given.size()) ||
-        traits.keeps_inputs.any_from(given.size()) || traits.keeps_results.any_from(types.size())) {
+        traits.keeps_inputs.any_from(given.size()) || traits.keeps_results.any_from(types.size()) ||
+        traits.host_results.any_from(types.size())) {
       refuse("its traits name an operand that it does not have");
     }
     for (std::size_t i = 0; i < given.size(); ++i) {

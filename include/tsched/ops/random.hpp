@@ -24,7 +24,14 @@ struct RandomKey {
 /// A pure function of the key and the element's index, so it may be recomputed like any other op.
 struct Uniform {
   static constexpr std::string_view name = "uniform";
-  static Scalar element(const Cursor& at) { return unit_interval(mix(at.load(0, {}), at.offset().scalar())); }
+  /// The index of its first element in the batch of all ranks.
+  std::int64_t first = 0;
+  bool operator==(const Uniform&) const = default;
+
+  [[nodiscard]] Scalar element(const Cursor& at) const {
+    const Scalar index = at.offset().scalar();
+    return unit_interval(mix(at.load(0, {}), first == 0 ? index : index.to(DType::i64) + static_cast<double>(first)));
+  }
 };
 
 /// The i64 key of a new random op, which is another at every step.

@@ -1,8 +1,9 @@
 #pragma once
 
-// While a graph is partitioned, fused and planned, each op with a side effect passes a token to the next, as its last
-// input and last result. Their order is then a data dependency, which every pass keeps unasked.
+// While a graph is partitioned, fused and planned, each op with a side effect passes a token to the next of its
+// channel, as its last input and last result. Their order is then a data dependency, which every pass keeps unasked.
 
+#include <map>
 #include <vector>
 
 #include "tsched/ops/broadcast.hpp"
@@ -13,7 +14,7 @@ namespace tsched::detail {
 [[nodiscard]] inline Graph chain_effects(const Graph& graph) {
   const GraphData& data = data_of(graph);
   Rebuild rebuild(graph);
-  Value token;
+  std::map<std::string_view, Value> tokens;
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {
     const Node& node = data.nodes[i];
     if (!node.op.has_side_effect()) {
@@ -24,6 +25,7 @@ namespace tsched::detail {
     if (origin.policy == Policy::must_recompute) fail(origin, ": it has a side effect, and cannot be recomputed");
     origin.policy = Policy::must_save;
     Values inputs = rebuild.inputs(i);
+    Value& token = tokens[node.op.traits().channel];
     if (token) inputs.push_back(token);
     std::vector<TensorType> types = data.types(node.results);
     types.push_back({DType::u8});

@@ -109,14 +109,15 @@ class Lowering {
 
   void keep_bytes(const Node& node) {
     const Traits traits = node.op.traits();
-    const auto keep = [&](const std::vector<ValueId>& ids, Positions which) {
+    const auto keep = [&](const std::vector<ValueId>& ids, Positions which, External::Kind kind) {
       for (std::size_t i = 0; i < ids.size(); ++i) {
         const ValueId base = data_->base_of(ids[i]);
-        if (which.has(i) && !buffers()[store(base)].external) expose(External::Kind::kept, cat("kept ", kept_++), base);
+        if (which.has(i) && !buffers()[store(base)].external) expose(kind, cat("kept ", kept_++), base);
       }
     };
-    keep(node.inputs, traits.keeps_inputs);
-    keep(node.results, traits.keeps_results);
+    keep(node.inputs, traits.keeps_inputs, External::Kind::kept);
+    keep(node.results, traits.keeps_results, External::Kind::kept);
+    keep(node.results, traits.host_results, External::Kind::host);
   }
 
   void store_shared_values(const Group& group) {

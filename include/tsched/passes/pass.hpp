@@ -62,7 +62,10 @@ inline void check_contracts(const std::vector<Pass>& passes) {
   std::multiset<std::string> seen;
   for (const NodeView& node : nodes(graph)) {
     if (node.op.as<op::Save>() != nullptr || node.op.as<op::Restore>() != nullptr) continue;
-    if (!node.key.empty()) {
+    // State may be sharded, and the store checks its type.
+    if (node.op.as<ReadState>() != nullptr || node.op.as<WriteState>() != nullptr) {
+      seen.insert(cat(node.op.name(), " '", node.key, "'"));
+    } else if (!node.key.empty()) {
       seen.insert(cat(node.op.name(), " '", node.key, "' of ",
                       (node.results.empty() ? node.inputs : node.results).at(0).type()));
     } else if (node.op.has_side_effect()) {

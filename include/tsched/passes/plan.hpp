@@ -78,8 +78,8 @@ struct Kernel {
 
 /// A buffer outside the arena.
 struct External {
-  /// A `kept` buffer is one whose bytes an op has asked never to be reused.
-  enum class Kind : std::uint8_t { input, output, state, kept };
+  /// A `kept` buffer is one whose bytes an op has asked never to be reused, and a `host` one lies there.
+  enum class Kind : std::uint8_t { input, output, state, kept, host };
   Kind kind = Kind::input;
   std::string key{};
   TensorType type{};

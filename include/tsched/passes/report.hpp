@@ -69,6 +69,11 @@ struct Report {
   /// Steps that the memory budget added.
   int recomputed = 0;
   double predicted_microseconds = 0;
+  /// The predicted time of each channel's ops, such as "collectives", and for how long nothing but they run.
+  std::map<std::string, double> channel_microseconds{};
+  double exposed_microseconds = 0;
+  /// Pinned host memory, which a budget does not count.
+  std::int64_t host_bytes = 0;
   std::int64_t state_bytes = 0;
   /// Inputs with their staging, outputs, and what ops keep.
   std::int64_t io_bytes = 0;
@@ -120,6 +125,16 @@ inline std::ostream& operator<<(std::ostream& out, const Report& report) {
   if (report.captured_parts != 1) out << "capture  " << report.captured_parts << " CUDA graphs\n";
   for (const Report::Fallback& fallback : report.fallbacks) {
     out << "fallback " << fallback.subject << ": " << fallback.reason << " (" << fallback.count << " calls)\n";
+  }
+  if (report.host_bytes > 0) out << "host     " << byte_count(report.host_bytes) << " offloaded\n";
+  std::vector<std::string> channels;
+  for (const auto& [name, time] : report.channel_microseconds) {
+    channels.push_back(detail::cat(name, " ", detail::with_unit(time / 1e3, "ms")));
+    serial -= time;
+  }
+  if (!channels.empty()) {
+    out << "transfer " << detail::join(channels) << "; " << detail::with_unit(report.exposed_microseconds / 1e3, "ms")
+        << " not hidden by " << detail::with_unit(serial / 1e3, "ms") << " of compute\n";
   }
   if (report.device == "host") return out;
   return out << "time     " << detail::with_unit(report.predicted_microseconds / 1e3, "ms") << " predicted, "

@@ -32,6 +32,34 @@ inline void list_step(const Plan& plan, std::size_t index, int stream, int depth
   }
 }
 
+/// Plays the schedule with each step taking its own time, to see how long only transfers run.
+inline void describe_transfers(const Plan& plan, Report& report) {
+  const std::vector<algo::Step>& steps = plan.schedule.steps;
+  std::vector<double> ends;
+  std::map<int, double> stream_ends;
+  std::vector<std::pair<double, double>> computing;
+  for (const algo::Step& step : steps) {
+    double start = stream_ends[step.stream];
+    for (const std::size_t wait : step.waits) start = std::max(start, ends[wait]);
+    const double cost = plan.tasks.tasks[step.task].cost;
+    ends.push_back(stream_ends[step.stream] = start + cost);
+    const std::optional<Op>& op = plan.kernels[step.task].op;
+    if (op && !op->traits().channel.empty()) {
+      report.channel_microseconds[std::string(op->traits().channel)] += cost;
+    } else {
+      computing.emplace_back(start, start + cost);
+    }
+  }
+  if (report.channel_microseconds.empty()) return;
+  std::ranges::sort(computing);
+  double busy_until = 0;
+  for (const auto& [start, end] : computing) {
+    report.exposed_microseconds += std::max(start - busy_until, 0.0);
+    busy_until = std::max(busy_until, end);
+  }
+  report.exposed_microseconds += std::ranges::max(ends) - busy_until;
+}
+
 inline void describe_schedule(const Plan& plan, const std::vector<KernelChoice>& choices, Report& report) {
   std::vector<bool> has_run(plan.kernels.size());
   for (const algo::Step& step : plan.schedule.steps) {
@@ -49,6 +77,7 @@ inline void describe_schedule(const Plan& plan, const std::vector<KernelChoice>&
     if (!kernel.obstacle().empty())
       report.fallbacks.push_back({to_string(kernel.origin), std::string(kernel.obstacle())});
   }
+  describe_transfers(plan, report);
   report.arena_bytes = plan.schedule.arena_bytes;
   report.predicted_microseconds = plan.schedule.makespan;
 }

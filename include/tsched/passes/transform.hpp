@@ -21,17 +21,32 @@ struct NodeView {
   std::string_view written_as;
   /// The name of the input, output, state or saved value that it reads or writes, if it does.
   std::string key;
-  /// It computes a gradient, or follows from one.
+  /// It computes a gradient or follows from one, and it follows from one.
   bool backward = false;
+  bool update = false;
   /// For a pass that `measures`: the time of the kernels made for it. A fused kernel's time is shared among the nodes
   /// whose results it computes once, so a node that is repeated inside its readers has 0.
   std::optional<double> microseconds;
 
-  /// Adds the same op to the call's graph, on the call's inputs.
+  detail::Origin origin;
+
+  /// Adds the same op, with its line and tags, to the call's graph and on the call's inputs.
   Values repeat(const Call& call) const {
-    return detail::add_again(detail::data_of(call.graph), op, call.inputs, call.results, site);
+    detail::GraphData& data = detail::data_of(call.graph);
+    const detail::Inheriting inheriting(data, origin);
+    return detail::add_again(data, op, call.inputs, call.results, site);
+  }
+
+  /// The same, for results of the same types.
+  Values repeat(Graph& graph, const Values& operands) const {
+    Call call{graph, operands, {}};
+    for (const Value& result : results) call.results.push_back(result.type());
+    return repeat(call);
   }
 };
+
+/// For a pass that puts nodes in an order of its own, with `NodeView::repeat`.
+[[nodiscard]] inline Graph empty_like(const Graph& graph) { return detail::Rebuild(graph).finish(); }
 
 namespace detail {
 
@@ -51,7 +66,9 @@ template <Operation... Keyed>
           origin.op,
           key_in<ReadInput, ReadState, WriteInput, WriteState, WriteOutput, op::Save, op::Restore>(node.op),
           origin.phase != Phase::forward,
-          origin.microseconds < 0 ? std::nullopt : std::optional<double>(origin.microseconds)};
+          origin.phase == Phase::update,
+          origin.microseconds < 0 ? std::nullopt : std::optional<double>(origin.microseconds),
+          origin};
 }
 
 }  // namespace detail

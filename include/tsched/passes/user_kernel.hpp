@@ -21,6 +21,7 @@ class UserKernel {
     KernelChoice choice = Roofline{}.estimate(kernel);
     choice.method = op_.runs_on_cuda() ? "the op's launch" : "the op's host function";
     if (traits_.microseconds > 0) choice.microseconds = traits_.microseconds;
+    choice.share = traits_.share.value_or(choice.share);
     choice.workspace = on_behalf_of(kernel.origin, [&] { return op_.workspace(types_); });
     if (choice.workspace < 0) fail(kernel.origin, ": its workspace is ", choice.workspace, " bytes");
     return choice;

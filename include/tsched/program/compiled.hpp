@@ -15,7 +15,7 @@ namespace tsched::detail {
 /// Checks a call, picks its plan, and knows which run each output is from.
 class Compiled final : public Runtime {
  public:
-  Compiled(const Graph& graph, const Options& options, Planner planner)
+  Compiled(const Graph& graph, const Options& options, std::unique_ptr<Planner> planner)
       : cache_(graph, options, std::move(planner)), exchange_(cache_, options.strict) {
     cache_.select(options.sizes);
     // Capturing now finds its errors now, and makes the first call as quick as the rest.
@@ -37,11 +37,13 @@ class Compiled final : public Runtime {
   std::uint64_t forward(const Request& request) override {
     const Visit visit(cache_.queue(), request.stream);
     match(request.bindings, Half::forward);
-    if (!cache_.is_ready() || !request.sizes.empty() || !faults(Half::forward, nullptr).empty()) {
+    const bool updates = next_run_updates();
+    if (!cache_.is_ready() || updates != cache_.current().updates || !request.sizes.empty() ||
+        !faults(Half::forward, nullptr).empty()) {
       const std::vector<Size> sizes = sizes_of(request);
       refuse(faults(Half::forward, &sizes));
       awaits_backward_ = false;
-      cache_.select(sizes);
+      cache_.select(sizes, updates);
       given_.resize(cache_.ports().size());
       refuse(faults(Half::forward, nullptr));
     }
@@ -57,6 +59,11 @@ class Compiled final : public Runtime {
     match(request.bindings, Half::backward);
     refuse(faults(Half::backward, nullptr));
     run(Half::backward);
+  }
+
+  void replan() override {
+    awaits_backward_ = false;
+    cache_.replan();
   }
 
   void reset() override {
@@ -100,14 +107,23 @@ class Compiled final : public Runtime {
     if (!faults.empty()) fail(join(faults, "; "));
   }
 
+  /// A collective cannot be inside a conditional node, so the host counts along to choose the plan.
+  [[nodiscard]] bool next_run_updates() {
+    if (cache_.runs_per_update() == 1) return true;
+    if (cache_.queue().is_recording()) fail("a program that accumulates with ranks or offloading cannot be recorded");
+    StateStore& store = store_of(state());
+    if (!store.accumulated) store.accumulated = store.read(std::string(accumulated_key)).values<std::int64_t>()[0];
+    return *store.accumulated + 1 >= cache_.runs_per_update();
+  }
+
   /// Finds each binding's port. An input that is left out goes on with the memory that it borrowed.
   void match(std::span<const Binding> bindings, Half half) {
     const std::vector<Port>& ports = cache_.ports();
     given_.assign(ports.size(), nullptr);
     strays_.clear();
     for (const Binding& binding : bindings) {
-      const auto port = std::ranges::find_if(
-          ports, [&](const Port& each) { return each.kind != External::Kind::kept && each.name == binding.name; });
+      const auto port =
+          std::ranges::find_if(ports, [&](const Port& each) { return each.is_callers() && each.name == binding.name; });
       if (port == ports.end()) {
         strays_.push_back(binding.name.starts_with('#') ? "an output of another graph is bound"
                                                         : cat("the program has no input '", binding.name, "'"));
@@ -138,7 +154,7 @@ class Compiled final : public Runtime {
     std::vector<std::string> found = strays_;
     for (const PortUse& use : cache_.current().uses) {
       const Port& port = cache_.ports()[use.port];
-      if (port.kind == External::Kind::kept) continue;
+      if (!port.is_callers()) continue;
       if (sizes == nullptr) {
         check(port, use, use.type, use.bytes, half, found);
         continue;
@@ -193,6 +209,10 @@ class Compiled final : public Runtime {
     for (const PortUse& use : variant.uses) {
       if (use.half == half) cache_.ports()[use.port].run = runs_;
     }
+    std::optional<std::int64_t>& accumulated = store_of(state()).accumulated;
+    const bool is_last_half = half == Half::backward || variant.planned.plan.in_backward.empty();
+    if (cache_.runs_per_update() > 1 && is_last_half && accumulated)
+      accumulated = variant.updates ? 0 : *accumulated + 1;
   }
 
   PlanCache cache_;

@@ -8,6 +8,7 @@
 
 #include "tsched/algo/schedule.hpp"
 #include "tsched/algo/verify.hpp"
+#include "tsched/dist/agreement.hpp"
 #include "tsched/options.hpp"
 #include "tsched/passes/bind_sizes.hpp"
 #include "tsched/passes/decompose.hpp"
@@ -44,15 +45,17 @@ struct AnyBackend {
 class Pipeline {
  public:
   /// Where memory is `scarce`, scans keep few of their carries.
-  Pipeline(AnyBackend backend, const Options& options, bool split, bool scarce)
+  Pipeline(AnyBackend backend, const Options& options, bool split, bool scarce, dist::Agreement agreement)
       : backend_(std::move(backend)),
+        agreement_(std::move(agreement)),
         options_(&options),
         store_(&store_of(*options.state)),
         split_(split),
         scarce_(scarce),
         table_(decomposition_table(*options.scheme, options.decompositions)) {}
 
-  [[nodiscard]] Planned run(const Graph& user, const std::vector<Size>& sizes, std::int64_t held) && {
+  /// `room` is the most that the device has for the program.
+  [[nodiscard]] Planned run(const Graph& user, const std::vector<Size>& sizes, std::int64_t room) && {
     Graph graph = remove_dead_nodes(bind_sizes(user, sizes));
     graph = run_passes(Pass::On::source, std::move(graph));
     graph = joint(std::move(graph), report().rules);
@@ -61,10 +64,10 @@ class Pipeline {
     graph = run_passes_on_halves(std::move(graph));
     report().saved = describe_saved(graph);
     graph = place_results(graph);
-    plan(graph, held);
-    store_->declare(data_of(graph), options_->seed);
+    plan(graph, room);
+    planned_.graph = std::make_shared<const Graph>(std::move(graph));
     report().sizes = sizes;
-    log_line("plan", "a new plan\n", report());
+
     planned_.instantiate = backend_.instantiate;
     return std::move(planned_);
   }
@@ -110,6 +113,7 @@ class Pipeline {
     std::vector<Kernel> kernels;
     number_kernels(plan, kernels);
     std::vector<KernelChoice> choices = backend_.choose(kernels);
+    agreement_.settle(choices);
     apply_costs(plan, choices);
     return {std::move(kernels), std::move(choices)};
   }
@@ -183,7 +187,7 @@ class Pipeline {
     }
   }
 
-  void plan(const Graph& graph, std::int64_t held) {
+  void plan(const Graph& graph, std::int64_t room) {
     Plan& plan = planned_.plan;
 
     report().state_bytes = store_->bytes + store_->missing_bytes(data_of(graph));
@@ -195,14 +199,16 @@ class Pipeline {
       plan = lowered(graph, {.spares = budget.has_value(), .split = split_}, report().rules);
       std::tie(kernels, choices) = costed(plan);
       report().io_bytes = 0;
+      report().host_bytes = store_->host_bytes + store_->missing_bytes(data_of(graph), true);
       for (const External& external : plan.externals) {
         if (external.kind == External::Kind::state || plan.tasks.buffers[external.buffer].replaces) continue;
-        report().io_bytes = checked_add(report().io_bytes, port_bytes(external, *store_->queue));
+        std::int64_t& total = external.kind == External::Kind::host ? report().host_bytes : report().io_bytes;
+        total = checked_add(total, port_bytes(external, *store_->queue));
       }
       schedule(budget, report().state_bytes + report().io_bytes);
     };
     make_plan(options_->memory_budget);
-    const std::int64_t room = store_->bytes + held + store_->queue->available_bytes();
+
     if (report().state_bytes + report().io_bytes + plan.schedule.arena_bytes > room) make_plan(room);
     describe(choices);
     dump_kernels(kernels, choices);
@@ -214,6 +220,8 @@ class Pipeline {
     algo::ScheduleOptions planning{
         .streams = *options_->streams, .alignment = buffer_alignment, .effort = options_->effort};
     planning.other_bytes = std::max(fixed, 16_MiB);
+    // Transfers run ahead as far as a budget allows.
+    if (budget && (options_->sharding.ranks || options_->offload.any())) planning.max_growth = 10;
     if (budget) planning.budget = std::max<std::int64_t>(*budget - fixed, 0);
     std::int64_t least = 0;
     try {
@@ -247,6 +255,7 @@ class Pipeline {
   }
 
   AnyBackend backend_;
+  dist::Agreement agreement_;
   const Options* options_;
   StateStore* store_;
   bool split_;

@@ -15,11 +15,11 @@ namespace tsched::detail {
 /// A program's plans, one for each size, and the memory that they share: one arena, and one place for each port.
 class PlanCache {
  public:
-  PlanCache(const Graph& graph, const Options& options, Planner planner)
+  PlanCache(const Graph& graph, const Options& options, std::unique_ptr<Planner> planner)
       : state_(*options.state),
         planner_(std::move(planner)),
         budget_(options.memory_budget),
-        most_(options.cached_plans),
+        most_(options.cached_plans * (planner_->runs_per_update() > 1 ? 2 : 1)),
         sizes_(options.sizes) {
     if (options.cached_plans < 1) fail("a program needs at least one cached plan, not ", options.cached_plans);
     const GraphData& data = data_of(graph);
@@ -48,19 +48,21 @@ class PlanCache {
   /// Those of the last call.
   [[nodiscard]] const std::vector<Size>& sizes() const { return sizes_; }
   [[nodiscard]] Variant& current() const { return *variants_.front(); }
+  [[nodiscard]] int runs_per_update() const { return planner_->runs_per_update(); }
   [[nodiscard]] bool is_ready() const { return ready_; }
 
   /// Makes the plan for these sizes the current one, with its memory.
-  void select(const std::vector<Size>& sizes) {
+  void select(const std::vector<Size>& sizes, bool updates = true) {
     const auto has_sizes = [&](const std::unique_ptr<Variant>& variant) {
-      return std::ranges::equal(variant->planned.report.sizes, sizes, {}, &Size::value, &Size::value);
+      return variant->updates == updates &&
+             std::ranges::equal(variant->planned.report.sizes, sizes, {}, &Size::value, &Size::value);
     };
     if (const auto found = std::ranges::find_if(variants_, has_sizes); found != variants_.end()) {
       variants_.splice(variants_.begin(), variants_, found);
     } else {
       if (queue().is_recording()) fail("a capture cannot plan for new sizes; run the program once at them before it");
       if (variants_.size() == most_) check_not_recorded();
-      variants_.push_front(std::make_unique<Variant>(planner_(sizes, held_bytes()), ports_, queue()));
+      variants_.push_front(make_variant(sizes, updates));
       if (variants_.size() > most_) {
         queue().wait();
         variants_.pop_back();
@@ -99,6 +101,14 @@ class PlanCache {
     ready_ = recorded_ = false;
   }
 
+  void replan() {
+    check_not_recorded();
+    reset();
+    planner_->measure_links();
+    variants_.front() = make_variant(sizes_, true);
+    select(std::vector(sizes_));
+  }
+
   /// The current plan's, with the memory that all plans hold.
   [[nodiscard]] const Report& report() const {
     Report& report = current().planned.report;
@@ -110,15 +120,20 @@ class PlanCache {
   }
 
  private:
+  [[nodiscard]] std::unique_ptr<Variant> make_variant(const std::vector<Size>& sizes, bool updates) {
+    return std::make_unique<Variant>(planner_->plan(sizes, updates, held_bytes()), updates, ports_, queue());
+  }
+
+  /// On the device.
   [[nodiscard]] std::int64_t held_bytes() const {
     std::int64_t bytes = arena_bytes_;
-    for (const Port& port : ports_) bytes += port.capacity;
+    for (const Port& port : ports_) bytes += port.is_on_host() ? 0 : port.capacity;
     return bytes;
   }
 
   void check_not_recorded() const {
     if (recorded_)
-      fail("these sizes would free what a graph of the caller's points to; call reset() once that graph is gone");
+      fail("a new plan would free what a graph of the caller's points to; call reset() once that graph is gone");
   }
 
   void drop_captures() {
@@ -134,8 +149,12 @@ class PlanCache {
     for (const PortUse& use : variant.uses) wanted[use.port] = use.capacity;
     const std::int64_t arena = variant.planned.plan.schedule.arena_bytes;
     std::int64_t grown = std::max(arena, arena_bytes_);
-    for (std::size_t i = 0; i < ports_.size(); ++i) grown += std::max(wanted[i], ports_[i].capacity);
-    if (grown == held_bytes()) return;
+    bool fits = arena <= arena_bytes_;
+    for (std::size_t i = 0; i < ports_.size(); ++i) {
+      grown += ports_[i].is_on_host() ? 0 : std::max(wanted[i], ports_[i].capacity);
+      fits = fits && wanted[i] <= ports_[i].capacity;
+    }
+    if (fits) return;
     if (queue().is_recording()) fail("a capture cannot allocate; run the program once at these sizes before it");
     check_not_recorded();
 
@@ -148,21 +167,22 @@ class PlanCache {
       capacity = 0;
       return true;
     };
-    const auto fill = [&](Memory& memory, std::int64_t& capacity, std::int64_t needed) {
+    const auto fill = [&](Memory& memory, std::int64_t& capacity, std::int64_t needed, bool on_host) {
       if (capacity >= needed) return;
-      memory = queue().allocate(needed);
+      memory = on_host ? queue().allocate_on_host(needed) : queue().allocate(needed);
       capacity = needed;
     };
     release(arena_, arena_bytes_, arena);
     for (std::size_t i = 0; i < ports_.size(); ++i) {
       if (release(ports_[i].memory, ports_[i].capacity, wanted[i])) ports_[i].value = nullptr;
     }
-    fill(arena_, arena_bytes_, arena);
-    for (std::size_t i = 0; i < ports_.size(); ++i) fill(ports_[i].memory, ports_[i].capacity, wanted[i]);
+    fill(arena_, arena_bytes_, arena, false);
+    for (std::size_t i = 0; i < ports_.size(); ++i)
+      fill(ports_[i].memory, ports_[i].capacity, wanted[i], ports_[i].is_on_host());
   }
 
   State state_;
-  Planner planner_;
+  std::unique_ptr<Planner> planner_;
   std::optional<std::int64_t> budget_;
   std::size_t most_;
   std::vector<Size> sizes_;

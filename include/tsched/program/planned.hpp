@@ -14,11 +14,21 @@ namespace tsched::detail {
 struct Planned {
   Plan plan{};
   Report report{};
+  /// The graph that it was made from, for its state.
+  std::shared_ptr<const Graph> graph{};
   std::function<std::unique_ptr<Executable>(const Plan&, std::vector<Arguments>, Half)> instantiate{};
 };
 
-/// Its second argument is what the program holds on the device already, and would give up for this plan.
-using Planner = std::function<Planned(const std::vector<Size>&, std::int64_t)>;
+class Planner {
+ public:
+  virtual ~Planner() = default;
+
+  /// `held` is what the program holds on the device already, and would give up for this plan.
+  [[nodiscard]] virtual Planned plan(const std::vector<Size>& sizes, bool updates, std::int64_t held) = 0;
+  virtual void measure_links() = 0;
+  /// If this is over 1, the runs between updates have a plan of their own.
+  [[nodiscard]] virtual int runs_per_update() const = 0;
+};
 
 /// The bytes outside the arena that a tensor of the plan takes.
 [[nodiscard]] inline std::int64_t port_bytes(const External& external, const Queue& queue) {

@@ -34,6 +34,7 @@ class Runtime {
   virtual std::uint64_t forward(const Request& request) = 0;
   virtual void backward(std::uint64_t saved, const Request& request) = 0;
   virtual void reset() = 0;
+  virtual void replan() = 0;
 
   /// An output or an input that has a value, from the given run or else the last.
   [[nodiscard]] virtual Resident result(const std::string& name, bool is_input, std::optional<std::uint64_t> run) = 0;
@@ -58,7 +59,7 @@ class Runtime {
       fail("state '", name, "' is ", entry.type, ", but was given ", bytes.size() / bytes_of(dtype), " elements of ",
            dtype);
     }
-    queue().upload(entry.address, bytes);
+    store_of(state()).write(name, bytes);
   }
 };
 

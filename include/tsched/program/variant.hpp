@@ -35,6 +35,8 @@ struct Port {
   const std::byte* vetted = nullptr;
 
   [[nodiscard]] bool is_input() const { return kind == External::Kind::input; }
+  [[nodiscard]] bool is_callers() const { return is_input() || kind == External::Kind::output; }
+  [[nodiscard]] bool is_on_host() const { return kind == External::Kind::host; }
   [[nodiscard]] std::string title() const {
     return is_input() ? cat("input '", name, "'") : cat("the output at ", site);
   }
@@ -106,13 +108,15 @@ class Captures {
 /// A plan, with what running it takes. The captures come last, so that they go before the plan that they point to.
 struct Variant {
   Planned planned;
+  bool updates = true;
   std::vector<PortUse> uses{};
   /// The half of each step that is not captured, in the order of the report's first fallbacks.
   std::vector<Half> uncaptured{};
   std::array<Captures, 2> captures{};
 
   /// Adds to the ports any that the plan is the first to use.
-  Variant(Planned made, std::vector<Port>& ports, const Queue& queue) : planned(std::move(made)) {
+  Variant(Planned made, bool with_update, std::vector<Port>& ports, const Queue& queue)
+      : planned(std::move(made)), updates(with_update) {
     const Plan& plan = planned.plan;
     std::vector<std::size_t> use_of(plan.tasks.buffers.size(), SIZE_MAX);
     for (const External& external : plan.externals) {

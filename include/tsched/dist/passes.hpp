@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "tsched/dist/regather.hpp"
+#include "tsched/dist/sequence.hpp"
+#include "tsched/dist/shard_state.hpp"
+#include "tsched/passes/pass.hpp"
+
+namespace tsched::detail::dist {
+
+/// What the search for a plan may vary.
+struct Choices {
+  StateSharding::OnHost on_host{};
+  /// Of the saved activations' bytes.
+  double offloaded_share = 0;
+  /// For parameters that stay gathered from forward to backward.
+  std::int64_t spare_bytes = 0;
+};
+
+/// They follow the user's passes.
+[[nodiscard]] inline std::vector<Pass> passes(const Sharding& sharding, Link host_link, const Choices& choices) {
+  using On = Pass::On;
+  const int rank = sharding.ranks ? sharding.ranks->rank() : 0;
+  const auto keys = std::make_shared<std::set<std::string>>();
+  const auto sequence = [bytes = sharding.bucket_bytes](const Graph& half) { return sequence_transfers(half, bytes); };
+  return {
+      {"place state", On::source,
+       [=](const Graph& g) { return StateSharding(g, sharding, host_link, choices.on_host).run(); }},
+      {"narrow gathers", On::joint, [=](const Graph& g) { return narrow_gathers(g, rank); }},
+      {"bring again", On::joint, [=](const Graph& g) { return bring_again(g, choices.spare_bytes); }},
+      {"offload saved", On::forward,
+       [=](const Graph& g) { return offload_saved(g, choices.offloaded_share, host_link, keys); }},
+      {"order forward transfers", On::forward, sequence},
+      {"reload saved", On::backward, [=](const Graph& g) { return reload_saved(g, host_link, keys); }},
+      {"order backward transfers", On::backward, sequence},
+  };
+}
+
+}  // namespace tsched::detail::dist
