@@ -5,7 +5,7 @@
 #include <array>
 
 #include "tsched/nn/layers.hpp"
-#include "tsched/nn/optimizers.hpp"
+#include "tsched/nn/training.hpp"
 #include "tsched/ops/activations.hpp"
 #include "tsched/ops/pool.hpp"
 #include "tsched/ops/random.hpp"
