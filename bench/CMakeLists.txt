@@ -25,3 +25,7 @@ tsched_add_cuda_program(tsched-replay replay.cu FLAGS ${flags} --extended-lambda
 if(TARGET tsched-replay AND -DWITH_CUDASTF IN_LIST flags)
   target_link_libraries(tsched-replay PRIVATE ${TSCHED_driver_LIBRARY})
 endif()
+
+if(TARGET tsched_distributed)
+  target_link_libraries(tsched-step PRIVATE tsched::distributed)
+endif()

@@ -7,12 +7,13 @@
 
 namespace models {
 
-struct Gpt2 {
+template <int Width, int Depth>
+struct Gpt {
   static constexpr int vocabulary = 50304;
   static constexpr int length = 1024;
-  static constexpr int width = 768;
-  static constexpr int heads = 12;
-  static constexpr int depth = 12;
+  static constexpr int width = Width;
+  static constexpr int heads = Width / 64;
+  static constexpr int depth = Depth;
 
   template <tsched::TypedTensor X>
   static X block(const std::string& name, X x) {
@@ -33,5 +34,9 @@ struct Gpt2 {
     return nn::linear<vocabulary, nn::LinearOptions{.bias = false}>("tokens", nn::layer_norm("norm", x));
   }
 };
+
+using Gpt2 = Gpt<768, 12>;
+/// 1.5 billion parameters.
+using Gpt2Xl = Gpt<1600, 48>;
 
 }  // namespace models

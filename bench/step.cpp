@@ -1,135 +1,33 @@
 // tsched-step: one whole training step (forward, backward and update) of a standard network.
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cstdio>
 #include <fstream>
 #include <iostream>
 #include <optional>
-#include <random>
 #include <string>
 #include <tsched/tsched.hpp>
 #include <vector>
 
-#include "gpt2.hpp"
-#include "models.hpp"
 #include "step_options.hpp"
 #include "task_json.hpp"
 #include "time_step.hpp"
+#include "workloads.hpp"
 
 #if TSCHED_HAS_CUDA
 #include <cuda_runtime_api.h>
+#endif
+
+#ifdef TSCHED_WITH_MPI
+#include <tsched/mpi.hpp>
 #endif
 
 namespace {
 
 namespace ts = tsched;
 namespace bench = tsched::bench;
-using bench::Clock;
-using bench::milliseconds_since;
-using bench::time_step;
-
-constexpr ts::Symbol<"batch"> batch;
-
-using Rate = std::optional<float>;
-
-/// A workload's graph, with its shapes erased so that one loop runs them all.
-struct Training {
-  ts::Graph graph;
-  std::function<void(ts::Program&, const ts::Array& inputs, const ts::Array& labels)> first_step;
-  std::function<float(const ts::Program&)> loss;
-};
-
-ts::Sgd sgd(float rate) { return {.rate = rate, .momentum = 0.9, .weight_decay = 1e-4}; }
-
-template <class Model, ts::Real T>
-Training classifier(Rate rate) {
-  ts::Graph g;
-  const auto images = g.input<T, ts::Shape<batch, Model::side, Model::side, 3>>("images");
-  const auto labels = g.input<std::int32_t, ts::Shape<batch>>("labels");
-  const auto loss = g.output(cross_entropy(Model::logits(images), labels));
-  ts::minimize(loss, sgd(rate.value_or(1e-3F)));
-  return {std::move(g),
-          [=](ts::Program& step, const ts::Array& x, const ts::Array& y) {
-            step(images = x.cast(ts::dtype_of<T>), labels = y);
-          },
-          [=](const ts::Program& step) { return step.read(loss); }};
-}
-
-template <class Model, ts::Real T>
-Training language_model(Rate rate) {
-  ts::Graph g;
-  const auto tokens = g.input<std::int32_t, ts::Shape<batch, Model::length>>("tokens");
-  const auto labels = g.input<std::int32_t, ts::Shape<batch, Model::length>>("labels");
-  const auto loss = g.output(cross_entropy(Model::template logits<T>(tokens), labels));
-  rate ? ts::minimize(loss, sgd(*rate)) : ts::minimize(loss, ts::AdamW{.rate = 1e-4});
-  return {std::move(g),
-          [=](ts::Program& step, const ts::Array& x, const ts::Array& y) {
-            step(tokens = x.cast(ts::DType::i32), labels = y);
-          },
-          [=](const ts::Program& step) { return step.read(loss); }};
-}
-
-struct Batch {
-  ts::Array inputs;
-  ts::Array labels;
-};
-
-ts::Array random_classes(std::mt19937& random, int classes, std::int64_t rows, std::int64_t columns = 0) {
-  std::vector<std::int32_t> values(rows * std::max<std::int64_t>(columns, 1));
-  for (std::int32_t& value : values) value = static_cast<std::int32_t>(random() % classes);
-  return columns == 0 ? ts::Array(values, {rows}) : ts::Array(values, {rows, columns});
-}
-
-template <class Model>
-Batch random_images(std::int64_t size) {
-  std::mt19937 random(0);
-  std::normal_distribution<float> normal;
-  std::vector<float> pixels(size * Model::side * Model::side * 3);
-  for (float& pixel : pixels) pixel = normal(random);
-  return {{pixels, {size, Model::side, Model::side, 3}}, random_classes(random, Model::classes, size)};
-}
-
-template <class Model>
-Batch random_text(std::int64_t size) {
-  std::mt19937 random(0);
-  return {random_classes(random, Model::vocabulary, size, Model::length),
-          random_classes(random, Model::vocabulary, size * Model::length)};
-}
-
-struct Workload {
-  std::string_view name;
-  std::int64_t batch;
-  Batch (*random_batch)(std::int64_t size);
-  Training (*in_f32)(Rate);
-  Training (*in_bf16)(Rate);
-};
-
-template <class Model>
-constexpr Workload workload_of(std::string_view name, std::int64_t size) {
-  return {name, size, &random_images<Model>, &classifier<Model, float>, &classifier<Model, ts::bf16>};
-}
-
-constexpr std::array workloads{
-    workload_of<models::ResNet18>("resnet18-32px-b128", 128),
-    workload_of<models::ResNet50>("resnet50-b32", 32),
-    workload_of<models::ResNet50>("resnet50-b256", 256),
-    workload_of<models::GoogLeNet>("googlenet-b32", 32),
-    workload_of<models::MobileNetV2>("mobilenetv2-b64", 64),
-    Workload{"gpt2-b8", 8, &random_text<models::Gpt2>, &language_model<models::Gpt2, float>,
-             &language_model<models::Gpt2, ts::bf16>},
-};
-
-const Workload& workload_named(const std::string& name) {
-  std::string known;
-  for (const Workload& workload : workloads) {
-    if (workload.name == name) return workload;
-    known += (known.empty() ? "" : ", ") + std::string(workload.name);
-  }
-  throw std::runtime_error((name.empty() ? "name a workload" : "unknown workload '" + name + "'") +
-                           "; the workloads are: " + known);
-}
+using namespace tsched::bench;
 
 /// Loads the weights, and the batch if the file has one.
 void load(const std::string& path, ts::State state, Batch& data) {
@@ -178,25 +76,64 @@ double free_mib([[maybe_unused]] ts::Device device) {
   return static_cast<double>(free) / (1 << 20);
 }
 
+/// Empty unless a launcher started this process.
+ts::Ranks launched_ranks([[maybe_unused]] ts::Device device) {
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr && std::getenv("PMI_SIZE") == nullptr) return nullptr;
+#ifdef TSCHED_WITH_MPI
+  return ts::mpi_ranks({.device = device});
+#else
+  throw std::runtime_error("it was started by mpirun, but built without MPI");
+#endif
+}
+
+/// One rank's rows.
+ts::Array share_of(const ts::Array& whole, int rank, int ranks) {
+  std::vector<std::int64_t> shape = whole.shape();
+  shape[0] /= ranks;
+  ts::Array own(whole.dtype(), shape);
+  std::ranges::copy(whole.bytes().subspan(rank * own.bytes().size(), own.bytes().size()), own.bytes().begin());
+  return own;
+}
+
+void simulate(const ts::Graph& graph, const bench::StepOptions& options) {
+  const ts::Report report = ts::simulate(graph, options.compile, *options.simulated_ranks);
+  if (options.kernels) list_kernels(report);
+  std::cout << report;
+  if (const auto sent = report.channel_microseconds.find("collectives"); sent != report.channel_microseconds.end()) {
+    std::printf("%.1f%% of the communication is hidden\n", 100 * (1 - report.exposed_microseconds / sent->second));
+  }
+}
+
 void run(bench::StepOptions options) {
   const Workload& workload = workload_named(options.workload);
   const std::int64_t size = options.batch.value_or(workload.batch);
   const Training training = (options.f32 ? workload.in_f32 : workload.in_bf16)(options.rate);
 
+  options.compile.sizes = {batch = size};
+  if (options.simulated_ranks) return simulate(training.graph, options);
+
+  const ts::Ranks ranks = options.compile.sharding.ranks = launched_ranks(options.compile.device);
+  const int rank = ranks ? ranks->rank() : 0;
+  const int count = ranks ? ranks->size() : 1;
+  if (size % count != 0)
+    throw std::runtime_error("a batch of " + std::to_string(size) + " cannot be split between " +
+                             std::to_string(count) + " ranks");
+  options.compile.sizes = {batch = size / count};
+
   // Opening the device is not compiling, and the peers' times leave it out too.
   options.compile.state = ts::State(options.compile.device);
-  options.compile.sizes = {batch = size};
   const double free_before = free_mib(options.compile.state->device());
   const Clock::time_point compile_start = Clock::now();
   ts::Program step = ts::compile(training.graph, options.compile);
   const double compile_s = milliseconds_since(compile_start) / 1e3;
-  if (!options.tasks.empty() && !(std::ofstream(options.tasks) << bench::task_json(step.tasks()) << std::flush)) {
+  if (rank == 0 && !options.tasks.empty() &&
+      !(std::ofstream(options.tasks) << bench::task_json(step.tasks()) << std::flush)) {
     throw std::runtime_error(options.tasks + ": cannot write the file");
   }
 
   Batch data = workload.random_batch(size);
   if (!options.load.empty()) load(options.load, step.state(), data);
-  data.labels = data.labels.cast(ts::DType::i32);
+  data = {share_of(data.inputs, rank, count), share_of(data.labels.cast(ts::DType::i32), rank, count)};
 
   std::vector<float> losses;
   const Clock::time_point start = Clock::now();
@@ -215,8 +152,9 @@ void run(bench::StepOptions options) {
   if (!options.save.empty()) {
     ts::Arrays arrays = step.state().weights();
     arrays["loss"] = ts::Array(losses, {std::ssize(losses)});
-    ts::write_safetensors(options.save, arrays);
+    if (rank == 0) ts::write_safetensors(options.save, arrays);
   }
+  if (rank != 0) return;
   if (options.kernels) list_kernels(step.report());
   const double peak_mib = static_cast<double>(step.report().peak_bytes()) / (1 << 20);
   if (options.json) {

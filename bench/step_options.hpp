@@ -20,6 +20,9 @@ Times one whole training step, or makes a given number of them.
   --streams K           the most streams to use
   --scheme dwb|wbd      the order of a convolution's gradients
   --budget BYTES        the most device memory to use; KiB, MiB or GiB may follow the number
+  --shard 0|1|2|3       under mpirun, the stage of sharding; the batch is split between the ranks
+  --offload             lets state and activations lie in host memory
+  --simulate RANKS      only plans one rank's step, for so many H100s with that batch each
   --effort normal|high  how hard to search for kernels and a plan
   --without RULE        leaves out a rewrite or a library fusion, such as "space to depth" or "gelu epilogue"
   --no-fusion           runs each op as a kernel of its own
@@ -39,6 +42,7 @@ struct StepOptions {
   tsched::Options compile;
   std::optional<std::int64_t> batch;
   std::optional<std::int64_t> steps;
+  std::optional<int> simulated_ranks;
   bool f32 = false;
   std::optional<float> rate;
   std::string load;
@@ -109,6 +113,9 @@ inline StepOptions parse_step_options(std::span<char*> words) {
     else if (flag == "--streams") options.compile.streams = number_of(flag, value(), 1);
     else if (flag == "--scheme") options.compile.scheme = value();
     else if (flag == "--budget") options.compile.memory_budget = bytes_of(flag, value());
+    else if (flag == "--shard") options.compile.sharding.stage = number_of(flag, value(), 0);
+    else if (flag == "--offload") options.compile.offload = {true, true, true};
+    else if (flag == "--simulate") options.simulated_ranks = number_of(flag, value(), 1);
     else if (flag == "--effort") options.compile.effort = is_second(flag, value(), "normal", "high") ? Effort::high : Effort::normal;
     else if (flag == "--without") leave_out(value(), options.compile);
     else if (flag == "--no-fusion") options.compile.fuse = false;

@@ -67,6 +67,24 @@ if(all_sources AND TSCHED_SANITIZERS)
   endif()
 endif()
 
+# Real processes. The cases on a GPU share the one that there is.
+find_program(TSCHED_MPIRUN mpirun)
+if(TARGET tsched_distributed AND TSCHED_MPIRUN)
+  add_executable(tsched-ranks ranks/main.cpp)
+  target_include_directories(tsched-ranks PRIVATE .)
+  target_link_libraries(tsched-ranks PRIVATE tsched::precompiled tsched::distributed)
+  set(cases cases stops dropped)
+  set(endings "all cases hold.*all cases hold" "rank 0 has lost the other ranks" "thrown on purpose")
+  foreach(device host cuda)
+    foreach(case ending IN ZIP_LISTS cases endings)
+      add_test(NAME ranks/${case}/${device} COMMAND ${TSCHED_MPIRUN} -n 2 $<TARGET_FILE:tsched-ranks> ${case} ${device})
+      set_tests_properties(ranks/${case}/${device} PROPERTIES
+        PASS_REGULAR_EXPRESSION "${ending}" SKIP_REGULAR_EXPRESSION "there is no GPU" TIMEOUT 50
+        ENVIRONMENT "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1")
+    endforeach()
+  endforeach()
+endif()
+
 # A test that calls a compiler itself. Search paths travel in the environment, so the command is the one a user types.
 function(tsched_add_compiler_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "NEEDS_NVCC" "" "COMMAND")

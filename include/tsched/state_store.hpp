@@ -43,8 +43,8 @@ struct StateStore {
   /// On the device, and in pinned host memory.
   std::int64_t bytes = 0;
   std::int64_t host_bytes = 0;
-  /// How many runs' gradients have been accumulated, if the host knows.
-  std::optional<std::int64_t> accumulated{};
+  /// The counters of accumulated runs whose values the host knows.
+  std::map<std::string, std::int64_t> counted{};
 
   explicit StateStore(Device wanted) : device(resolve(wanted)), queue(open_queue(device)) {}
 
@@ -82,7 +82,7 @@ struct StateStore {
     const auto size = static_cast<std::size_t>(entry.held.bytes());
     const std::size_t first = std::min(entry.placement.part_of ? rank() * size : 0, whole.size());
     queue->upload(entry.address, whole.subspan(first, std::min(size, whole.size() - first)));
-    if (name == accumulated_key) accumulated.reset();
+    counted.erase(name);
   }
 
   /// Throws what `fail_if` has raised since the last call, and lowers the flags.

@@ -1,3 +1,4 @@
+#include <numeric>
 #include "support/device_buffer.hpp"
 
 namespace binding_tests {
@@ -191,6 +192,47 @@ TEST_CASE("a size that the data does not settle must be named, and a budget hold
   CHECK(step.report().peak_bytes() <= *options.memory_budget);
   CHECK_REFUSED(step(ts::Size{"width", 1}), "no extent 'width'");
   CHECK_REFUSED(step(ts::on(nullptr)), "on the host");
+}
+
+TEST_ON_DEVICES("an output may be handed back as an input") {
+  ts::Graph g;
+  const auto x = g.input<float, Shape<batch>>("x");
+  const auto y = g.output(ts::concat<0>(ts::apply(Rotate{}, x), x) * 1);
+  ts::Program step = ts::compile(g, {.sizes = {batch = 64}, .device = device});
+  Floats ramp(64);
+  std::iota(ramp.begin(), ramp.end(), 0.0F);
+  const std::span<const float> last = step(x = ramp).data(y);
+  CHECK_REFUSED(step(x = ts::copied(last.data(), 128)), "points into the output");
+  const Floats twice = step(x = ts::borrowed(last.data(), 64)).read(y);
+  CHECK(Floats{twice[0], twice[63], twice[64], twice[127]} == Floats{2, 1, 1, 0});
+  CHECK(fallbacks(step, "overlaps") == 1);
+}
+
+TEST_ON_DEVICES("a smaller batch's upload leaves the running step's input alone") {
+  ts::Graph g;
+  const auto x = g.input<float, Shape<batch, 4096>>("x");
+  const auto total = g.variable<float, Shape<>>("total");
+  auto slow = ts::full<float, Shape<256, 256>>(g, 0) * min(x);
+  for (int i = 0; i < (device == Device::cuda ? 200 : 1); ++i) slow = matmul(slow, slow);
+  assign(total, total + min(x + max(slow)));
+  ts::Program step = ts::compile(g, {.sizes = {batch = 16}, .device = device});
+  for (int i = 0; i < 3; ++i) {
+    step(x = Floats(16 * 4096, 10));
+    step(x = Floats(5 * 4096, 1));
+  }
+  CHECK(step.read(total) == 33);
+}
+
+TEST_CASE("an input that is left out survives when a budget shrinks its place") {
+  ts::Graph g;
+  const auto a = g.input<float, Shape<batch>>("a");
+  const auto b = g.input<float, Shape<length>>("b");
+  const auto y = g.output(sum(a) + sum(b));
+  ts::Program step =
+      ts::compile(g, {.sizes = {batch = 4096, length = 4}, .memory_budget = 24000, .device = Device::host});
+  step(a = Floats(4096, 1), b = Floats(4, 1));
+  step(a = Floats(4, 2));
+  CHECK(step(b = Floats(4096, 1)).read(y) == 4104);
 }
 
 #if TSCHED_HAS_CUDA

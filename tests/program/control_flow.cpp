@@ -214,6 +214,54 @@ TEST_ON_DEVICES("a host op in a body takes its loop out of the capture") {
       "print", "side effect");
 }
 
+TEST_CASE("a loop's gradient follows only what the loss reads, as it was written") {
+  ts::Graph g;
+  const auto w = g.parameter<float, Shape<>>("w", {3.0});
+  const auto unused = g.parameter<float, Shape<>>("unused", {1.0});
+  const auto [y, metric] = ts::scan(std::tuple{w, w * 0}, ts::Steps<1>{}, [&](auto carries) {
+    const auto [h, m] = carries;
+    return std::tuple{h * stop_gradient(h * unused), m + sqrt(h - 3)};
+  });
+  const auto first = g.output(gradient(y, w));
+  const auto second = g.output(gradient(y * 2, w));
+  const auto normalized =
+      ts::scan(ts::iota<float, Shape<4, 1>>(g), ts::Steps<2>{}, [](auto h) { return ts::nn::batch_norm("bn", h); });
+  ts::minimize(sum(normalized * normalized) + y, ts::Sgd{.rate = 1, .weight_decay = 0.5});
+  ts::Program step = ts::compile(g, {.device = Device::host});
+  step();
+  CHECK(step.read(first) == 3);
+  CHECK(step.read(second) == 6);
+  CHECK(step.read(unused) == 1);
+  CHECK(step.state().get("bn.num_batches_tracked").values<std::int64_t>()[0] == 2);
+  g.output(gradient(first * w, w));
+  CHECK_REFUSED(ts::compile(g, {.device = Device::host}), "scan at", "no second derivative");
+}
+
+TEST_CASE("a body sees overwritten tensors as they stand, and is refused what it cannot do") {
+  ts::Graph g;
+  const auto a = ts::full<float, Shape<>>(g, 1);
+  const auto b = ts::full<float, Shape<>>(g, 2) + 0;
+  ts::overwrite(a, b);
+  ts::overwrite(b, b * 10);
+  const auto y = g.output(ts::scan(b, ts::Steps<1>{}, [&](auto h) {
+    const auto local = a * 2;
+    ts::overwrite(local, local + h + a);
+    return local;
+  }));
+  CHECK(ts::compile(g, {.device = Device::host})().read(y) == 26);
+
+  const auto v = g.variable<float, Shape<>>("v");
+  const auto z = v + 5;
+  CHECK_REFUSED(gradient(z, a), "overwritten");
+  CHECK_REFUSED(ts::scan(z, ts::Steps<1>{}, [](auto h) { return gradient(h * h, h); }), "asks for a gradient");
+  CHECK_REFUSED(
+      ts::cond(z > 0, [&] { return ts::overwrite(v, z), z; }, [&] { return z; }), "overwrites a tensor from outside");
+  const auto n = g.variable<float, Shape<>>("n");
+  CHECK_REFUSED(ts::while_loop(
+                    z, [&](auto) { return n < 5; }, [&](auto h) { return assign(n, n + 1), h; }),
+                "its test reads 'n'");
+}
+
 #if TSCHED_HAS_CUDA
 TEST_CASE("the shuttle kernel compiles") {
   CHECK(ts::detail::cuda::compile_source(std::string(ts::detail::cuda::shuttle_source), 90).error == "");

@@ -186,6 +186,8 @@ TEST_ON_DEVICES("fail_if is an error at the next read, once") {
   CHECK_REFUSED(step.read(y), here(-5), "x is negative");
   CHECK(step.read(y) == Floats(4, 1));
   CHECK(step.state().weights().empty());
+  Floats bound(4);
+  CHECK_REFUSED(step(x = Floats(4, -1), y = bound), "x is negative");
 }
 
 #if TSCHED_HAS_CUDA

@@ -40,6 +40,17 @@ TEST_ON_DEVICES("clipping scales all gradients by their joint norm, and frozen p
   CHECK(step.read(c) == doctest::Approx(-0.8 - 0.4));
 }
 
+TEST_CASE("named optimizers have their own rates") {
+  ts::Graph g;
+  const auto a = g.parameter<float, Shape<>>("a");
+  const auto b = g.parameter<float, Shape<>>("b");
+  ts::minimize(a, ts::Sgd{.rate = 0.5});
+  const auto critic = ts::minimize(b, ts::Sgd{.rate = 2}, {.name = "critic"});
+  ts::Program step = ts::compile(g, {.device = Device::host});
+  step();
+  CHECK(Floats{step.read(a), step.read(b), step.read(critic.rate)} == Floats{-0.5, -2, 2});
+}
+
 TEST_ON_DEVICES("a schedule scales the rate on the device") {
   const auto rates = [&](const ts::RateSchedule& schedule) {
     ts::Graph g;

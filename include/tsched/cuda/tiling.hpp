@@ -205,9 +205,21 @@ class TilingChooser {
     if (shared <= 48_KiB && std::ranges::find(found_, tiling) == found_.end()) found_.push_back(tiling);
   }
 
+  /// A long formula on few elements is bound by each thread's latency, so fewer elements a thread may be faster.
+  void add_narrow() {
+    const auto is_costly = [](const Instruction& each) {
+      return each.opcode == Opcode::divide || (each.opcode >= Opcode::exp && each.opcode <= Opcode::cos);
+    };
+    const bool packs_bits = std::ranges::count(region_->slots, DType::bit, &Region::Slot::dtype) > 0;
+    if (region_->elements() < 1 << 12 || packs_bits || std::ranges::count_if(region_->code, is_costly) < 4) return;
+    const int usual = vector_;
+    for (vector_ = usual / 2; vector_ >= 1; vector_ /= 2) add(spread(shaped(256, 32, 1)));
+    vector_ = usual;
+  }
+
   void add_streaming(bool wide_search) {
     add(spread(shaped(256, 32, std::min(unroll_, region_->elements() < 1 << 20 ? 1 : 4))));
-    if (region_->elements() < 1 << 20) return;
+    if (region_->elements() < 1 << 20) return add_narrow();
     add(split(shaped(256, 32, unroll_), 4 * target_.processors));
     add(spread(shaped(128, 8, 2)));
     if (!wide_search) return;

@@ -18,6 +18,7 @@ struct Choices {
   double offloaded_share = 0;
   /// For parameters that stay gathered from forward to backward.
   std::int64_t spare_bytes = 0;
+  bool accumulates = false;
 };
 
 /// They follow the user's passes.
@@ -28,7 +29,9 @@ struct Choices {
   const auto sequence = [bytes = sharding.bucket_bytes](const Graph& half) { return sequence_transfers(half, bytes); };
   return {
       {"place state", On::source,
-       [=](const Graph& g) { return StateSharding(g, sharding, host_link, choices.on_host).run(); }},
+       [=](const Graph& g) {
+         return StateSharding(g, sharding, host_link, choices.on_host, choices.accumulates).run();
+       }},
       {"narrow gathers", On::joint, [=](const Graph& g) { return narrow_gathers(g, rank); }},
       {"bring again", On::joint, [=](const Graph& g) { return bring_again(g, choices.spare_bytes); }},
       {"offload saved", On::forward,

@@ -30,16 +30,13 @@ class StateSharding {
   /// Says whether state of that key lies on the host.
   using OnHost = std::function<bool(const ReadState&)>;
 
-  StateSharding(const Graph& source, Sharding sharding, Link host_link, OnHost on_host)
+  StateSharding(const Graph& source, Sharding sharding, Link host_link, OnHost on_host, bool accumulates)
       : sharding_(std::move(sharding)),
         host_link_(host_link),
         on_host_(std::move(on_host)),
         nodes_(nodes(source)),
-        graph_(empty_like(source)) {
-    const bool accumulates =
-        std::ranges::any_of(nodes_, [](const NodeView& node) { return node.op.as<Accumulated>() != nullptr; });
-    reduces_late_ = accumulates && sharding_.stage < 2;
-  }
+        graph_(empty_like(source)),
+        reduces_late_(accumulates && sharding_.stage < 2) {}
 
   [[nodiscard]] Graph run() && {
     for (const NodeView& node : nodes_) {
@@ -163,17 +160,21 @@ class StateSharding {
   std::vector<NodeView> nodes_;
   Graph graph_;
   /// Each rank accumulates whole gradients of its own, and their sum is reduced.
-  bool reduces_late_ = false;
+  bool reduces_late_;
   std::map<ValueId, Forms> forms_;
   std::map<std::string, Placement> placements_;
 };
 
-/// How many runs make one update.
-[[nodiscard]] inline int runs_per_update(const Graph& graph) {
+[[nodiscard]] inline Accumulation accumulation_in(const Graph& graph) {
+  Accumulation found;
   for (const Node& node : data_of(graph).nodes) {
-    if (const auto* mark = node.op.as<Accumulated>()) return mark->runs;
+    const auto* mark = node.op.as<Accumulated>();
+    if (mark == nullptr) continue;
+    if (found.runs > 1 && found.counter != mark->over.counter)
+      fail(node.origin, ": with ranks or offloading, only one optimizer of a graph can accumulate");
+    found = mark->over;
   }
-  return 1;
+  return found;
 }
 
 /// The graph of a run that only accumulates, which needs none of the update's transfers.

@@ -45,8 +45,11 @@ struct VariableOptions {
 
 namespace detail {
 
-/// The count of runs since the last update, under gradient accumulation.
-inline constexpr std::string_view accumulated_key = "optimizer.accumulated";
+/// How many runs make one update, and the state that counts them.
+struct Accumulation {
+  int runs = 1;
+  std::string counter{};
+};
 
 enum class Role : std::uint8_t {
   parameter,  ///< trained by an optimizer

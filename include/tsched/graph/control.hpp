@@ -40,6 +40,10 @@ struct Control {
   std::int64_t keep_every = 0;
   /// Its steps are such runs of steps already.
   bool is_chunked = false;
+  /// Once differentiated, a loop also stacks what backward needs. This is the body as it was written.
+  Body source{};
+  /// It is another's gradient.
+  bool is_backward = false;
 
   /// The length of a `while_loop` with no stated limit.
   static constexpr std::int64_t endless = INT32_MAX;
@@ -90,7 +94,7 @@ class BodyBuilder {
   Values outputs_;
 };
 
-/// Adds a loop or a branch to the graph of its inputs.
+/// Adds a loop or a branch to the graph of its inputs, which are taken as they are and not as overwritten.
 inline Values add_control(const Control& op, const Values& inputs, Site site = {}) {
   const GraphData& body = data_of(*op.bodies[0]);
   std::vector<TensorType> types;
@@ -102,7 +106,7 @@ inline Values add_control(const Control& op, const Values& inputs, Site site = {
     types.resize(std::max(types.size(), position + 1));
     types[position] = op.kind == Control::Kind::branch || position < op.carries ? type : stack_type(type, op.length);
   }
-  return data_of(inputs.at(0).graph()).add(op, inputs, types, site);
+  return data_of(inputs.at(0).graph()).append(op, inputs, types, site);
 }
 
 }  // namespace tsched::detail

@@ -9,6 +9,7 @@
 #include "tsched/nn/optimizers.hpp"
 #include "tsched/nn/schedules.hpp"
 #include "tsched/ops/ranks.hpp"
+#include "tsched/ops/reach.hpp"
 
 namespace tsched {
 
@@ -28,6 +29,8 @@ struct TrainingOptions {
   /// Parameters that are not trained: each entry is a whole name, or its start up to a dot, such as "layer1".
   std::vector<std::string> frozen{};
   std::optional<LossScaling> loss_scaling{};
+  /// Optimizers on one state share their rate and step count, unless their names differ.
+  std::string name{};
 };
 
 /// An optimizer's own state. `program.set(training.rate, 0.01F)` changes the rate with no new compilation.
@@ -41,16 +44,17 @@ namespace detail {
 
 /// The parameters that a gradient of the loss can reach.
 [[nodiscard]] inline Values parameters_of(Value loss) {
-  const GraphData& data = data_of(loss.graph());
-  std::vector<bool> reached(data.nodes.size());
-  reached[data.entries[loss.id()].node] = true;
+  GraphData& data = data_of(loss.graph());
+  loss = data.latest(loss.id());
+  std::vector<bool> reached(data.entries.size());
+  reached[loss.id()] = true;
+  spread_gradient(data, reached);
   Values parameters;
   for (std::size_t i = data.nodes.size(); i-- > 0;) {
     const Node& node = data.nodes[i];
-    if (!reached[i] || node.op.as<StopGradient>() != nullptr) continue;
-    for (const ValueId input : node.inputs) reached[data.entries[input].node] = true;
     const auto* state = node.op.as<ReadState>();
-    if (state != nullptr && state->role == Role::parameter) parameters.push_back(data.value(node.results[0]));
+    if (state != nullptr && state->role == Role::parameter && reached[node.results[0]])
+      parameters.push_back(data.value(node.results[0]));
   }
   return parameters;
 }
@@ -70,6 +74,7 @@ class Trainer {
     if (options.loss_scaling && !(options.loss_scaling->initial > 0 && options.loss_scaling->growth_interval > 0)) {
       refuse("the loss scale and its growth interval must be positive");
     }
+    if (options.name.find('.') != std::string::npos) refuse("the name '", options.name, "' has a dot");
     choose_parameters();
   }
 
@@ -92,7 +97,7 @@ class Trainer {
       p.updates = updates_;
       p.set(p.variable, cast(next(p, now, step), p.variable.dtype()));
     }
-    return {{rate, "optimizer.rate"}, {steps, "optimizer.steps"}};
+    return {{rate, key("rate")}, {steps, key("steps")}};
   }
 
  private:
@@ -101,8 +106,12 @@ class Trainer {
     reject("minimize", loss_, {}, parts...);
   }
 
+  [[nodiscard]] std::string key(const char* name) const {
+    return cat("optimizer.", options_->name, options_->name.empty() ? "" : "_", name);
+  }
+
   Value counter(const char* name, DType type, double initial) const {
-    return data_->state(cat("optimizer.", name), {type}, Role::progress, {initial}, {});
+    return data_->state(key(name), {type}, Role::progress, {initial}, {});
   }
 
   [[nodiscard]] Value checked_factor(Value factor) const {
@@ -144,7 +153,7 @@ class Trainer {
       const Value sum = p.slot("gradient");
       p.grad = sum + p.grad * (1.0 / options_->accumulate);
       assign(sum, where(updates_, 0, p.grad));
-      p.grad = map(Accumulated{options_->accumulate}, p.grad);
+      p.grad = map(Accumulated{{options_->accumulate, key("accumulated")}}, p.grad);
     }
   }
 

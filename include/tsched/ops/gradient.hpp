@@ -53,6 +53,9 @@ detail::Like<X> gradient(const Loss& loss, const X& x, Site site = Site::current
   const Value scalar = detail::require_real("gradient", loss, site);
   if (scalar.rank() != 0) detail::reject("gradient", scalar, site, "the loss is ", scalar.type(), ", not a scalar");
   const Value by = detail::require_real("gradient", x, site);
+  const detail::GraphData& data = detail::data_of(by.graph());
+  if (data.overwritten.contains(data.base_of(by.id())))
+    detail::reject("gradient", by, site, "the tensor has been overwritten; take its gradient before that");
   return detail::Like<X>(detail::emit(detail::Gradient{}, {scalar, by}, by.type(), site));
 }
 

@@ -43,6 +43,8 @@ class InLoop {
 [[nodiscard]] inline Values add_loop(Control op, Values carries, Values sliced, const FlatBody& step, Site site) {
   Graph& graph = (carries.empty() ? sliced : carries).at(0).graph();
   Trace trace(graph, op.name, site);
+  carries = trace.returned(carries);
+  sliced = trace.returned(sliced);
   Values carried;
   Values slices;
   for (const Value& x : carries) carried.push_back(trace.argument(x.type()));
@@ -104,6 +106,17 @@ inline void require_flag(std::string_view op, Value flag, Site site) {
   return sliced.at(0).shape()[0];
 }
 
+/// The test would see the variable as it was a step before.
+inline void refuse_if_read(const GraphData& data, const std::string& key, std::size_t first, Site site) {
+  for (std::size_t i = first; i < data.nodes.size() && key != random_step_key; ++i) {
+    for (const ValueId input : data.nodes[i].inputs) {
+      const auto* read = data.producer(data.base_of(input)).op.as<ReadState>();
+      if (read != nullptr && read->key == key)
+        fail("while_loop at ", site, ": its test reads '", key, "', which its body assigns to; make that a carry");
+    }
+  }
+}
+
 [[nodiscard]] inline Values add_while(const Values& carries, const std::function<Value(const Values&)>& test,
                                       const FlatBody& step, std::optional<std::int64_t> most, Site site) {
   if (most && (*most < 1 || *most >= Control::endless))
@@ -116,9 +129,15 @@ inline void require_flag(std::string_view op, Value flag, Site site) {
   Values all{flag_for(carries), emit(carries.at(0).graph(), Fill{}, {DType::i32}, site)};
   all.insert(all.end(), carries.begin(), carries.end());
   const auto counted_step = [&](const Values& now) {
+    const GraphData& data = data_of(now[0].graph());
+    const std::size_t first = data.nodes.size();
     Values next = step({now.begin() + 2, now.end()});
+    const std::size_t tested = data.nodes.size();
     require_same_types("while_loop", site, "carry", next, carries);
     next.insert(next.begin(), {flag_for(next), add(now[1], 1, site)});
+    for (std::size_t i = first; i < tested; ++i) {
+      if (const auto* write = data.nodes[i].op.as<WriteState>()) refuse_if_read(data, write->key, tested, site);
+    }
     return next;
   };
   const Values last =
@@ -146,7 +165,7 @@ inline void require_flag(std::string_view op, Value flag, Site site) {
   if (own + variables.size() == 0) return {};
 
   GraphData& data = data_of(flag.graph());
-  Values captured{flag};
+  Values captured{data.latest(flag.id())};
   std::vector<Trace::Extraction> extractions;
   for (const std::size_t side : {0, 1}) {
     for (const ValueId variable : variables)

@@ -15,7 +15,7 @@ struct MeanOverRanks {
 /// A gradient summed over several runs. What depends on it changes nothing but in the last of them.
 struct Accumulated {
   static constexpr std::string_view name = "accumulated gradient";
-  int runs = 1;
+  Accumulation over;
   static Values decompose(const Call& call) { return call.inputs; }
 };
 

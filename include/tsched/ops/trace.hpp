@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tsched/graph/control.hpp"
+#include "tsched/ops/gradient.hpp"
 #include "tsched/ops/random.hpp"
 
 namespace tsched::detail {
@@ -28,7 +29,8 @@ class Trace {
         op_(op),
         site_(site),
         first_(data_->nodes.size()),
-        first_region_(static_cast<int>(data_->region_parents.size())) {}
+        first_region_(static_cast<int>(data_->region_parents.size())),
+        versions_(data_->overwritten) {}
 
   Value argument(const TensorType& type) {
     const Inheriting inheriting(*data_, {.site = site_, .op = op_});
@@ -42,6 +44,8 @@ class Trace {
       Node& node = data_->nodes[i];
       if (node.op.has_side_effect())
         fail(op_, " at ", site_, ": ", node.origin, " has a side effect, which a body cannot have");
+      if (node.op.as<Gradient>() != nullptr)
+        fail(op_, " at ", site_, ": ", node.origin, " asks for a gradient, which a body cannot");
       const auto* write = node.op.as<WriteState>();
       if (write == nullptr || write->key == random_step_key) continue;
       const ValueId variable = data_->nodes[data_->named.at(cat(ReadState::name, " '", write->key, "'"))].results[0];
@@ -51,7 +55,8 @@ class Trace {
       data_->entries.push_back({{}, i});
     }
     for (const auto& [tensor, latest] : data_->overwritten) {
-      if (data_->entries[tensor].node < first_ && data_->entries[latest].node >= first_) {
+      const bool is_outside = data_->entries[tensor].node < first_ || data_->producer(tensor).is_source();
+      if (is_outside && !(versions_.contains(tensor) && versions_[tensor] == latest)) {
         fail(op_, " at ", site_, ": its body overwrites a tensor from outside; carry the tensor instead");
       }
     }
@@ -137,11 +142,11 @@ class Trace {
     std::vector<bool> inside_;
   };
 
-  /// What the lambda returned, as it stands after any overwriting.
+  /// Values as they stand after any overwriting.
   [[nodiscard]] Values returned(Values results) const {
     for (Value& x : results) {
       if (!x || &x.graph() != data_->graph)
-        fail(op_, " at ", site_, ": its body returns a tensor of another graph, or none");
+        fail(op_, " at ", site_, ": a tensor is empty, or belongs to another graph");
       x = data_->latest(x.id());
     }
     return results;
@@ -154,6 +159,7 @@ class Trace {
   std::size_t first_;
   std::size_t end_ = 0;
   int first_region_;
+  std::map<ValueId, ValueId> versions_;
 };
 
 }  // namespace tsched::detail

@@ -182,7 +182,7 @@ inline Keyed inline_body(const Graph& body, Graph& into, const Keyed& inputs, bo
 /// The scan as one that keeps only some carries, if it is asked to or memory is `scarce`. Steps left over run last.
 [[nodiscard]] inline std::optional<Values> keep_few_carries(const Control& op, const Values& inputs, bool scarce) {
   const std::int64_t length = op.length.value();
-  if (op.kind != Control::Kind::scan || op.is_chunked || (op.keep_every == 0 && (!scarce || length < 4)))
+  if (op.kind != Control::Kind::scan || op.is_chunked || op.source || (op.keep_every == 0 && (!scarce || length < 4)))
     return std::nullopt;
   const std::int64_t every = std::min(op.keep_every > 0 ? op.keep_every : thrifty_interval(length), length);
   const std::int64_t rest = length % every;

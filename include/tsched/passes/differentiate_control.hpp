@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "tsched/ops/reach.hpp"
 #include "tsched/passes/bodies.hpp"
 #include "tsched/passes/halves.hpp"
 #include "tsched/passes/summed_product.hpp"
@@ -38,6 +39,7 @@ struct BodyPasses {
 /// Another branch on the same flag. Each side computes again what its gradient needs, so the other's saves nothing.
 [[nodiscard]] inline Values branch_gradient(const Control& op, const Backward& b, const BodyPasses& passes) {
   Control backward = op;
+  backward.is_backward = true;
   Values inputs = b.inputs;
   std::ranges::copy_if(b.grads, std::back_inserter(inputs), [](const Value& grad) { return static_cast<bool>(grad); });
   const Origin origin{.site = data_of(inputs[0].graph()).inherited->site, .op = op.name};
@@ -78,7 +80,14 @@ class LoopGradient {
         b_(&backward),
         data_(&data_of(backward.input().graph())),
         origin_{.site = data_->inherited->site, .op = op_.name} {
-    if (op_.kind == Control::Kind::counted) fail("a while_loop has no second derivative");
+    if (!op_.source) op_.source = op_.bodies[0];
+    for (const Node& node : data_of(*op_.source).nodes) results_ += node.op.as<WriteOutput>() != nullptr ? 1 : 0;
+    std::vector<bool> given;
+    for (const Value& grad : backward.grads) given.push_back(static_cast<bool>(grad));
+    if (std::find(given.begin() + static_cast<std::ptrdiff_t>(results_), given.end(), true) != given.end())
+      fail("it has no second derivative");
+    reached_ = inputs_reached({.name = op_.name, .bodies = {op_.source}, .carries = op_.carries},
+                              backward.inputs.size(), given);
     if (op_.length == Control::endless) fail("a while_loop needs most_iterations to have a gradient");
   }
 
@@ -95,7 +104,7 @@ class LoopGradient {
   [[nodiscard]] bool is_invariant(std::size_t input) const { return input >= op_.carries + op_.sliced; }
   /// A carry passes gradients on to earlier steps, even if its first value needs none.
   [[nodiscard]] bool has_gradient(std::size_t input) const {
-    return is_carry(input) ? is_real(b_->input(input).dtype()) : b_->wanted[input];
+    return reached_[input] && (is_carry(input) || b_->wanted[input]);
   }
   [[nodiscard]] bool takes_gradient(std::size_t result) const {
     return is_carry(result) ? has_gradient(result) : static_cast<bool>(b_->grad(result));
@@ -114,8 +123,7 @@ class LoopGradient {
                                                                        .part = is_carry(i)       ? Kind::own
                                                                                : is_invariant(i) ? Kind::invariant
                                                                                                  : Kind::slice}));
-      const Values outputs =
-          in_order(inline_body(*op_.bodies[0], joint.graph(), by_position(arguments)), b_->results.size());
+      const Values outputs = in_order(inline_body(*op_.source, joint.graph(), by_position(arguments)), results_);
       Values grads;
       for (std::size_t i = 0, next = arguments.size(); i < outputs.size(); ++i) {
         joint.output(outputs[i]);
@@ -153,7 +161,12 @@ class LoopGradient {
     for (std::size_t i = 0; i < b_->inputs.size(); ++i)
       arguments.push_back(body.input(body_input_type(op_, i, b_->input(i).type())));
     const Keyed given = inline_body(half, body.graph(), by_position(arguments), true);
-    for (const Value& x : in_order(given, b_->results.size())) body.output(x);
+    // An earlier gradient's stacks stay. What the two bodies have in common is merged later.
+    const bool is_first = op_.source == op_.bodies[0];
+    for (const Value& x :
+         in_order(is_first ? given : inline_body(*op_.bodies[0], body.graph(), by_position(arguments), true),
+                  b_->results.size()))
+      body.output(x);
 
     const std::size_t index = data_->entries[b_->result().id()].node;
     for (auto [key, x] : given) {
@@ -212,7 +225,7 @@ class LoopGradient {
       made.take(emit(*data_->graph, Fill{}, {DType::f32, b_->input(i).shape()}), false);
     }
     made.carries = made.operands.size();
-    for (std::size_t i = op_.carries; i < b_->results.size(); ++i) {
+    for (std::size_t i = op_.carries; i < results_; ++i) {
       if (takes_gradient(i)) inputs[incoming_keys_[i]] = made.take(b_->grad(i), true);
     }
     for (const auto& [key, stack] : saved_stacks_) inputs[key] = made.take(stack, true);
@@ -283,7 +296,8 @@ class LoopGradient {
     backward.carries = made.carries;
     backward.sliced = made.sliced;
     backward.reverse = !op_.reverse;
-    backward.is_chunked = true;
+    backward.is_chunked = backward.is_backward = true;
+    backward.source = nullptr;
     const bool gives_any = !made.body.outputs().empty();
     backward.bodies = {std::move(made.body).share()};
     const Values results = gives_any ? add_control(backward, made.operands) : Values{};
@@ -296,6 +310,9 @@ class LoopGradient {
   const Backward* b_;
   GraphData* data_;
   Origin origin_;
+  /// How many results the loop had as written, and which inputs a gradient reaches from those.
+  std::size_t results_ = 0;
+  std::vector<bool> reached_;
   /// In the joint body, the key of each result's gradient and of each input's, or an empty one.
   std::vector<std::string> incoming_keys_;
   std::vector<std::string> outgoing_keys_;
@@ -305,6 +322,7 @@ class LoopGradient {
 };
 
 [[nodiscard]] inline Values control_gradient(const Control& op, const Backward& backward, const BodyPasses& passes) {
+  if (op.is_backward) fail("it has no second derivative");
   return op.kind == Control::Kind::branch ? branch_gradient(op, backward, passes)
                                           : LoopGradient(op, backward).run(passes);
 }

@@ -42,8 +42,9 @@ class Compiled final : public Runtime {
         !faults(Half::forward, nullptr).empty()) {
       const std::vector<Size> sizes = sizes_of(request);
       refuse(faults(Half::forward, &sizes));
+      awaits_backward_ = awaits_backward_ && cache_.is_ready();
+      cache_.select(sizes, updates, given_);
       awaits_backward_ = false;
-      cache_.select(sizes, updates);
       given_.resize(cache_.ports().size());
       refuse(faults(Half::forward, nullptr));
     }
@@ -54,7 +55,8 @@ class Compiled final : public Runtime {
 
   void backward(std::uint64_t saved, const Request& request) override {
     if (saved != runs_) fail("backward has no matching forward: a later forward has overwritten what this one saved");
-    if (!awaits_backward_) fail("backward has no matching forward: what it saved has been used or freed");
+    if (!awaits_backward_ || !cache_.is_ready())
+      fail("backward has no matching forward: what it saved has been used or freed");
     const Visit visit(cache_.queue(), request.stream);
     match(request.bindings, Half::backward);
     refuse(faults(Half::backward, nullptr));
@@ -109,11 +111,12 @@ class Compiled final : public Runtime {
 
   /// A collective cannot be inside a conditional node, so the host counts along to choose the plan.
   [[nodiscard]] bool next_run_updates() {
-    if (cache_.runs_per_update() == 1) return true;
+    const auto& [runs, counter] = cache_.accumulation();
+    if (runs == 1) return true;
     if (cache_.queue().is_recording()) fail("a program that accumulates with ranks or offloading cannot be recorded");
     StateStore& store = store_of(state());
-    if (!store.accumulated) store.accumulated = store.read(std::string(accumulated_key)).values<std::int64_t>()[0];
-    return *store.accumulated + 1 >= cache_.runs_per_update();
+    if (!store.counted.contains(counter)) store.counted[counter] = store.read(counter).values<std::int64_t>()[0];
+    return store.counted[counter] + 1 >= runs;
   }
 
   /// Finds each binding's port. An input that is left out goes on with the memory that it borrowed.
@@ -209,10 +212,12 @@ class Compiled final : public Runtime {
     for (const PortUse& use : variant.uses) {
       if (use.half == half) cache_.ports()[use.port].run = runs_;
     }
-    std::optional<std::int64_t>& accumulated = store_of(state()).accumulated;
+
     const bool is_last_half = half == Half::backward || variant.planned.plan.in_backward.empty();
-    if (cache_.runs_per_update() > 1 && is_last_half && accumulated)
-      accumulated = variant.updates ? 0 : *accumulated + 1;
+    if (cache_.accumulation().runs == 1 || !is_last_half) return;
+    std::map<std::string, std::int64_t>& counted = store_of(state()).counted;
+    if (const auto count = counted.find(cache_.accumulation().counter); count != counted.end())
+      count->second = variant.updates ? 0 : count->second + 1;
   }
 
   PlanCache cache_;

@@ -81,15 +81,21 @@ class Exchange {
 
   /// What is read must not change under its readers, so it is copied first.
   void check_aliases(std::size_t writer) {
-    if (binding(writer) == nullptr || !uses()[writer].written) return;
-    const std::span<const std::byte> written = binding(writer)->bytes;
+    if (!uses()[writer].written) return;
+    const auto overlaps = [&](const std::byte* written, std::size_t other, const std::byte* first) {
+      return std::less{}(first, written + uses()[writer].bytes) && std::less{}(written, first + uses()[other].bytes);
+    };
+    // The caller may hand an output back from where it lies in the program.
+    for (std::size_t other = 0; other < uses().size() && !is_direct(writer); ++other) {
+      if (is_direct(other) && other != writer && overlaps(addresses_[writer], other, addresses_[other]))
+        fall_back(other, "it overlaps memory that the program writes");
+    }
+    if (binding(writer) == nullptr) return;
     for (std::size_t other = 0; other < uses().size(); ++other) {
       const bool is_read_later = binding(other) == nullptr && addresses_[other] != port(other).memory.get();
       if (other == writer || (binding(other) == nullptr && !is_read_later)) continue;
       const std::byte* first = is_read_later ? addresses_[other] : start(*binding(other));
-      if (!std::less{}(first, written.data() + written.size()) ||
-          !std::less{}(written.data(), first + uses()[other].bytes))
-        continue;
+      if (!overlaps(start(*binding(writer)), other, first)) continue;
       if (is_read_later) {
         if (is_direct(writer) && uses()[other].touched_in[1]) fall_back(writer, "it overlaps what backward reads");
       } else if (uses()[other].written) {
@@ -161,7 +167,7 @@ class Exchange {
       if (is_direct(i)) continue;
       if (is_in_host_memory(i)) {
         uploads_.push_back(
-            {addresses_[i], given->bytes, queue().stages(use.bytes) ? addresses_[i] + use.capacity / 2 : nullptr});
+            {addresses_[i], given->bytes, queue().stages(use.bytes) ? addresses_[i] + port(i).capacity / 2 : nullptr});
       } else {
         queue().copy(addresses_[i], start(*given), use.bytes);
       }
@@ -170,14 +176,17 @@ class Exchange {
   }
 
   void copy_out() const {
+    bool has_waited = false;
     for (std::size_t i = 0; i < uses().size(); ++i) {
       if (binding(i) == nullptr || !uses()[i].written || is_direct(i)) continue;
       if (is_in_host_memory(i)) {
         queue().download({start(*binding(i)), binding(i)->bytes.size()}, addresses_[i]);
+        has_waited = true;
       } else {
         queue().copy(start(*binding(i)), addresses_[i], uses()[i].bytes);
       }
     }
+    if (has_waited) store_of(cache_->state()).report_faults();
   }
 
   PlanCache* cache_;

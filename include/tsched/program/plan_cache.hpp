@@ -19,7 +19,7 @@ class PlanCache {
       : state_(*options.state),
         planner_(std::move(planner)),
         budget_(options.memory_budget),
-        most_(options.cached_plans * (planner_->runs_per_update() > 1 ? 2 : 1)),
+        most_(options.cached_plans * (planner_->accumulation().runs > 1 ? 2 : 1)),
         sizes_(options.sizes) {
     if (options.cached_plans < 1) fail("a program needs at least one cached plan, not ", options.cached_plans);
     const GraphData& data = data_of(graph);
@@ -48,11 +48,11 @@ class PlanCache {
   /// Those of the last call.
   [[nodiscard]] const std::vector<Size>& sizes() const { return sizes_; }
   [[nodiscard]] Variant& current() const { return *variants_.front(); }
-  [[nodiscard]] int runs_per_update() const { return planner_->runs_per_update(); }
+  [[nodiscard]] const Accumulation& accumulation() const { return planner_->accumulation(); }
   [[nodiscard]] bool is_ready() const { return ready_; }
 
-  /// Makes the plan for these sizes the current one, with its memory.
-  void select(const std::vector<Size>& sizes, bool updates = true) {
+  /// Makes the plan for these sizes the current one, with its memory. The call's bindings must outlast that.
+  void select(const std::vector<Size>& sizes, bool updates = true, std::span<const Binding* const> given = {}) {
     const auto has_sizes = [&](const std::unique_ptr<Variant>& variant) {
       return variant->updates == updates &&
              std::ranges::equal(variant->planned.report.sizes, sizes, {}, &Size::value, &Size::value);
@@ -70,7 +70,7 @@ class PlanCache {
     }
     sizes_ = sizes;
     ready_ = false;
-    make_room();
+    make_room(given);
     ready_ = true;
   }
 
@@ -143,7 +143,7 @@ class PlanCache {
   }
 
   /// Memory only grows, unless the largest of each part together would break the budget.
-  void make_room() {
+  void make_room(std::span<const Binding* const> given) {
     const Variant& variant = current();
     std::vector<std::int64_t> wanted(ports_.size());
     for (const PortUse& use : variant.uses) wanted[use.port] = use.capacity;
@@ -158,27 +158,54 @@ class PlanCache {
     if (queue().is_recording()) fail("a capture cannot allocate; run the program once at these sizes before it");
     check_not_recorded();
 
+    const bool exact = budget_ && variant.planned.report.state_bytes + grown > *budget_;
+    const auto moves = [&](std::int64_t capacity, std::int64_t needed) {
+      return capacity < needed || (capacity > needed && exact);
+    };
+    for (std::size_t i = 0; i < ports_.size(); ++i) {
+      const std::byte* start = ports_[i].memory.get();
+      const auto is_inside = [&](const Binding* each) {
+        return each != nullptr && std::less_equal{}(start, each->bytes.data()) &&
+               std::less{}(each->bytes.data(), start + ports_[i].capacity);
+      };
+      if (moves(ports_[i].capacity, wanted[i]) && std::ranges::any_of(given, is_inside)) {
+        fail("a binding points into ", ports_[i].title(), ", which the new sizes move; copy the data first");
+      }
+    }
+
     queue().wait();
     drop_captures();
-    const bool exact = budget_ && variant.planned.report.state_bytes + grown > *budget_;
-    const auto release = [&](Memory& memory, std::int64_t& capacity, std::int64_t needed) {
-      if (capacity == needed || (capacity > needed && !exact)) return false;
-      memory.reset();
-      capacity = 0;
-      return true;
-    };
-    const auto fill = [&](Memory& memory, std::int64_t& capacity, std::int64_t needed, bool on_host) {
-      if (capacity >= needed) return;
-      memory = on_host ? queue().allocate_on_host(needed) : queue().allocate(needed);
-      capacity = needed;
-    };
-    release(arena_, arena_bytes_, arena);
-    for (std::size_t i = 0; i < ports_.size(); ++i) {
-      if (release(ports_[i].memory, ports_[i].capacity, wanted[i])) ports_[i].value = nullptr;
+    if (moves(arena_bytes_, arena)) {
+      arena_.reset();
+      arena_bytes_ = 0;
     }
-    fill(arena_, arena_bytes_, arena, false);
-    for (std::size_t i = 0; i < ports_.size(); ++i)
-      fill(ports_[i].memory, ports_[i].capacity, wanted[i], ports_[i].is_on_host());
+    // Those that shrink go first, to make room for the others.
+    for (const bool shrinks : {true, false}) {
+      for (std::size_t i = 0; i < ports_.size(); ++i) {
+        if (moves(ports_[i].capacity, wanted[i]) && shrinks == (wanted[i] < ports_[i].capacity))
+          resize(ports_[i], wanted[i]);
+      }
+    }
+    if (arena_bytes_ < arena) arena_ = queue().allocate(arena);
+    arena_bytes_ = std::max(arena_bytes_, arena);
+  }
+
+  /// An input that shrinks keeps its value, if that still fits.
+  void resize(Port& port, std::int64_t capacity) const {
+    const std::int64_t bytes = TensorType{port.declared.dtype, port.shape}.bytes();
+    const bool survives = port.is_input() && port.value != nullptr && port.value == port.memory.get() &&
+                          bytes <= capacity && capacity < port.capacity;
+    const Memory old = survives ? port.memory : nullptr;
+    port.memory.reset();
+    port.capacity = 0;
+    port.value = nullptr;
+    if (capacity == 0) return;
+    port.memory = port.is_on_host() ? queue().allocate_on_host(capacity) : queue().allocate(capacity);
+    port.capacity = capacity;
+    if (!survives) return;
+    port.value = port.memory.get();
+    queue().copy(port.value, old.get(), bytes);
+    queue().wait();
   }
 
   State state_;

@@ -24,11 +24,11 @@ class Search final : public Planner {
         split_(split),
         store_(&store_of(*options_.state)),
         agreement_(options_.sharding.ranks, store_->queue) {
-    if (distributes()) runs_per_update_ = dist::runs_per_update(graph_);
+    if (distributes()) accumulation_ = dist::accumulation_in(graph_);
   }
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
-  [[nodiscard]] int runs_per_update() const override { return runs_per_update_; }
+  [[nodiscard]] const Accumulation& accumulation() const override { return accumulation_; }
   void measure_links() override {
     dist::measure_links(*store_->queue, agreement_, options_.sharding, options_.offload);
   }
@@ -121,8 +121,8 @@ class Search final : public Planner {
         return dist::is_slot(state.key) ? tactic.optimizer_on_host
                                         : state.role == Role::parameter && tactic.parameters_on_host;
       };
-      for (Pass& pass :
-           dist::passes(options.sharding, options.offload.link, {on_host, tactic.offloaded_share, tactic.spare_bytes}))
+      for (Pass& pass : dist::passes(options.sharding, options.offload.link,
+                                     {on_host, tactic.offloaded_share, tactic.spare_bytes, accumulation_.runs > 1}))
         options.passes.push_back(std::move(pass));
     }
     return Pipeline(make_backend_(agreement_), options, split_, tactic.scarce, agreement_).run(graph, sizes, room);
@@ -147,7 +147,7 @@ class Search final : public Planner {
   bool split_;
   StateStore* store_;
   dist::Agreement agreement_;
-  int runs_per_update_ = 1;
+  Accumulation accumulation_;
 };
 
 }  // namespace tsched::detail

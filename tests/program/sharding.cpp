@@ -1,0 +1,174 @@
+#include <barrier>
+#include <thread>
+
+#include "io/scratch.hpp"
+#include "support/ranks_cases.hpp"
+#include "support/testing.hpp"
+
+namespace sharding_tests {
+
+using namespace testing;
+namespace cases = ranks_cases;
+
+/// A communicator of a user's own, whose ranks are threads.
+class Threads final : public ts::Communicator {
+ public:
+  struct Shared {
+    explicit Shared(int count) : meeting(count), posted(count) {}
+    std::barrier<> meeting;
+    std::vector<std::span<const std::byte>> posted;
+  };
+
+  Threads(std::shared_ptr<Shared> shared, int rank) : shared_(std::move(shared)), rank_(rank) {}
+
+  [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int size() const override { return static_cast<int>(shared_->posted.size()); }
+
+  [[nodiscard]] std::vector<std::byte> exchange(std::span<const std::byte> mine) override {
+    shared_->posted[rank_] = mine;
+    shared_->meeting.arrive_and_wait();
+    std::vector<std::byte> all;
+    for (const auto theirs : shared_->posted) all.insert(all.end(), theirs.begin(), theirs.end());
+    shared_->meeting.arrive_and_wait();
+    return all;
+  }
+
+  void run(ts::Collective kind, std::span<const ts::Message> messages,
+           std::optional<ts::CudaStream> /*stream*/) override {
+    for (const auto& [from, to] : messages) {
+      const std::vector<std::byte> all = exchange(from);
+      if (kind == ts::Collective::all_gather) {
+        std::ranges::copy(all, to.begin());
+        continue;
+      }
+      const auto* terms =
+          reinterpret_cast<const float*>(all.data()) + (from.size() > to.size() ? rank_ * to.size() / 4 : 0);
+      auto* sums = reinterpret_cast<float*>(to.data());
+      for (std::size_t i = 0; i < to.size() / 4; ++i) {
+        sums[i] = 0;
+        for (int other = 0; other < size(); ++other) sums[i] += terms[other * from.size() / 4 + i];
+      }
+    }
+  }
+
+ private:
+  std::shared_ptr<Shared> shared_;
+  int rank_;
+};
+
+void on_ranks(int count, const std::function<void(const ts::Ranks&, Device)>& work) {
+  const auto shared = std::make_shared<Threads::Shared>(count);
+  std::vector<std::string> errors(count);
+  std::vector<std::jthread> threads;
+  for (int rank = 0; rank < count; ++rank) {
+    threads.emplace_back([&, rank] {
+      try {
+        work(std::make_shared<Threads>(shared, rank), Device::host);
+      } catch (const std::exception& error) {
+        errors[rank] = error.what();
+      }
+    });
+  }
+  threads.clear();
+  for (const std::string& error : errors) CHECK(error == "");
+}
+
+/// Wide enough that its activations are worth offloading.
+struct Stack {
+  using Rows = Shape<512, 64>;
+  ts::Graph g;
+  ts::Input<float, Rows> x = g.input<float, Rows>("x");
+
+  explicit Stack(DType type = DType::f32) {
+    Value h = cast(Value(x), type);
+    for (int i = 0; i < 8; ++i) {
+      const std::string name = "fc" + std::to_string(i);
+      h = sin(matmul(cast(sin(matmul(h, cast(parameter(g, name + ".up", {64, 256}), type))), type),
+                     cast(parameter(g, name + ".down", {256, 64}), type)));
+    }
+    ts::minimize(mean(h * h, {}), ts::AdamW{});
+  }
+
+  [[nodiscard]] ts::Arrays train(ts::Program& step) const {
+    Floats data(512 * 64);
+    for (std::size_t i = 0; i < data.size(); ++i) data[i] = std::sin(static_cast<float>(i));
+    for (int i = 0; i < 2; ++i) step(x = data);
+    return step.state().weights();
+  }
+};
+
+TEST_CASE("D1 to D3: means over the ranks, one order of collectives, and ranks that disagree") {
+  on_ranks(2, cases::d1_two_uses_of_one_weight);
+  on_ranks(2, cases::d2_different_costs);
+  on_ranks(3, cases::d3_different_graphs);
+}
+
+TEST_CASE("D4: three ranks train as one does on the whole batch, at every stage") {
+  on_ranks(3, cases::d4_every_stage_equals_one_rank);
+}
+
+TEST_CASE("a checkpoint of three ranks loads on four, and on one") {
+  const io_test::Scratch scratch;
+  on_ranks(3, [&](const ts::Ranks& ranks, Device device) {
+    cases::checkpoints_change_ranks(ranks, device, scratch.path("saved"));
+  });
+  const cases::Network network(2);
+  ts::Program unbroken = network.compile({.device = Device::host});
+  const ts::Arrays wanted = network.train(unbroken, nullptr, 0, 6);
+  on_ranks(4, [&](const ts::Ranks& ranks, Device device) {
+    ts::Program step = network.compile({.device = device, .sharding = {ranks, 3}});
+    step.state().load(scratch.path("saved"));
+    cases::require_close(network.train(step, ranks, 3, 6), wanted, "on four ranks");
+  });
+}
+
+TEST_CASE("at stage 3 a rank holds its share, gathers narrowed parameters again, and reduces each gradient once") {
+  const Stack stack(DType::bf16);
+  const ts::Report alone = ts::simulate(stack.g, {});
+  ts::Options options{.sharding = {.stage = 3, .bucket_bytes = 64 << 10}};
+  const ts::Report sharded = ts::simulate(stack.g, options, 2);
+  CHECK(sharded.state_bytes < 0.51 * static_cast<double>(alone.state_bytes));
+  const auto bytes_of = [](const ts::Report& report, const std::string& name, bool backward) {
+    std::int64_t total = 0;
+    for (const ts::Report::Step& step : report.steps)
+      total += step.name == name && step.backward == backward ? step.bytes : 0;
+    return total;
+  };
+  // A step's bytes are a whole tensor and half of one.
+  constexpr std::int64_t each = 64 * 256 * 3 / 2;
+  CHECK(bytes_of(sharded, "all-gather", false) == 16 * each * 2);
+  CHECK(bytes_of(sharded, "all-gather", true) == 15 * each * 2);
+  CHECK(bytes_of(sharded, "reduce-scatter", true) + bytes_of(sharded, "reduce-scatter", false) == 16 * each * 4);
+  CHECK(cases::collectives(sharded, "all-gather") == 16);
+  const auto first_reduction = std::ranges::find(sharded.steps, "reduce-scatter", &ts::Report::Step::name);
+  CHECK(std::count_if(first_reduction, sharded.steps.end(), [](const auto& step) { return step.name == "matmul"; }) >
+        20);
+
+  options.memory_budget = 2 * sharded.peak_bytes();
+  CHECK(bytes_of(ts::simulate(stack.g, options, 2), "all-gather", true) == 0);
+  CHECK_REFUSED(ts::simulate(stack.g, {.sharding = {.stage = 4}}), "0 to 3");
+}
+
+TEST_ON_DEVICES("offloading changes no result, and meets a budget that recomputing cannot") {
+  const Stack stack;
+  ts::Options options{.deterministic = true, .device = device};
+  ts::Program plain = ts::compile(stack.g, options);
+  const ts::Arrays wanted = stack.train(plain);
+  options.offload = {true, true, true};
+  ts::Program all = ts::compile(stack.g, options);
+  CHECK(all.report().state_bytes < 1024);
+  CHECK(all.report().host_bytes > 2 * plain.report().state_bytes);
+  all.replan();
+  cases::require_close(stack.train(all), wanted, "all on the host");
+
+  options.memory_budget = 2 * plain.report().peak_bytes();
+  CHECK(ts::compile(stack.g, options).report().host_bytes == 0);
+  options.memory_budget = plain.report().state_bytes + (device == Device::host ? 1 << 20 : 34 << 20);
+  if (is_sanitized) return;
+  ts::Program tight = ts::compile(stack.g, options);
+  CHECK(tight.report().peak_bytes() <= *options.memory_budget);
+  CHECK((device == Device::cuda || tight.report().host_bytes > 0));
+  cases::require_close(stack.train(tight), wanted, "under a budget");
+}
+
+}  // namespace sharding_tests

@@ -1,0 +1,170 @@
+#pragma once
+
+// Cases that every rank of any communicator runs: threads in the suite, and processes under mpirun.
+
+#include <cmath>
+#include <functional>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <tsched/tsched.hpp>
+#include <vector>
+
+namespace ranks_cases {
+
+namespace ts = tsched;
+using Floats = std::vector<float>;
+using ts::Shape;
+
+inline constexpr ts::Symbol<"batch"> batch;
+
+inline void require(bool holds, const std::string& what, ts::Site site = ts::Site::current()) {
+  if (!holds) throw std::logic_error(std::string(site.file_name()) + ":" + std::to_string(site.line()) + ": " + what);
+}
+
+inline void require_close(const ts::Arrays& given, const ts::Arrays& wanted, const std::string& what,
+                          ts::Site site = ts::Site::current()) {
+  require(given.size() == wanted.size(), what + ": the tensors differ", site);
+  for (const auto& [name, array] : wanted) {
+    const Floats a = given.at(name).values<float>();
+    const Floats b = array.values<float>();
+    require(given.at(name).shape() == array.shape(), what + ": the shape of " + name, site);
+    for (std::size_t i = 0; i < a.size(); ++i)
+      require(std::abs(a[i] - b[i]) <= 2e-4F * (1 + std::abs(b[i])), what + ": " + name, site);
+  }
+}
+
+/// It has a parameter of 13 elements, one used twice, one in a recomputed region, a frozen one, dropout and clipping.
+struct Network {
+  static constexpr int rows = 12;
+  ts::Graph g;
+  ts::Input<float, Shape<batch, 3, 3, 2>> x = g.input<float, Shape<batch, 3, 3, 2>>("x");
+  std::optional<ts::Output<float, Shape<>>> loss;
+
+  explicit Network(int accumulate) {
+    const auto h = ts::nn::linear<13>("in", ts::mean<1, 2>(sin(ts::nn::conv2d<5, 3>("conv", x))));
+    const auto twice = [](const auto& v) { return tanh(ts::nn::linear<13>("tied", v)); };
+    const auto y = ts::nn::linear<4>("frozen", twice(dropout(ts::checkpoint(twice, h), 0.25))) *
+                   g.parameter<float, Shape<>>("gain", {2.0});
+    const auto own = mean((y - 1) * (y - 1));
+    loss.emplace(g.output(mean_over_ranks(own)));
+    ts::minimize(own, ts::AdamW{.rate = 0.01, .epsilon = 1e-3},
+                 {.accumulate = accumulate, .clip_norm = 0.5, .frozen = {"frozen"}});
+  }
+
+  [[nodiscard]] ts::Program compile(ts::Options options) const {
+    options.sizes = {batch = rows / (options.sharding.ranks ? options.sharding.ranks->size() : 1)};
+    return ts::compile(g, options);
+  }
+
+  /// Gives the weights and the last loss.
+  ts::Arrays train(ts::Program& step, const ts::Ranks& ranks, int first, int last) const {
+    Floats data(18 * rows / (ranks ? ranks->size() : 1));
+    for (int run = first; run < last; ++run) {
+      for (std::size_t i = 0; i < data.size(); ++i)
+        data[i] = std::sin(static_cast<float>(run + 3 * (i + (ranks ? ranks->rank() : 0) * data.size())));
+      step(x = data);
+    }
+    ts::Arrays result = step.state().weights();
+    result["loss"] = {Floats{step.read(*loss)}, {}};
+    return result;
+  }
+};
+
+inline int collectives(const ts::Report& report, std::string_view name) {
+  return static_cast<int>(std::ranges::count(report.steps, name, &ts::Report::Step::name));
+}
+
+inline void d1_two_uses_of_one_weight(const ts::Ranks& ranks, ts::Device device) {
+  for (const int stage : {0, 1, 2, 3}) {
+    ts::Graph g;
+    const auto x = g.input<float, Shape<>>("x");
+    const auto w = g.parameter<float, Shape<>>("w", {3.0});
+    const auto dw = g.output(gradient(w * (w * x), w));
+    ts::Program step = ts::compile(g, {.device = device, .sharding = {ranks, stage}});
+    const float given = step(x = Floats{static_cast<float>(ranks->rank() + 1)}).read(dw);
+    require(std::abs(given - 3 * static_cast<float>(ranks->size() + 1)) < 1e-5F, "D1");
+  }
+}
+
+/// Passes its input on, and claims the time that it is given.
+struct Claim {
+  static constexpr std::string_view name = "claim";
+  ts::Traits traits;
+  static ts::Values gradient(const ts::Backward& b) { return b.grads; }
+  static void launch(const ts::HostLaunch& at) { std::ranges::copy(at.input<float>(), at.result<float>().begin()); }
+};
+
+inline void d2_different_costs(const ts::Ranks& ranks, ts::Device device) {
+  const bool is_first = ranks->rank() == 0;
+  ts::Graph g;
+  const auto x = g.input<float, Shape<>>("x");
+  const auto a = g.parameter<float, Shape<>>("a");
+  const auto b = g.parameter<float, Shape<>>("b");
+  const auto loss = a * ts::apply(Claim{{.microseconds = is_first ? 1e4 : 1}}, x) +
+                    b * ts::apply(Claim{{.microseconds = is_first ? 1 : 1e4}}, x * 10);
+  const auto da = g.output(gradient(loss, a));
+  const auto db = g.output(gradient(loss, b));
+  ts::Program step = ts::compile(g, {.device = device, .sharding = {.ranks = ranks, .bucket_bytes = 1}});
+  step(x = Floats{is_first ? 1.0F : 2.0F});
+  const auto size = static_cast<float>(ranks->size());
+  require(collectives(step.report(), "all-reduce") == 2, "D2: two collectives");
+  require(std::abs(step.read(da) * size - (2 * size - 1)) < 1e-4F &&
+              std::abs(step.read(db) * size - 10 * (2 * size - 1)) < 1e-3F,
+          "D2");
+}
+
+inline void d3_different_graphs(const ts::Ranks& ranks, ts::Device device) {
+  const auto refusal = [&](int accumulate, int stage) {
+    try {
+      static_cast<void>(Network(accumulate).compile({.device = device, .sharding = {ranks, stage}}));
+    } catch (const ts::Error& error) {
+      return std::string(error.what());
+    }
+    return std::string();
+  };
+  require(refusal(ranks->rank() == 1 ? 2 : 1, 0).ends_with("rank 1 and rank 0 have different graphs"), "D3: graphs");
+  require(refusal(1, ranks->rank() == 1 ? 2 : 1).ends_with("different options"), "D3: options");
+}
+
+inline void d4_every_stage_equals_one_rank(const ts::Ranks& ranks, ts::Device device) {
+  for (const int accumulate : {1, 2}) {
+    const Network network(accumulate);
+    ts::Program alone = network.compile({.device = ts::Device::host});
+    const ts::Arrays wanted = network.train(alone, nullptr, 0, 5);
+    for (const int stage : {0, 1, 2, 3}) {
+      const std::string what = "D4 at stage " + std::to_string(stage) + " over " + std::to_string(accumulate);
+      const bool offloads = stage + accumulate == 2 || stage + accumulate == 5;
+      ts::Program step = network.compile({.device = device,
+                                          .sharding = {ranks, stage, accumulate == 1 ? 512 : 1 << 20},
+                                          .offload = {offloads, offloads}});
+      static_cast<void>(network.train(step, ranks, 0, 2));
+      if (stage == 3) step.replan();
+      require_close(network.train(step, ranks, 2, 5), wanted, what);
+      // The last run only accumulated, so until stage 2 it sent nothing but the loss.
+      if (accumulate == 2 && stage < 2)
+        require(collectives(step.report(), "all-reduce") == 1 && collectives(step.report(), "reduce-scatter") == 0,
+                what);
+    }
+  }
+}
+
+/// All ranks must see the one `path`.
+inline void checkpoints_change_ranks(const ts::Ranks& ranks, ts::Device device, const std::string& path) {
+  const Network network(2);
+  ts::Program unbroken = network.compile({.device = ts::Device::host});
+  const ts::Arrays wanted = network.train(unbroken, nullptr, 0, 6);
+  for (const int stage : {1, 3}) {
+    ts::Program first = network.compile({.device = device, .sharding = {ranks, stage}});
+    static_cast<void>(network.train(first, ranks, 0, 3));
+    first.state().save(path);
+    ts::Program second = network.compile({.device = device, .sharding = {ranks, 4 - stage}});
+    ts::Program alone = network.compile({.device = ts::Device::host});
+    second.state().load(path);
+    alone.state().load(path);
+    require_close(network.train(second, ranks, 3, 6), wanted, "on the ranks at another stage");
+    require_close(network.train(alone, nullptr, 3, 6), wanted, "on one rank");
+  }
+}
+
+}  // namespace ranks_cases
