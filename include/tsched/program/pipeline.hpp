@@ -41,17 +41,23 @@ struct AnyBackend {
   decltype(Planned::instantiate) instantiate;
 };
 
+struct Circumstances {
+  bool split = false;
+  /// Scans keep few of their carries.
+  bool scarce = false;
+  /// Another try will put more state on the host, so one whose state breaks the budget need not find its least.
+  bool has_sequel = false;
+};
+
 /// The passes from a user's graph to a verified plan. The options have their preset applied.
 class Pipeline {
  public:
-  /// Where memory is `scarce`, scans keep few of their carries.
-  Pipeline(AnyBackend backend, const Options& options, bool split, bool scarce, dist::Agreement agreement)
+  Pipeline(AnyBackend backend, const Options& options, Circumstances how, dist::Agreement agreement)
       : backend_(std::move(backend)),
         agreement_(std::move(agreement)),
         options_(&options),
         store_(&store_of(*options.state)),
-        split_(split),
-        scarce_(scarce),
+        how_(how),
         table_(decomposition_table(*options.scheme, options.decompositions)) {}
 
   /// `room` is the most that the device has for the program.
@@ -78,7 +84,7 @@ class Pipeline {
   [[nodiscard]] Graph joint(Graph graph, Matches& matches) const {
     Rules rules = options_->rewrites;
     rules.add<Control>("keep few carries", [this](const Control& op, const Call& call) {
-      return keep_few_carries(op, call.inputs, scarce_);
+      return keep_few_carries(op, call.inputs, how_.scarce);
     });
     graph = rewrite(std::move(graph), rules, matches);
     const BodyPasses passes{
@@ -94,7 +100,7 @@ class Pipeline {
 
   [[nodiscard]] Graph partitioned(const Graph& joint, bool is_body = false) const {
     Graph graph = chain_effects(prune_bodies(joint));
-    if (split_ && !is_body) graph = save_what_forward_overwrites(graph);
+    if (how_.split && !is_body) graph = save_what_forward_overwrites(graph);
     graph = backend_.specialize(simplify(place_operands(graph)));
     return prune_bodies(partition(graph, options_->partitioner));
   }
@@ -147,7 +153,7 @@ class Pipeline {
   /// One side's pass may change the boundary for the other's to match, so it is checked when all have run.
   [[nodiscard]] Graph run_passes_on_halves(Graph graph) {
     const std::vector<Pass>& passes = options_->passes;
-    if (!split_ && std::ranges::none_of(passes, [](const Pass& pass) { return pass.on >= Pass::On::forward; }))
+    if (!how_.split && std::ranges::none_of(passes, [](const Pass& pass) { return pass.on >= Pass::On::forward; }))
       return graph;
     graph = unchain_effects(graph);
     if (std::ranges::any_of(passes, [](const Pass& pass) { return pass.on >= Pass::On::forward && pass.measures; })) {
@@ -196,7 +202,7 @@ class Pipeline {
     const Matches outer_matches = report().rules;
     const auto make_plan = [&](std::optional<std::int64_t> budget) {
       report().rules = outer_matches;
-      plan = lowered(graph, {.spares = budget.has_value(), .split = split_}, report().rules);
+      plan = lowered(graph, {.spares = budget.has_value(), .split = how_.split}, report().rules);
       std::tie(kernels, choices) = costed(plan);
       report().io_bytes = 0;
       report().host_bytes = store_->host_bytes + store_->missing_bytes(data_of(graph), true);
@@ -216,6 +222,7 @@ class Pipeline {
 
   /// `fixed` is the part of the budget that lies outside the arena.
   void schedule(std::optional<std::int64_t> budget, std::int64_t fixed) {
+    if (how_.has_sequel && budget && fixed >= *budget) throw BudgetError("the state alone does not fit", INT64_MAX);
     Plan& plan = planned_.plan;
     algo::ScheduleOptions planning{
         .streams = *options_->streams, .alignment = buffer_alignment, .effort = options_->effort};
@@ -258,8 +265,7 @@ class Pipeline {
   dist::Agreement agreement_;
   const Options* options_;
   StateStore* store_;
-  bool split_;
-  bool scarce_;
+  Circumstances how_;
   Rules table_;
   Planned planned_;
 };

@@ -61,7 +61,7 @@ class Search final : public Planner {
         return is_better;
       } catch (const BudgetError& error) {
         if (!refusal || error.least() < refusal->least()) refusal = error;
-        return !best;
+        return false;
       }
     };
     const bool has_loops =
@@ -85,6 +85,7 @@ class Search final : public Planner {
     bool parameters_on_host = false;
     double offloaded_share = 0;
     std::int64_t spare_bytes = 0;
+    bool has_sequel = false;
   };
 
   [[nodiscard]] bool distributes() const { return options_.sharding.ranks || options_.offload.any(); }
@@ -100,15 +101,21 @@ class Search final : public Planner {
     std::vector<Tactic> placements{{scarce}};
     if (allowed.optimizer) placements.push_back({scarce, true});
     if (allowed.parameters) placements.push_back({scarce, allowed.optimizer, true});
-    for (Tactic tactic : placements) {
-      bool gained = attempt(tactic);
-      for (const double share : {0.15, 0.3, 0.6, 1.0}) {
-        if (!allowed.activations || (best && best->report.recomputed == 0)) break;
+    const auto is_ideal = [&] { return best && best->report.recomputed == 0; };
+    for (std::size_t left = placements.size(); Tactic tactic : placements) {
+      tactic.has_sequel = --left > 0;
+      const auto with_share = [&](double share) {
         tactic.offloaded_share = share;
-        if (!attempt(tactic)) break;
+        return allowed.activations && !is_ideal() && attempt(tactic);
+      };
+      bool gained = attempt(tactic);
+      if (!best && !with_share(1)) continue;
+      // From whichever end fitted, towards the other.
+      for (const double share : tactic.offloaded_share == 1 ? std::array{0.6, 0.3, 0.15} : std::array{0.15, 0.3, 0.6}) {
+        if (!with_share(share)) break;
         gained = true;
       }
-      if (!gained || (best && best->report.recomputed == 0)) return;
+      if (is_ideal() || (!gained && tactic.optimizer_on_host)) return;
     }
   }
 
@@ -125,7 +132,8 @@ class Search final : public Planner {
                                      {on_host, tactic.offloaded_share, tactic.spare_bytes, accumulation_.runs > 1}))
         options.passes.push_back(std::move(pass));
     }
-    return Pipeline(make_backend_(agreement_), options, split_, tactic.scarce, agreement_).run(graph, sizes, room);
+    return Pipeline(make_backend_(agreement_), options, {split_, tactic.scarce, tactic.has_sequel}, agreement_)
+        .run(graph, sizes, room);
   }
 
   void check_ranks_agree(const std::vector<Size>& sizes, bool updates) const {
