@@ -34,4 +34,23 @@ namespace tsched::detail {
   return schedule;
 }
 
+/// Reuse across streams adds waits, and among very small kernels each edge of the CUDA graph costs time. Where all
+/// buffers together are small, they get bytes of their own if that saves enough.
+[[nodiscard]] inline algo::Schedule with_fewer_waits(const algo::TaskGraph& graph, const algo::ScheduleOptions& options,
+                                                     algo::Schedule shared) {
+  constexpr double microseconds_a_wait = 0.012;
+  constexpr double least_gain = 0.03;
+  const auto waiting = [](const algo::Schedule& schedule) {
+    double time = 0;
+    for (const algo::Step& step : schedule.steps) time += microseconds_a_wait * static_cast<double>(step.waits.size());
+    return time;
+  };
+  std::int64_t bytes = 0;
+  for (const algo::Buffer& buffer : graph.buffers) bytes += buffer.external ? 0 : buffer.bytes;
+  for (const algo::Task& task : graph.tasks) bytes += task.workspace;
+  if (bytes > 64_MiB || waiting(shared) < least_gain * shared.makespan) return shared;
+  algo::Schedule own = schedule_without_reuse(graph, options);
+  return own.makespan + waiting(own) < (1 - least_gain) * (shared.makespan + waiting(shared)) ? own : shared;
+}
+
 }  // namespace tsched::detail

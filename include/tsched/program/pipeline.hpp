@@ -234,6 +234,8 @@ class Pipeline {
     try {
       plan.schedule =
           options_->reuse_memory ? algo::schedule(plan.tasks, planning) : schedule_without_reuse(plan.tasks, planning);
+      if (!budget && options_->reuse_memory)
+        plan.schedule = with_fewer_waits(plan.tasks, planning, std::move(plan.schedule));
       least = fixed + plan.schedule.arena_bytes;
     } catch (const BudgetError& error) {
       least = fixed + error.least();
