@@ -49,7 +49,7 @@ struct Options {
   /// For the first values of new state, and for random ops.
   std::uint64_t seed = 0;
   /// A program that shares state and leaves these unset has those of the first.
-  Sharding sharding{};
+  Sharding sharding = Sharding();  // Braces here make g++ 12 see an uninitialized pointer.
   Offload offload{};
   /// Applied before differentiation.
   Rules rewrites = standard_rewrites();
