@@ -48,9 +48,6 @@ struct Options {
   std::optional<State> state{};
   /// For the first values of new state, and for random ops.
   std::uint64_t seed = 0;
-  /// A program that shares state and leaves these unset has those of the first.
-  Sharding sharding = Sharding();  // Braces here make g++ 12 see an uninitialized pointer.
-  Offload offload{};
   /// Applied before differentiation.
   Rules rewrites = standard_rewrites();
   /// Applied after differentiation, in preference to the standard ones.
@@ -62,6 +59,10 @@ struct Options {
   Partitioner partitioner{};
   /// How many sizes of the named extents keep their plans. The least recently used goes first.
   int cached_plans = 4;
+  /// A program that shares state and leaves these unset has those of the first. They come last, since g++ 12
+  /// wrongly warns of a nested aggregate that is followed by anything that may throw.
+  Sharding sharding{};
+  Offload offload{};
 };
 
 }  // namespace tsched
