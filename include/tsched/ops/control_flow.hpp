@@ -154,7 +154,7 @@ template <class Length, Pack Carries, class... Slices, std::invocable<Carries, S
 auto typed_scan(const Carries& first, const Values& sliced, Extent length, const Step& step, const ScanOptions& options,
                 Site site) {
   using Result = StepResult<std::invoke_result_t<Step, Carries, Slices...>>;
-  static_assert(std::is_constructible_v<Carries, typename Result::Carries>,
+  static_assert(std::is_convertible_v<typename Result::Carries, Carries>,
                 "scan: the body must give carries of the types and shapes that it took");
   if (options.keep_every < 0) fail("scan at ", site, ": cannot keep every ", options.keep_every, " carries");
   const auto flat_step = [&](const Values& arguments) {
@@ -202,7 +202,7 @@ template <detail::Pack Carries, std::invocable<detail::Plainly<Carries>> Test,
 detail::Plainly<Carries> while_loop(const Carries& first, const Test& test, const Step& step,
                                     const WhileOptions& options = {}, Site site = Site::current()) {
   using Own = detail::Plainly<Carries>;
-  static_assert(std::is_constructible_v<Own, std::invoke_result_t<Step, Own>>,
+  static_assert(std::is_convertible_v<std::invoke_result_t<Step, Own>, Own>,
                 "while_loop: the body must give carries of the types and shapes that it took");
   const auto flat_test = [&](const Values& now) -> Value { return test(detail::Unflatten(now).take<Own>()); };
   const auto flat_step = [&](const Values& now) { return detail::flatten(step(detail::Unflatten(now).take<Own>())); };
@@ -215,7 +215,7 @@ detail::Plainly<Carries> while_loop(const Carries& first, const Test& test, cons
 template <TensorLike Flag, std::invocable Then, std::invocable Otherwise>
 auto cond(const Flag& flag, const Then& then, const Otherwise& otherwise, Site site = Site::current()) {
   using Result = detail::Plainly<std::invoke_result_t<Then>>;
-  static_assert(std::is_constructible_v<Result, std::invoke_result_t<Otherwise>>,
+  static_assert(std::is_convertible_v<std::invoke_result_t<Otherwise>, Result>,
                 "cond: both sides must give the same types and shapes");
   return detail::Unflatten(
              detail::add_branch(
