@@ -34,20 +34,21 @@ function(tsched_add_tests target)
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})
 endfunction()
 
-function(tsched_add_sanitized_tests name sanitizers)
+# `suites` is a pattern for the folders to build. The remaining arguments are for the compiler.
+function(tsched_add_sanitized_tests name sanitizers suites)
   # GCC's sanitizer runtimes crash at start on kernels that randomize many address bits.
   execute_process(COMMAND setarch -R true RESULT_VARIABLE refused OUTPUT_QUIET ERROR_QUIET)
   if(NOT refused)
     set(launcher setarch -R)
   endif()
-  list(FILTER all_sources EXCLUDE REGEX "/gpu/[^/]*$")
+  list(FILTER all_sources INCLUDE REGEX "/(${suites})/[^/]*$")
 
   set(target tsched-tests-${name})
   tsched_add_tests(${target} PREFIX ${name}/ SOURCES ${all_sources} LAUNCHER ${launcher} FILTER --test-suite-exclude=gpu)
   target_link_libraries(${target} PRIVATE tsched_headers)
   target_compile_definitions(${target} PRIVATE TSCHED_NO_CUDA _GLIBCXX_ASSERTIONS)
   # Instrumentation makes GCC see uninitialized values that are not there.
-  target_compile_options(${target} PRIVATE -fsanitize=${sanitizers} -fno-sanitize-recover=all -g1
+  target_compile_options(${target} PRIVATE -fsanitize=${sanitizers} -fno-sanitize-recover=all -g1 -Og ${ARGN}
                                            $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   target_link_options(${target} PRIVATE -fsanitize=${sanitizers})
   # One command for each file, so that clang-tidy reads it once.
@@ -60,8 +61,12 @@ if(all_sources)
 endif()
 
 if(all_sources AND TSCHED_SANITIZERS)
-  tsched_add_sanitized_tests(tsan thread)  # without OpenBLAS, whose threads TSan cannot follow
-  tsched_add_sanitized_tests(asan address,undefined)
+  # Only programs run on several threads. They do so without OpenBLAS, whose threads TSan cannot follow.
+  tsched_add_sanitized_tests(tsan thread program)
+  # Checks on every pointer would triple the build's time, and ASan sees what most of them would.
+  tsched_add_sanitized_tests(asan address,undefined "core|algo|io|graph|ops|program"
+                             -fno-sanitize=null,vptr,pointer-overflow,alignment,object-size
+                             $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   if(TARGET tsched_cblas)
     target_link_libraries(tsched-tests-asan PRIVATE tsched_cblas)
   endif()

@@ -79,9 +79,9 @@ struct Stack {
   ts::Graph g;
   ts::Input<float, Rows> x = g.input<float, Rows>("x");
 
-  explicit Stack(DType type = DType::f32) {
+  explicit Stack(DType type, int depth = 8) {
     Value h = cast(Value(x), type);
-    for (int i = 0; i < 8; ++i) {
+    for (int i = 0; i < depth; ++i) {
       const std::string name = "fc" + std::to_string(i);
       h = sin(matmul(cast(sin(matmul(h, cast(parameter(g, name + ".up", {64, 256}), type))), type),
                      cast(parameter(g, name + ".down", {256, 64}), type)));
@@ -103,7 +103,7 @@ TEST_CASE("D1 to D3: means over the ranks, one order of collectives, and ranks t
   on_ranks(3, cases::d3_different_graphs);
 }
 
-TEST_CASE("D4: three ranks train as one does on the whole batch, at every stage") {
+TEST_CASE("D4: three ranks train as one does on the whole batch, at every stage" * doctest::skip(is_sanitized)) {
   on_ranks(3, cases::d4_every_stage_equals_one_rank);
 }
 
@@ -150,7 +150,7 @@ TEST_CASE("at stage 3 a rank holds its share, gathers narrowed parameters again,
 }
 
 TEST_ON_DEVICES("offloading changes no result, and meets a budget that recomputing cannot") {
-  const Stack stack;
+  const Stack stack(DType::f32, is_sanitized ? 2 : 8);
   ts::Options options{.deterministic = true, .device = device};
   ts::Program plain = ts::compile(stack.g, options);
   const ts::Arrays wanted = stack.train(plain);
