@@ -8,6 +8,7 @@
 
 #include "tsched/tsched.hpp"
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): doctest wants the name bare
 #define TEST_ON_GPU(name) TEST_CASE(name* doctest::test_suite("gpu") * doctest::skip(!tsched::has_gpu()))
 
 // doctest takes two cases of one name on one line for the same case, so the names must differ.

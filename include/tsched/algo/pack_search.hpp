@@ -126,7 +126,8 @@ class Search {
 
   /// The spot where a mistake shows soonest: few blocks to choose from, little room for waste, many conflicts so far.
   Spot tightest_spot() {
-    const double margin = static_cast<double>(pile_.capacity() / 100 + 1);
+    const std::int64_t hundredth = pile_.capacity() / 100;
+    const auto margin = static_cast<double>(hundredth + 1);
     double least_freedom = std::numeric_limits<double>::infinity();
     Spot tightest;
     pile_.charge(pile_.sections());

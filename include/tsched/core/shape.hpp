@@ -63,6 +63,7 @@ template <StaticExtent A, StaticExtent B>
 using Times = std::conditional_t<A::fixed && B::fixed, Fixed<fixed_value<A> * fixed_value<B>>, ExtentProduct<A, B>>;
 
 template <StaticExtent A, StaticExtent B>
+// NOLINTNEXTLINE(misc-redundant-expression): A may be B
 inline constexpr bool same_extent = A::fingerprint == B::fingerprint;
 
 /// `batch * 4` as written in a Shape.

@@ -176,10 +176,10 @@ class MatrixProduct {
   const auto product = std::make_shared<MatrixProduct>(handle, a, b, c, epilogue);
   std::vector<Offer> offers;
   for (const cublasLtMatmulHeuristicResult_t& algorithm : product->algorithms(most)) {
-    const Candidate candidate{
+    Candidate candidate{
         cat("cuBLASLt ", offers.size()), static_cast<std::int64_t>(algorithm.workspaceSize),
         [=](const Arguments& arguments, Launcher launcher) { product->launch(algorithm, arguments, launcher.stream); }};
-    offers.push_back({candidate.method, [=] { return candidate; }});
+    offers.push_back({candidate.method, [=] { return Candidate(candidate); }});
   }
   return offers;
 }

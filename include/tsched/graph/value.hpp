@@ -64,6 +64,10 @@ struct Operators {
   template <Number A> friend auto operator>=(A a, Located<X> b) { return less_equal(b.value, a, b.site); }
   friend auto operator-(Located<X> a) { return negate(a.value, a.site); }
   // clang-format on
+
+ private:
+  friend X;
+  Operators() = default;
 };
 
 }  // namespace detail

@@ -138,7 +138,8 @@ class Interpreter {
 
   template <Element R>
   static R read(const std::byte* memory, DType type, std::int64_t offset) {
-    if (type == DType::bit) return static_cast<R>((memory[offset / 8] >> (offset % 8)) & std::byte{1});
+    const std::int64_t byte = offset / 8;
+    if (type == DType::bit) return static_cast<R>((memory[byte] >> (offset % 8)) & std::byte{1});
     if (type == DType::boolean) return static_cast<R>(memory[offset] != std::byte{0});
     return with_element(type, [&]<Element T>(T) { return convert<R>(reinterpret_cast<const T*>(memory)[offset]); });
   }

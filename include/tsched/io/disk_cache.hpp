@@ -36,7 +36,7 @@ class DiskCache {
       if (file.remaining() > most_bytes) return std::nullopt;
       std::string text(file.remaining(), '\0');
       file.read(std::as_writable_bytes(std::span(text)));
-      const std::string value = text.substr(text.find('\n') + 1);
+      std::string value = text.substr(text.find('\n') + 1);
       if (text == seal(key, value) + value) return value;
     } catch (const Error&) {
       return std::nullopt;

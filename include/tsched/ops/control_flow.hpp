@@ -35,7 +35,7 @@ namespace detail {
 template <class T>
 inline constexpr bool is_pack = TensorLike<T>;
 template <class... T>
-inline constexpr bool is_pack<std::tuple<T...>> = (is_pack<T> && ...);
+inline constexpr bool is_pack<std::tuple<T...>> = std::conjunction_v<std::bool_constant<is_pack<T>>...>;
 template <class T>
 concept Pack = is_pack<T>;
 

@@ -24,7 +24,8 @@ class Rules {
 
   template <Operation O, std::invocable<const O&, const Call&> Rule>
   Rules& add(std::string name, Rule rule) {
-    return add(Entry{std::move(name), typeid(O), [rule](const Op& op, const Call& call) -> std::optional<Values> {
+    return add(Entry{std::move(name), typeid(O),
+                     [rule = std::move(rule)](const Op& op, const Call& call) -> std::optional<Values> {
                        return rule(*op.as<O>(), call);
                      }});
   }

@@ -47,8 +47,8 @@ struct ImaginedGpu {
     return choices;
   }
 
-  [[noreturn]] static std::unique_ptr<Executable> instantiate(const Plan& /*plan*/,
-                                                              const std::vector<Arguments>& /*steps*/, Half /*half*/) {
+  [[noreturn]] static std::unique_ptr<Executable> instantiate(const Plan& /*plan*/, std::vector<Arguments>&& /*steps*/,
+                                                              Half /*half*/) {
     fail("a simulated plan cannot run");
   }
 };
