@@ -40,8 +40,6 @@ install_dependencies() {
   has_header doctest/doctest.h || missing+=(doctest-dev)
   has_header zlib.h || missing+=(zlib1g-dev)
   install_packages "${missing[@]}"
-  has_program mpicxx && has_program mpirun || install_packages libopenmpi-dev openmpi-bin ||
-    echo "Going on without MPI: there will be one rank only." >&2
   has_header openblas_config.h || has_header openblas/cblas.h || install_packages libopenblas-dev ||
     echo "Going on without OpenBLAS: the host backend will be slower." >&2
 }
