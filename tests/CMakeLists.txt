@@ -44,7 +44,9 @@ function(tsched_add_sanitized_tests name sanitizers suites)
   list(FILTER all_sources INCLUDE REGEX "/(${suites})/[^/]*$")
 
   set(target tsched-tests-${name})
-  tsched_add_tests(${target} PREFIX ${name}/ SOURCES ${all_sources} LAUNCHER ${launcher} FILTER --test-suite-exclude=gpu)
+  tsched_add_tests(${target} PREFIX ${name}/ SOURCES ${all_sources} LAUNCHER ${launcher} FILTER --test-suite-exclude=gpu
+                   # These spend their time in the planner's search, which other cases reach too.
+                   "--test-case-exclude=P7*,S3*,on 8 tasks*,a budget never runs again*,a split step keeps*")
   target_link_libraries(${target} PRIVATE tsched_headers)
   target_compile_definitions(${target} PRIVATE TSCHED_NO_CUDA _GLIBCXX_ASSERTIONS)
   # Instrumentation makes GCC see uninitialized values that are not there.
