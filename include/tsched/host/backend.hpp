@@ -63,6 +63,7 @@ class HostExecutable final : public Executable {
  public:
   HostExecutable(const Plan& plan, std::vector<Arguments> arguments, Half half, std::optional<std::uint64_t> jitter)
       : steps_(plan.schedule.steps.size()), jitter_(jitter) {
+    keep_blas_to_one_thread();
     const auto [begin, end] = steps_in(plan, half);
     for (std::size_t i = begin; i < end; ++i) {
       const algo::Step& planned = plan.schedule.steps[i];

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
+#include <mutex>
 #include <vector>
 
 #ifdef TSCHED_USE_CBLAS
@@ -22,6 +24,16 @@ struct Matrix {
     return transposed ? data[column * leading + row] : data[row * leading + column];
   }
 };
+
+/// A plan has a thread for each stream, and OpenBLAS's own threads would spin against those.
+inline void keep_blas_to_one_thread() {
+#ifdef OPENBLAS_VERSION
+  static std::once_flag once;
+  std::call_once(once, [] {
+    if (std::getenv("OPENBLAS_NUM_THREADS") == nullptr) openblas_set_num_threads(1);
+  });
+#endif
+}
 
 /// c = a b or c += a b, for a of m by k and b of k by n.
 inline void gemm(std::int64_t m, std::int64_t n, std::int64_t k, Matrix a, Matrix b, float* c, std::int64_t c_leading,
