@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdint>
 #include <initializer_list>
 #include <map>
 #include <optional>
@@ -15,18 +16,22 @@
 
 namespace tsched::bench {
 
-/// One operand, and options written `--name value` or `--name=value`.
+/// One operand, and options written `--name value` or `--name=value`. Switches take no value.
 class CommandLine {
  public:
-  CommandLine(int argc, char** argv, std::string_view usage, std::initializer_list<std::string_view> options)
+  CommandLine(int argc, char** argv, std::string_view usage, std::initializer_list<std::string_view> options,
+              std::initializer_list<std::string_view> switches = {})
       : usage_(usage) {
     for (int i = 1; i < argc; ++i) {
       const std::string word = argv[i];
       const std::string name = word.substr(0, word.find('='));
       if (word == "--help" || word == "-h") {
         help_ = true;
-      } else if (std::find(options.begin(), options.end(), name) != options.end()) {
-        values_[name] = name != word ? word.substr(name.size() + 1) : ++i < argc ? argv[i] : "";
+      } else if (std::ranges::count(switches, word) > 0) {
+        values_[word].emplace_back();
+      } else if (std::ranges::count(options, name) > 0) {
+        if (name == word && ++i == argc) detail::fail(name, " needs a value");
+        values_[name].emplace_back(name == word ? argv[i] : word.substr(name.size() + 1));
       } else if (word.starts_with('-') || operand_) {
         detail::fail("unexpected argument '", word, "'\n", usage_);
       } else {
@@ -37,14 +42,22 @@ class CommandLine {
 
   [[nodiscard]] bool wants_help() const { return help_; }
 
+  [[nodiscard]] bool has_operand() const { return operand_.has_value(); }
+
   [[nodiscard]] std::string operand(std::string_view what) const {
     if (!operand_) detail::fail("no ", what, " given\n", usage_);
     return *operand_;
   }
 
+  [[nodiscard]] bool has(const std::string& option) const { return values_.contains(option); }
+
+  /// For an option that may be repeated.
+  [[nodiscard]] std::vector<std::string> texts(const std::string& option) const {
+    return has(option) ? values_.at(option) : std::vector<std::string>{};
+  }
+
   [[nodiscard]] std::optional<std::string> text(const std::string& option) const {
-    const auto found = values_.find(option);
-    return found == values_.end() ? std::nullopt : std::optional(found->second);
+    return has(option) ? std::optional(values_.at(option).back()) : std::nullopt;
   }
 
   /// The first of the choices, unless the option names another.
@@ -59,21 +72,37 @@ class CommandLine {
     requires std::is_arithmetic_v<T>
   [[nodiscard]] std::optional<T> number(const std::string& option, int least) const {
     const std::optional<std::string> word = text(option);
-    if (!word) return std::nullopt;
+    return word ? std::optional(parse<T>(option, *word, least)) : std::nullopt;
+  }
+
+  /// A number that KiB, MiB or GiB may follow.
+  [[nodiscard]] std::optional<std::int64_t> bytes(const std::string& option) const {
+    const std::string word = text(option).value_or("");
+    std::int64_t unit = 1024;
+    for (const std::string_view suffix : {"KiB", "MiB", "GiB"}) {
+      if (word.ends_with(suffix)) return unit * parse<int>(option, word.substr(0, word.size() - suffix.size()), 0);
+      unit *= 1024;
+    }
+    return number<std::int64_t>(option, 0);
+  }
+
+ private:
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  [[nodiscard]] static T parse(const std::string& option, const std::string& word, int least) {
     T value{};
-    const char* end = word->data() + word->size();
-    const auto [stop, error] = std::from_chars(word->data(), end, value);
-    if (error == std::errc::result_out_of_range) detail::fail(option, " is out of range: ", *word);
+    const char* end = word.data() + word.size();
+    const auto [stop, error] = std::from_chars(word.data(), end, value);
+    if (error == std::errc::result_out_of_range) detail::fail(option, " is out of range: ", word);
     if (error != std::errc{} || stop != end || !(value >= static_cast<T>(least))) {
       detail::fail(option, " takes a ", std::is_integral_v<T> ? "whole " : "", "number from ", least, " up, not '",
-                   *word, "'");
+                   word, "'");
     }
     return value;
   }
 
- private:
   std::string_view usage_;
-  std::map<std::string, std::string> values_;
+  std::map<std::string, std::vector<std::string>> values_;
   std::optional<std::string> operand_;
   bool help_ = false;
 };

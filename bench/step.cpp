@@ -173,7 +173,7 @@ void run(bench::StepOptions options) {
 
 int main(int argc, char** argv) {
   try {
-    const auto options = bench::parse_step_options(std::span(argv, argc).subspan(1));
+    const auto options = bench::parse_step_options(argc, argv);
     if (options.help) {
       std::cout << bench::step_usage;
     } else {

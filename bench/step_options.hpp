@@ -1,13 +1,14 @@
 #pragma once
 
-#include <charconv>
+#include <algorithm>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <tsched/tsched.hpp>
+
+#include "command_line.hpp"
 
 namespace tsched::bench {
 
@@ -53,86 +54,57 @@ struct StepOptions {
   bool help = false;
 };
 
-template <class T>
-  requires std::is_arithmetic_v<T>
-T number_of(const std::string& flag, std::string_view text, T least) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || end != text.data() + text.size() || !(value >= least)) {
-    throw std::runtime_error(flag + " needs a number of at least " + std::to_string(static_cast<int>(least)) +
-                             ", not '" + std::string(text) + "'");
-  }
-  return value;
-}
-
-inline std::int64_t bytes_of(const std::string& flag, std::string_view text) {
-  std::int64_t unit = 1024;
-  for (const std::string_view suffix : {"KiB", "MiB", "GiB"}) {
-    if (text.ends_with(suffix)) return unit * number_of<int>(flag, text.substr(0, text.size() - suffix.size()), 0);
-    unit *= 1024;
-  }
-  return number_of<std::int64_t>(flag, text, 0);
-}
-
-/// Whether the text is the second of two choices.
-inline bool is_second(const std::string& flag, const std::string& text, const std::string& first,
-                      const std::string& second) {
-  if (text != first && text != second)
-    throw std::runtime_error(flag + " is " + first + " or " + second + ", not '" + text + "'");
-  return text == second;
-}
-
-inline void leave_out(const std::string& name, tsched::Options& options) {
-  if (tsched::LibraryFusions::knows(name)) {
+inline void leave_out(const std::string& name, Options& options) {
+  if (std::ranges::count(LibraryFusions::names(), name) > 0) {
     options.library_fusions.remove(name);
     return;
   }
   try {
     options.rewrites.remove(name);
-  } catch (const tsched::Error& error) {
+  } catch (const Error& error) {
     std::string message = std::string(error.what()) + "; the library fusions are:";
-    for (const std::string_view known : tsched::LibraryFusions::names) message += " \"" + std::string(known) + '"';
+    for (const std::string& known : LibraryFusions::names()) message += " \"" + known + '"';
     throw std::runtime_error(message);
   }
 }
 
-inline StepOptions parse_step_options(std::span<char*> words) {
-  using tsched::Device;
-  using tsched::Effort;
+inline Options compile_options(const CommandLine& line) {
+  Options options;
+  if (line.has("--device"))
+    options.device = line.choice("--device", {"host", "cuda"}) == "cuda" ? Device::cuda : Device::host;
+  options.streams = line.number<int>("--streams", 1);
+  options.scheme = line.text("--scheme");
+  options.memory_budget = line.bytes("--budget");
+  options.sharding.stage = line.number<int>("--shard", 0).value_or(0);
+  if (line.has("--offload")) options.offload = {.optimizer = true, .parameters = true, .activations = true};
+  options.effort = line.choice("--effort", {"normal", "high"}) == "high" ? Effort::high : Effort::normal;
+  for (const std::string& name : line.texts("--without")) leave_out(name, options);
+  options.fuse = !line.has("--no-fusion");
+  options.reuse_memory = !line.has("--no-reuse");
+  options.deterministic = line.has("--deterministic");
+  return options;
+}
+
+inline StepOptions parse_step_options(int argc, char** argv) {
+  const CommandLine line(argc, argv, "see --help",
+                         {"--device", "--batch", "--dtype", "--streams", "--scheme", "--budget", "--shard",
+                          "--simulate", "--effort", "--without", "--steps", "--sgd", "--load", "--save", "--tasks"},
+                         {"--offload", "--no-fusion", "--no-reuse", "--deterministic", "--kernels", "--json"});
   StepOptions options;
-  for (std::size_t i = 0; i < words.size(); ++i) {
-    const std::string flag = words[i];
-    const auto value = [&]() -> std::string {
-      if (++i == words.size()) throw std::runtime_error(flag + " needs a value");
-      return words[i];
-    };
-    // clang-format off
-    if (flag == "--device") options.compile.device = is_second(flag, value(), "host", "cuda") ? Device::cuda : Device::host;
-    else if (flag == "--batch") options.batch = number_of<std::int64_t>(flag, value(), 1);
-    else if (flag == "--dtype") options.f32 = is_second(flag, value(), "bf16", "f32");
-    else if (flag == "--streams") options.compile.streams = number_of(flag, value(), 1);
-    else if (flag == "--scheme") options.compile.scheme = value();
-    else if (flag == "--budget") options.compile.memory_budget = bytes_of(flag, value());
-    else if (flag == "--shard") options.compile.sharding.stage = number_of(flag, value(), 0);
-    else if (flag == "--offload") options.compile.offload = {true, true, true};
-    else if (flag == "--simulate") options.simulated_ranks = number_of(flag, value(), 1);
-    else if (flag == "--effort") options.compile.effort = is_second(flag, value(), "normal", "high") ? Effort::high : Effort::normal;
-    else if (flag == "--without") leave_out(value(), options.compile);
-    else if (flag == "--no-fusion") options.compile.fuse = false;
-    else if (flag == "--no-reuse") options.compile.reuse_memory = false;
-    else if (flag == "--deterministic") options.compile.deterministic = true;
-    else if (flag == "--steps") options.steps = number_of<std::int64_t>(flag, value(), 0);
-    else if (flag == "--sgd") options.rate = number_of(flag, value(), 0.0F);
-    else if (flag == "--load") options.load = value();
-    else if (flag == "--save") options.save = value();
-    else if (flag == "--tasks") options.tasks = value();
-    else if (flag == "--kernels") options.kernels = true;
-    else if (flag == "--json") options.json = true;
-    else if (flag == "--help" || flag == "-h") options.help = true;
-    else if (!flag.starts_with('-') && options.workload.empty()) options.workload = flag;
-    else throw std::runtime_error("unexpected '" + flag + "'; see --help");
-    // clang-format on
-  }
+  options.help = line.wants_help();
+  if (options.help) return options;
+  if (line.has_operand()) options.workload = line.operand("workload");
+  options.compile = compile_options(line);
+  options.batch = line.number<std::int64_t>("--batch", 1);
+  options.steps = line.number<std::int64_t>("--steps", 0);
+  options.simulated_ranks = line.number<int>("--simulate", 1);
+  options.f32 = line.choice("--dtype", {"bf16", "f32"}) == "f32";
+  options.rate = line.number<float>("--sgd", 0);
+  options.load = line.text("--load").value_or("");
+  options.save = line.text("--save").value_or("");
+  options.tasks = line.text("--tasks").value_or("");
+  options.kernels = line.has("--kernels");
+  options.json = line.has("--json");
   return options;
 }
 

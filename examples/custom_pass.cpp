@@ -20,7 +20,7 @@ ts::Graph name_costliest(const ts::Graph& joint) {
 ts::Graph narrow_saved(const ts::Graph& forward) {
   return ts::transform(forward, [](const ts::NodeView& node, const ts::Call& call) -> Replacement {
     if (node.op.as<ts::op::Save>() == nullptr || call.inputs[0].dtype() != ts::DType::f32) return std::nullopt;
-    ts::save(node.key, cast(call.inputs[0], ts::DType::bf16));
+    ts::save_for_backward(node.key, cast(call.inputs[0], ts::DType::bf16));
     return ts::Values{};
   });
 }
@@ -29,7 +29,7 @@ ts::Graph widen_restored(const ts::Graph& backward) {
   return ts::transform(backward, [](const ts::NodeView& node, const ts::Call& call) -> Replacement {
     if (node.op.as<ts::op::Restore>() == nullptr || call.results[0].dtype != ts::DType::f32) return std::nullopt;
     return ts::Values{
-        cast(ts::restore(call.graph, node.key, {ts::DType::bf16, call.results[0].shape}), ts::DType::f32)};
+        cast(ts::restore_from_forward(call.graph, node.key, {ts::DType::bf16, call.results[0].shape}), ts::DType::f32)};
   });
 }
 

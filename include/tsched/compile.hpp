@@ -15,7 +15,7 @@ namespace detail {
 
 /// Plans a graph and makes it ready to run. State that exists already is left as it is.
 [[nodiscard]] inline Program compile(const Graph& graph, const Options& options = {}) {
-  return Program(detail::build(graph, options, false));
+  return detail::Internal::make<Program>(detail::build(graph, options, false));
 }
 
 /// Plans and verifies one rank's step with no GPU and no other rank, from peak rates and the links in the options. It
@@ -24,7 +24,7 @@ namespace detail {
 
 /// `compile` for a graph with an `outside_loss`, as a forward and a backward call.
 [[nodiscard]] inline SplitProgram compile_split(const Graph& graph, const Options& options = {}) {
-  return SplitProgram(detail::build(graph, options, true));
+  return detail::Internal::make<SplitProgram>(detail::build(graph, options, true));
 }
 
 }  // namespace tsched

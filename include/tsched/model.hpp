@@ -2,6 +2,7 @@
 
 // All that building a graph takes. A file that does not call `compile` builds much faster with this header alone.
 
+#include "tsched/core/version.hpp"
 #include "tsched/nn/convolutions.hpp"
 #include "tsched/nn/group_norm.hpp"
 #include "tsched/nn/layers.hpp"

@@ -177,7 +177,7 @@ struct MpiOptions {
   /// On GPUs, each rank's becomes the current device, and NCCL moves the data.
   Device device = Device::automatic;
   /// How long a rank waits for the others before it throws.
-  std::chrono::milliseconds timeout = default_timeout;
+  std::chrono::milliseconds timeout = Communicator::default_timeout;
   /// Your own, if you have started MPI. The default is MPI_COMM_WORLD.
   std::optional<MPI_Comm> comm{};
 };

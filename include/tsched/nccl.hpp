@@ -139,7 +139,8 @@ class NcclRanks final : public Communicator {
 
 /// Your own communicator, on the current device. It must outlive every program and state that uses it, and is aborted
 /// if the other ranks are lost. All ranks call this.
-[[nodiscard]] inline Ranks nccl_ranks(ncclComm_t comm, std::chrono::milliseconds timeout = default_timeout) {
+[[nodiscard]] inline Ranks nccl_ranks(ncclComm_t comm,
+                                      std::chrono::milliseconds timeout = Communicator::default_timeout) {
   return std::make_shared<detail::NcclRanks>(comm, false, timeout);
 }
 

@@ -10,21 +10,16 @@
 #include "tsched/run.hpp"
 
 namespace tsched {
+namespace detail {
 
-/// Has a call follow what is on the caller's stream, and be followed by what comes next on it. If the stream is being
-/// captured, the call is recorded.
 struct OnStream {
   CudaStream stream = nullptr;
 };
-
-[[nodiscard]] inline OnStream on(CudaStream stream) { return {stream}; }
 
 /// `x = data`, a list of those, `batch = 37`, or `on(stream)`.
 template <class T>
 concept CallArgument = std::same_as<T, Binding> || std::convertible_to<const T&, std::span<const Binding>> ||
                        std::same_as<T, Size> || std::same_as<T, OnStream>;
-
-namespace detail {
 
 /// Sorts a call's arguments by kind. With no list and no size among them, it allocates nothing.
 template <std::size_t Most>
@@ -57,7 +52,6 @@ class SortedArguments {
 /// What Program and SplitProgram have in common.
 class ProgramBase {
  public:
-  explicit ProgramBase(std::shared_ptr<Runtime> compiled) : compiled_(std::move(compiled)) {}
   ProgramBase(ProgramBase&&) = default;
   ProgramBase& operator=(ProgramBase&&) = default;
 
@@ -98,8 +92,7 @@ class ProgramBase {
   void reset() { self().reset(); }
 
   /// Measures the links to the other ranks and to the host, and plans again with those costs. State is kept. With
-  /// several
-  /// ranks, all call it.
+  /// several ranks, all call it.
   void replan() { self().replan(); }
 
   [[nodiscard]] State state() const { return self().state(); }
@@ -112,6 +105,8 @@ class ProgramBase {
   [[nodiscard]] const algo::Schedule& schedule() const { return self().schedule(); }
 
  protected:
+  explicit ProgramBase(std::shared_ptr<Runtime> compiled) : compiled_(std::move(compiled)) {}
+
   [[nodiscard]] Runtime& self() const {
     if (!compiled_) fail("the program has been moved from");
     return *compiled_;
@@ -125,18 +120,24 @@ class ProgramBase {
 
 }  // namespace detail
 
+/// Has a call follow what is on the caller's stream, and be followed by what comes next on it. If the stream is being
+/// captured, the call is recorded.
+[[nodiscard]] inline detail::OnStream on(CudaStream stream) { return {stream}; }
+
 /// A compiled graph. It owns all that it runs on, so it may outlive the graph, and be moved.
 /// Programs that share a state run in the order of their calls, from one thread at a time.
 class Program : public detail::ProgramBase {
  public:
-  using ProgramBase::ProgramBase;
-
   /// Runs one step: `program(images = x, labels = y)`. An input that is left out keeps its last value. On a GPU it
   /// returns at once, unless it must write host memory, and host data may be changed as soon as it has.
-  template <CallArgument... Given>
+  template <detail::CallArgument... Given>
   Run operator()(const Given&... given) {
     return {handle(), self().forward(detail::SortedArguments<sizeof...(Given)>(given...).request())};
   }
+
+ private:
+  friend struct detail::Internal;
+  explicit Program(std::shared_ptr<detail::Runtime> compiled) : ProgramBase(std::move(compiled)) {}
 };
 
 /// What one forward has left in the arena for its backward.
@@ -157,15 +158,13 @@ class Saved {
 /// A step in two calls, for a loss that is computed outside. They are planned as one, and share an arena.
 class SplitProgram : public detail::ProgramBase {
  public:
-  using ProgramBase::ProgramBase;
-
   struct Forward {
     Run outputs;
     Saved saved;
   };
 
   /// Computes all that needs no gradient. It may be called again without a backward.
-  template <CallArgument... Given>
+  template <detail::CallArgument... Given>
   Forward forward(const Given&... given) {
     Saved saved;
     saved.run_ = self().forward(detail::SortedArguments<sizeof...(Given)>(given...).request());
@@ -175,7 +174,7 @@ class SplitProgram : public detail::ProgramBase {
   }
 
   /// Takes the latest forward's `saved`, once, and every gradient from outside.
-  template <CallArgument... Given>
+  template <detail::CallArgument... Given>
   Run backward(const Saved& saved, const Given&... given) {
     static_assert(!(std::same_as<Given, Size> || ...), "backward has the sizes of its forward");
     if (saved.program_.lock().get() != &self())
@@ -183,6 +182,10 @@ class SplitProgram : public detail::ProgramBase {
     self().backward(saved.run_, detail::SortedArguments<sizeof...(Given)>(given...).request());
     return {handle(), saved.run_};
   }
+
+ private:
+  friend struct detail::Internal;
+  explicit SplitProgram(std::shared_ptr<detail::Runtime> compiled) : ProgramBase(std::move(compiled)) {}
 };
 
 }  // namespace tsched

@@ -24,10 +24,6 @@ template <Element T, StaticShape S>
 template <Element T, StaticShape S>
 class Kept {
  public:
-  Kept(State state, const detail::Resident& output) : state_(std::move(state)), type_(output.type) {
-    copy_ = detail::store_of(state_).queue->keep(output.data, type_.bytes());
-  }
-
   /// Waits for the device.
   [[nodiscard]] auto read() const {
     detail::store_of(state_).queue->wait();
@@ -38,6 +34,12 @@ class Kept {
   }
 
  private:
+  friend class Run;
+
+  Kept(State state, const detail::Resident& output) : state_(std::move(state)), type_(output.type) {
+    copy_ = detail::store_of(state_).queue->keep(output.data, type_.bytes());
+  }
+
   State state_;
   TensorType type_;
   detail::Memory copy_;
@@ -46,8 +48,6 @@ class Kept {
 /// The outputs of one call. Using them after the program's next call is an error.
 class Run {
  public:
-  Run(std::weak_ptr<detail::Runtime> program, std::uint64_t number) : program_(std::move(program)), number_(number) {}
-
   /// Waits for the device.
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Output<T, S>& output) const {
@@ -68,6 +68,11 @@ class Run {
   }
 
  private:
+  friend class Program;
+  friend class SplitProgram;
+
+  Run(std::weak_ptr<detail::Runtime> program, std::uint64_t number) : program_(std::move(program)), number_(number) {}
+
   [[nodiscard]] std::shared_ptr<detail::Runtime> program() const {
     std::shared_ptr<detail::Runtime> alive = program_.lock();
     if (!alive) detail::fail("the run's program has been destroyed");

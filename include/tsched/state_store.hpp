@@ -151,7 +151,7 @@ struct StateStore {
 
  private:
   [[nodiscard]] static Entry entry_for(const ReadState& declared, const TensorType& held) {
-    const Placement& placement = declared.options.placement;
+    const Placement& placement = declared.placement;
     return {{held.dtype, placement.part_of.value_or(held.shape)},
             held,
             declared.role,

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "tsched/nn/layers.hpp"
+#include "tsched/nn/convolutions.hpp"
 #include "tsched/nn/training.hpp"
 #include "tsched/ops/activations.hpp"
 #include "tsched/ops/pool.hpp"

@@ -24,7 +24,7 @@ void mistake18(F<2, 7> x, F<5, 7> w, F<1> b) { linear(x, w, b); }  // error: the
 void mistake19(F<2, batch> x) { ts::nn::linear<3>("fc", x); }  // error: its last extent a constant
 void mistake20(F<1, 8, 8, 3> x, F<4, 3, 3, 5> w) { conv2d(x, w); }  // error: the image's channels must equal the filter's
 void mistake21(F<1, 8, 8, 3> x, F<4, 3, 3, 3> w, F<3> b) { conv2d(x, w, b); }  // error: one element per output channel
-void mistake22(F<1, 8, 8, 4> x) { ts::nn::conv2d<3, 1, ts::nn::Conv2dOptions{.groups = 2}>("c", x); }  // error: the groups must divide the output channels
+void mistake22(F<1, 8, 8, 4> x) { ts::nn::conv2d<3, 1, ts::nn::Conv2dOptions{.groups = 2}>("c", x); }  // error: a layer's groups must divide
 void mistake23(F<8, 8, 3> x) { ts::max_pool2d<2>(x); }  // error: an image must be [batch, height, width, channels]
 void mistake24(F<1, 2, 2, 3> x) { ts::avg_pool2d<3>(x); }  // error: the window is larger than the padded image
 void mistake25(F<1, 8, 8, 3> x) { ts::max_pool2d<2, ts::PoolOptions{.padding = 2}>(x); }  // error: padding must be at most half its size

@@ -11,7 +11,7 @@ using ts::detail::FusedProduct;
 using ts::detail::Kernel;
 
 /// Runs an op on the host, on the operands of a trial, and compares every element with what a trial would expect.
-void check_expectations(const ts::Op& op, const std::vector<TensorType>& inputs,
+void check_expectations(const ts::detail::Op& op, const std::vector<TensorType>& inputs,
                         const std::vector<TensorType>& results) {
   ts::Graph g;
   ts::Values values;
@@ -116,7 +116,7 @@ TEST_ON_GPU("cuBLASLt has a right kernel for every epilogue") {
 TEST_ON_GPU("a transformer block gives the same results with the libraries' fusions as without") {
   const TransformerBlock block(1024, 8, 64);
   ts::Options plain{.device = Device::cuda};
-  for (const std::string_view name : ts::LibraryFusions::names) plain.library_fusions.remove(std::string(name));
+  for (const std::string& name : ts::LibraryFusions::names()) plain.library_fusions.remove(name);
   ts::Program decomposed = ts::compile(block.graph, plain);
   const std::vector<Floats> wanted = block.run(decomposed);
   for (const ts::Report::Step& step : decomposed.report().steps)

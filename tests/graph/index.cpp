@@ -79,7 +79,7 @@ TEST_CASE("the index algebra agrees with plain integers") {
     std::vector<std::pair<int, int>> ids;
     for (const Formula& formula : formulas) {
       const std::optional<tsched::Scalar> test = formula.index.within(7);
-      ids.emplace_back(formula.index.scalar().id(), test ? test->id() : -1);
+      ids.emplace_back(tsched::detail::id_of(formula.index.scalar()), test ? tsched::detail::id_of(*test) : -1);
     }
     int wrong = 0;
     for (std::int64_t point = 0; point < points; ++point) {

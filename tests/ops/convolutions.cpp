@@ -81,7 +81,7 @@ Value convolve(const Case& c, bool transposed, Value x, Value w, Value bias) {
                 [&](auto field) { return a[0].*field; });
   }
   if (a.size() == 2) {
-    return call(erased(ts::conv2d, ts::ConvOptions{}), erased(ts::conv_transpose2d, ts::ConvTranspose2dOptions{}),
+    return call(erased(ts::conv2d, ts::Conv2dOptions{}), erased(ts::conv_transpose2d, ts::ConvTranspose2dOptions{}),
                 [&](auto field) { return ts::Pair(a[0].*field, a[1].*field); });
   }
   return call(erased(ts::conv3d, ts::Conv3dOptions{}), erased(ts::conv_transpose3d, ts::ConvTranspose3dOptions{}),
@@ -175,7 +175,7 @@ TEST_CASE("schemes order the gradients of every convolution, and only those that
 }
 
 /// The largest difference between the host's result and what tuning takes for the op's definition.
-double definition_error(const ts::Op& op, const std::array<Sizes, 3>& shapes) {
+double definition_error(const ts::detail::Op& op, const std::array<Sizes, 3>& shapes) {
   namespace detail = ts::detail;
   detail::Kernel kernel{.op = op};
   std::array<Floats, 3> data;
@@ -262,7 +262,7 @@ TEST_CASE("a typed transposed convolution gives back the shape that the convolut
   CHECK(to_string(y.type()) == "f32[2, 4, 3, 3, 6]");
   CHECK(back.type() == x.type());
   const auto image = g.input<float, Shape<1, 5, 4, 2>>("image");
-  CHECK(conv2d(image, g.input<float, Shape<2, 3, 3, 2>>("square"), ts::Site::current()).type() == image.type());
+  CHECK(conv2d(image, g.input<float, Shape<2, 3, 3, 2>>("square"), {}, ts::Site::current()).type() == image.type());
 }
 
 TEST_CASE("convolutions of Values refuse what does not fit") {

@@ -29,7 +29,8 @@ struct Rehearsal : ts::detail::host::HostBackend {
                                    extras[static_cast<int>(op->extra)]));
     }
     ts::detail::Matches matches;
-    return ts::detail::apply_rules(std::move(fused), {}, [](const ts::Op&, const ts::Call&) { return true; }, matches);
+    return ts::detail::apply_rules(
+        std::move(fused), {}, [](const ts::detail::Op&, const ts::Call&) { return true; }, matches);
   }
 };
 

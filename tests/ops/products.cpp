@@ -47,7 +47,7 @@ struct Convolution {
   const char* label;
   Sizes image;
   Sizes filter;
-  ts::ConvOptions options{};
+  ts::Conv2dOptions options{};
   bool bias = false;
 };
 

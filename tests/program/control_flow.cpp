@@ -151,7 +151,7 @@ TEST_ON_DEVICES("a while_loop runs as long as its data says, and has a gradient 
     const auto x = g.input<float, Shape<>>("x");
     const auto w = g.parameter<float, Shape<>>("w", {2.0});
     const auto is_small = [](auto value) { return value < 100; };
-    const auto grown = ts::while_loop(x, is_small, [&](auto value) { return value * w; }, {.most_iterations = 8});
+    const auto grown = ts::while_loop(x, is_small, [&](auto value) { return value * w; }, {.max_iterations = 8});
     const auto y = g.output(grown);
     const auto dx = g.output(gradient(grown, x));
     const auto dw = g.output(gradient(grown, w));
@@ -167,7 +167,7 @@ TEST_ON_DEVICES("a while_loop runs as long as its data says, and has a gradient 
     CHECK(run(0.5) == Floats{128, 256, 512, 105.5});
 
     g.output(gradient(endless, x));
-    CHECK_REFUSED(ts::compile(g, {.device = device}), "while_loop at", "most_iterations");
+    CHECK_REFUSED(ts::compile(g, {.device = device}), "while_loop at", "max_iterations");
   }
 }
 

@@ -35,7 +35,7 @@ TEST_ON_DEVICES("M1: a fast branch does not take the bytes that a slow one still
 struct Branches {
   Branches() {
     const Value x = conv2d(parameter(graph, "x", {2, 8, 8, 8}, 1), parameter(graph, "w", {8, 1, 1, 8}, -0.125), {}, {});
-    const ts::ConvOptions valid{.padding = 0};
+    const ts::Conv2dOptions valid{.padding = 0};
     left = output(conv2d(x, parameter(graph, "left", {8, 3, 3, 8}, 1), {}, valid));
     right = output(conv2d(relu(x) + 2, parameter(graph, "right", {8, 3, 3, 8}, 1), {}, valid));
     // Beside so much state, a second workspace is a small price for a second stream.

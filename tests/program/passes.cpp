@@ -23,8 +23,8 @@ std::string backward_parts(const std::string& scheme, std::string_view wanted, b
                             &ts::detail::host::HostBackend::keeps, matches);
   std::string parts;
   for (const ts::detail::Node& node : ts::detail::data_of(split).nodes) {
-    if (node.op.as<ts::op::ConvDataGrad>() != nullptr) parts += 'd';
-    if (node.op.as<ts::op::ConvWeightGrad>() != nullptr) parts += 'w';
+    if (node.op.as<ts::op::Conv2dDataGrad>() != nullptr) parts += 'd';
+    if (node.op.as<ts::op::Conv2dWeightGrad>() != nullptr) parts += 'w';
     if (node.op.is_reduction() && node.origin.op == "conv2d") parts += 'b';
   }
   return parts;
@@ -235,8 +235,9 @@ TEST_CASE("a caller's decomposition overrides the scheme") {
   const Value x = parameter(g, "x", {1, 3, 3, 1});
   const std::string grad = output(gradient(sum(conv2d(x, parameter(g, "w", {1, 3, 3, 1}), {}, {}), {}), x));
   ts::Options options = on_host;
-  options.decompositions.add<ts::op::ConvBackward>(
-      "straight through", [](const ts::op::ConvBackward&, const ts::Call& call) { return ts::Values{call.inputs[0]}; });
+  options.decompositions.add<ts::op::Conv2dBackward>(
+      "straight through",
+      [](const ts::op::Conv2dBackward&, const ts::Call& call) { return ts::Values{call.inputs[0]}; });
   ts::Program program = ts::compile(g, options);
   program();
   CHECK(read(program, grad) == Floats(9, 1));

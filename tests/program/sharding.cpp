@@ -33,8 +33,7 @@ class Threads final : public ts::Communicator {
     return all;
   }
 
-  void run(ts::Collective kind, std::span<const ts::Message> messages,
-           std::optional<ts::CudaStream> /*stream*/) override {
+  void run(ts::Collective kind, std::span<const Message> messages, std::optional<ts::CudaStream> /*stream*/) override {
     for (const auto& [from, to] : messages) {
       const std::vector<std::byte> all = exchange(from);
       if (kind == ts::Collective::all_gather) {

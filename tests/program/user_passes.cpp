@@ -74,14 +74,15 @@ TEST_CASE("the boundary check reports every violation at once") {
   const auto narrow = [](const ts::Graph& graph) {
     return ts::transform(graph, [](const ts::NodeView& node, const ts::Call& call) -> Replacement {
       if (node.op.as<ts::op::Save>() == nullptr) return std::nullopt;
-      ts::save(node.key, cast(call.inputs[0], DType::bf16));
+      ts::save_for_backward(node.key, cast(call.inputs[0], DType::bf16));
       return ts::Values{};
     });
   };
   const auto widen = [](const ts::Graph& graph) {
     return ts::transform(graph, [](const ts::NodeView& node, const ts::Call& call) -> Replacement {
       if (node.op.as<ts::op::Restore>() == nullptr) return std::nullopt;
-      return ts::Values{cast(ts::restore(call.graph, node.key, {DType::bf16, call.results[0].shape}), DType::f32)};
+      return ts::Values{
+          cast(ts::restore_from_forward(call.graph, node.key, {DType::bf16, call.results[0].shape}), DType::f32)};
     });
   };
   const auto scramble = [](const ts::Graph& graph) {
@@ -91,8 +92,8 @@ TEST_CASE("the boundary check reports every violation at once") {
       held = call.inputs[0];
       return ts::Values{};
     });
-    ts::save("x", reshape(held, {16}));
-    ts::save("extra", held);
+    ts::save_for_backward("x", reshape(held, {16}));
+    ts::save_for_backward("extra", held);
     return result;
   };
   const Model model;

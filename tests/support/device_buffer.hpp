@@ -70,10 +70,10 @@ struct Rotate {
 
   template <class Copy>
   void run(const ts::Launch& at, Copy copy) const {
-    const std::span<float> y = traits.updates.has(0) ? at.updated<float>() : at.result<float>();
+    const std::span<float> y = traits.updates.contains(0) ? at.updated<float>() : at.result<float>();
     auto* x = static_cast<float*>(at.workspace());
     const std::size_t first = back ? y.size() - 1 : 1;
-    copy(x, traits.updates.has(0) ? y.data() : at.input<float>().data(), y.size_bytes());
+    copy(x, traits.updates.contains(0) ? y.data() : at.input<float>().data(), y.size_bytes());
     copy(y.data(), x + first, 4 * (y.size() - first));
     copy(y.data() + y.size() - first, x, 4 * first);
   }

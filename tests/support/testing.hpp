@@ -90,14 +90,15 @@ inline std::string output(Value x, ts::Site site = ts::Site::current()) {
 template <ts::Element T = float>
 std::vector<T> read(const ts::Program& program, const std::string& name) {
   ts::Graph stand_in;
-  return program.read(ts::Output<T, Shape<1>>(stand_in.input<T, Shape<1>>(name), name));
+  return program.read(ts::detail::Internal::make<ts::Output<T, Shape<1>>>(stand_in.input<T, Shape<1>>(name), name));
 }
 
 /// Compiles for a host backend that the test has set up.
 template <class Backend>
 ts::Program compile_on(const Backend& backend, const ts::Graph& graph, ts::Options options = {}) {
   options.device = Device::host;
-  return ts::Program(ts::detail::build_on(backend, graph, ts::detail::settled(options), false));
+  return ts::detail::Internal::make<ts::Program>(
+      ts::detail::build_on(backend, graph, ts::detail::settled(options), false));
 }
 
 /// The least memory budget that compiles.

@@ -171,7 +171,7 @@ inline Twin matmul(const Twin& a, const Twin& b) {
 }
 
 /// The bias may be empty.
-inline Twin conv2d(const Twin& x, const Twin& filter, const Twin& bias, const ts::ConvOptions& options) {
+inline Twin conv2d(const Twin& x, const Twin& filter, const Twin& bias, const ts::Conv2dOptions& options) {
   const auto slide = [&](int ts::Pair::* along, std::int64_t size) {
     const std::int64_t dilation = options.dilation.*along;
     const bool same = options.padding == ts::same_padding;

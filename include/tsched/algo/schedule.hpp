@@ -29,7 +29,7 @@ namespace tsched::algo {
 /// is found that fits the budget.
 template <Schedulable G>
 [[nodiscard]] Schedule schedule(const G& graph, const ScheduleOptions& options = {}) {
-  return detail::planning::plan(as_task_graph(graph), options);
+  return detail::planning::plan(detail::planning::as_task_graph(graph), options);
 }
 
 }  // namespace tsched::algo

@@ -63,25 +63,6 @@ struct TaskGraph {
 template <class G>
 concept Schedulable = std::same_as<G, TaskGraph> || SizedDag<G>;
 
-[[nodiscard]] inline const TaskGraph& as_task_graph(const TaskGraph& graph) { return graph; }
-void as_task_graph(TaskGraph&& temporary) = delete;
-
-/// Node i becomes task i, which writes buffer i.
-template <SizedDag G>
-[[nodiscard]] TaskGraph as_task_graph(const G& dag) {
-  TaskGraph graph;
-  for (std::vector<std::size_t>& inputs : detail::planning::inputs_in(dag)) {
-    const std::size_t node = graph.tasks.size();
-    graph.buffers.push_back({.bytes = static_cast<std::int64_t>(dag.bytes(node))});
-    graph.tasks.push_back({.name = detail::planning::name_in(dag, node),
-                           .cost = static_cast<double>(dag.cost(node)),
-                           .share = detail::planning::share_in(dag, node),
-                           .reads = std::move(inputs),
-                           .writes = {node}});
-  }
-  return graph;
-}
-
 struct ScheduleOptions {
   /// The most streams to use.
   int streams = 1;
@@ -124,3 +105,26 @@ struct Schedule {
 };
 
 }  // namespace tsched::algo
+
+namespace tsched::detail::planning {
+
+[[nodiscard]] inline const algo::TaskGraph& as_task_graph(const algo::TaskGraph& graph) { return graph; }
+void as_task_graph(algo::TaskGraph&& temporary) = delete;
+
+/// Node i becomes task i, which writes buffer i.
+template <algo::SizedDag G>
+[[nodiscard]] algo::TaskGraph as_task_graph(const G& dag) {
+  algo::TaskGraph graph;
+  for (std::vector<std::size_t>& inputs : inputs_in(dag)) {
+    const std::size_t node = graph.tasks.size();
+    graph.buffers.push_back({.bytes = static_cast<std::int64_t>(dag.bytes(node))});
+    graph.tasks.push_back({.name = name_in(dag, node),
+                           .cost = static_cast<double>(dag.cost(node)),
+                           .share = share_in(dag, node),
+                           .reads = std::move(inputs),
+                           .writes = {node}});
+  }
+  return graph;
+}
+
+}  // namespace tsched::detail::planning

@@ -232,7 +232,7 @@ namespace tsched::algo {
 /// wait is redundant, that bytes are shared only in turn, that state is updated once and last, and that all fits.
 template <Schedulable G>
 void verify(const G& graph, const Schedule& schedule, const ScheduleOptions& options) {
-  const TaskGraph& tasks = as_task_graph(graph);
+  const TaskGraph& tasks = detail::planning::as_task_graph(graph);
   detail::planning::check_graph(tasks, options);
   detail::planning::Verifier(tasks, schedule, options).run();
 }

@@ -20,16 +20,19 @@ using CudaStream = CUstream_st*;
 /// Reductions are sums of f32.
 enum class Collective : std::uint8_t { all_reduce, reduce_scatter, all_gather };
 
-/// One tensor of a collective. Where the two differ in size, the larger has a part for each rank, in their order.
-struct Message {
-  std::span<const std::byte> from;
-  std::span<std::byte> to;
-};
-
 /// The ranks that train one model. <tsched/mpi.hpp> and <tsched/nccl.hpp> have one each. Calls come one at a time,
 /// though not always from one thread, and in the same order on every rank.
 class Communicator {
  public:
+  /// One tensor of a collective. Where the two differ in size, the larger has a part for each rank, in their order.
+  struct Message {
+    std::span<const std::byte> from;
+    std::span<std::byte> to;
+  };
+
+  /// How long a rank waits for the others, unless its communicator is told otherwise.
+  static constexpr std::chrono::seconds default_timeout{120};
+
   virtual ~Communicator() = default;
 
   [[nodiscard]] virtual int rank() const = 0;
@@ -48,7 +51,8 @@ class Communicator {
 
 using Ranks = std::shared_ptr<Communicator>;
 
-/// How long a rank waits for the others, unless its communicator is told otherwise.
-inline constexpr std::chrono::seconds default_timeout{120};
+namespace detail {
+using Message = Communicator::Message;
+}
 
 }  // namespace tsched

@@ -95,19 +95,22 @@ struct Lift<E, Formula<A, B, IsProduct>> {
   using type = std::conditional_t<IsProduct, Times<Left, Right>, Plus<Left, Right>>;
 };
 
+template <FixedString Name>
+struct NamedExtent {
+  /// Shapes use this. Given a `decltype`, nvcc would pass its host compiler a name that does not exist there.
+  using type = NamedExtent;
+
+  static constexpr bool symbolic = true;
+  static constexpr bool fixed = false;
+  static constexpr std::uint64_t fingerprint = hash_text(Name.text) | 1U;
+  static Extent erase() { return Extent::named(Name.text); }
+};
+
 }  // namespace detail
 
 /// An extent whose size is given when a program is compiled.
 template <detail::FixedString Name>
-struct Symbol {
-  /// Shapes use this. Given a `decltype`, nvcc would pass its host compiler a name that does not exist there.
-  using type = Symbol;
-
-  static constexpr bool symbolic = true;
-  static constexpr bool fixed = false;
-  static constexpr std::uint64_t fingerprint = detail::hash_text(Name.text) | 1U;
-  static Extent erase() { return Extent::named(Name.text); }
-
+struct Symbol : detail::NamedExtent<Name> {
   // NOLINTNEXTLINE(misc-unconventional-assign-operator): `batch = 128` names a value and changes nothing
   [[nodiscard]] Size operator=(std::int64_t value) const { return {Name.text, value}; }
 };
@@ -124,12 +127,12 @@ constexpr detail::Formula<A, B, true> operator*(A a, B b) {
 }
 
 namespace detail {
+
 using tsched::operator+;
 using tsched::operator*;
-}  // namespace detail
 
 /// The type behind `Shape`.
-template <detail::StaticExtent... E>
+template <StaticExtent... E>
 struct Extents {
   static constexpr int rank = sizeof...(E);
 
@@ -138,7 +141,7 @@ struct Extents {
   using At = std::tuple_element_t<(Axis >= rank || Axis < -rank ? rank
                                    : Axis < 0                   ? Axis + rank
                                                                 : Axis),
-                                  std::tuple<E..., detail::Fixed<1>>>;
+                                  std::tuple<E..., Fixed<1>>>;
 
   /// The size of a constant axis.
   template <int Axis>
@@ -150,9 +153,12 @@ struct Extents {
   static Dims erase() { return Dims{E::erase()...}; }
 };
 
-/// `Shape<batch, 28, 28, 1>`: constants, symbols, and their sums and products.
+}  // namespace detail
+
+/// `Shape<batch, 28, 28, 1>`: constants, symbols, and their sums and products. A shape has `rank`, and `size<Axis>`
+/// for a constant axis.
 template <auto... E>
-using Shape = Extents<typename detail::Lift<E>::type...>;
+using Shape = detail::Extents<typename detail::Lift<E>::type...>;
 
 template <class S>
 concept StaticShape = requires {

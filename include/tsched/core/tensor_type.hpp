@@ -26,6 +26,7 @@ struct TensorType {
     return result;
   }
 
+  /// The number of elements as an extent, which may have names in it.
   [[nodiscard]] Extent count() const {
     Extent product = 1;
     for (const Extent extent : shape) product = product * extent;

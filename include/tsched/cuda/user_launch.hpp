@@ -16,7 +16,7 @@ inline void launch_on_device(const UserKernel& user, const Arguments& arguments,
   };
   const std::vector<std::byte*> at = user.addresses(arguments);
   cudaGetLastError();  // An error left by the caller's earlier work is not the op's.
-  user.op().launch(CudaLaunch(user.prepare(at, arguments.workspace, copy), stream, warming_up));
+  user.op().launch(Internal::make<CudaLaunch>(user.prepare(at, arguments.workspace, copy), stream, warming_up));
   check(cudaGetLastError(), "run the op's launch");
 }
 
@@ -42,7 +42,7 @@ class HostDetour {
       check(cudaMemcpyAsync(at_[i], device[i], bytes_[i], cudaMemcpyDeviceToHost, stream), "read an input back");
     check(cudaStreamSynchronize(stream), "finish the work before it");
     const auto copy = [](void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); };
-    user_.op().launch(HostLaunch(user_.prepare(at_, memory_.get(), copy)));
+    user_.op().launch(Internal::make<HostLaunch>(user_.prepare(at_, memory_.get(), copy)));
     for (std::size_t i = inputs; i < at_.size(); ++i)
       check(cudaMemcpyAsync(device[i], at_[i], bytes_[i], cudaMemcpyHostToDevice, stream), "upload a result");
   }

@@ -47,7 +47,7 @@ namespace tsched::detail::dist {
   const std::vector<NodeView> all = nodes(joint);
   std::set<ValueId> staying;
   for (std::size_t i = all.size(); i-- > 0;) {
-    if (!is_gather(all[i].op) || all[i].backward || all[i].results[0].type().bytes() > spare_bytes) continue;
+    if (!is_gather(op_of(all[i].op)) || all[i].backward || all[i].results[0].type().bytes() > spare_bytes) continue;
     spare_bytes -= all[i].results[0].type().bytes();
     staying.insert(all[i].results[0].id());
   }
@@ -57,7 +57,7 @@ namespace tsched::detail::dist {
     const auto is_in = [](const std::set<ValueId>& set) {
       return [&set](const Value& x) { return set.contains(x.id()); };
     };
-    const bool is_transfer = is_gather(node.op) || node.op.as<Move>() != nullptr;
+    const bool is_transfer = is_gather(op_of(node.op)) || node.op.as<Move>() != nullptr;
     const bool is_plain = node.op.as<ReadState>() != nullptr || node.op.has_formula();
     if (!(is_transfer || is_plain) || node.op.as<Seed>() != nullptr ||
         !std::ranges::all_of(node.inputs, is_in(from_state)))
@@ -67,8 +67,8 @@ namespace tsched::detail::dist {
     if (staying.contains(id) || !(is_transfer || std::ranges::any_of(node.inputs, is_in(brought)))) return std::nullopt;
     brought.insert(id);
     const Value again = node.repeat(call)[0];
-    return Values{node.op.is_view() || node.origin.policy != Policy::automatic ? again
-                                                                               : tag(again, Policy::must_recompute)};
+    return Values{
+        node.op.is_view() || origin_of(node).policy != Policy::automatic ? again : tag(again, Policy::must_recompute)};
   });
 }
 
@@ -92,7 +92,7 @@ using Offloaded = std::shared_ptr<std::set<std::string>>;
     if (!can_go(node) || static_cast<double>(node.inputs[0].type().bytes()) > left) return std::nullopt;
     left -= static_cast<double>(node.inputs[0].type().bytes());
     keys->insert(node.key);
-    save(node.key, tsched::apply(Move::of(true, link), call.inputs[0]));
+    save_for_backward(node.key, tsched::apply(Move::of(true, link), call.inputs[0]));
     return Values{};
   });
 }

@@ -48,7 +48,7 @@ class Reordering {
 
   /// The name of a transfer that is not ordered yet, or nothing.
   [[nodiscard]] std::string_view kind(std::size_t i) const {
-    const Op& op = nodes_[i].op;
+    const OpView& op = nodes_[i].op;
     return (op.as<Collect>() != nullptr || op.as<Move>() != nullptr) && !op.has_side_effect() ? op.name() : "";
   }
 
@@ -73,7 +73,7 @@ class Reordering {
     const NodeView& first = nodes_[bucket[0]];
     const auto* collective = first.op.as<Collect>();
     const Inheriting inheriting(data_of(graph_),
-                                {.site = first.site, .op = first.op.name(), .phase = first.origin.phase});
+                                {.site = first.site, .op = first.op.name(), .phase = origin_of(first).phase});
     const Values results =
         collective != nullptr
             ? tsched::apply(graph_, collective->ordered(total, bucket.size()), operands(bucket))

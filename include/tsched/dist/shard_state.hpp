@@ -40,7 +40,7 @@ class StateSharding {
 
   [[nodiscard]] Graph run() && {
     for (const NodeView& node : nodes_) {
-      Origin origin = node.origin;
+      Origin origin = origin_of(node);
       origin.policy = Policy::automatic;
       const Inheriting inheriting(data_of(graph_), origin);
       add(node);
@@ -147,7 +147,7 @@ class StateSharding {
         ranks() > 1 && !is_own_sum &&
         (is_slot(read.key) ? sharding_.stage >= 1 : read.role == Role::parameter && sharding_.stage == 3);
     const Placement placement{on_host_(read), is_sharded ? std::optional(type.shape) : std::nullopt, is_own_sum};
-    read.options.placement = placements_[read.key] = placement;
+    read.placement = placements_[read.key] = placement;
     Value held = data_of(graph_).declare(read, is_sharded ? TensorType{type.dtype, {part_size(type)}} : type, {});
     if (placement.on_host) held = moved(false, held);
     if (is_sharded) return from_part(held, type, is_slot(read.key));

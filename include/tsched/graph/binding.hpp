@@ -11,6 +11,7 @@
 namespace tsched {
 
 /// The caller's memory for one input or output of one call. It refers to the data and does not own it.
+/// `x = data` makes one. Code that knows an input only by its name may fill one in.
 struct [[nodiscard]] Binding {
   enum class Kind : std::uint8_t { host, borrowed, copied };
 
@@ -21,6 +22,8 @@ struct [[nodiscard]] Binding {
   bool writable = false;
 };
 
+namespace detail {
+
 template <class T>
   requires Element<std::remove_const_t<T>>
 struct DeviceData {
@@ -28,17 +31,19 @@ struct DeviceData {
   Binding::Kind kind = Binding::Kind::borrowed;
 };
 
+}  // namespace detail
+
 /// Device memory that the program uses where it lies, if it is aligned to 256 bytes. Otherwise it is copied.
 template <class T>
   requires Element<std::remove_const_t<T>>
-[[nodiscard]] DeviceData<T> borrowed(T* data, std::size_t count) {
+[[nodiscard]] detail::DeviceData<T> borrowed(T* data, std::size_t count) {
   return {{data, count}, Binding::Kind::borrowed};
 }
 
 /// Device memory that is copied from or to, in stream order.
 template <class T>
   requires Element<std::remove_const_t<T>>
-[[nodiscard]] DeviceData<T> copied(T* data, std::size_t count) {
+[[nodiscard]] detail::DeviceData<T> copied(T* data, std::size_t count) {
   return {{data, count}, Binding::Kind::copied};
 }
 

@@ -24,6 +24,14 @@ class Initializer {
   std::function<double(std::uint64_t)> draw_;
 };
 
+struct VariableOptions {
+  Initializer initial{};
+  /// Axis i in files, and in what State gives and takes, is axis `file_axes[i]` in the graph. Empty means the same.
+  std::vector<int> file_axes{};
+};
+
+namespace detail {
+
 /// Where state lies. Sharding and offloading set it.
 struct Placement {
   /// In pinned host memory, outside the budget.
@@ -35,15 +43,6 @@ struct Placement {
 
   bool operator==(const Placement&) const = default;
 };
-
-struct VariableOptions {
-  Initializer initial{};
-  /// Axis i in files, and in what State gives and takes, is axis `file_axes[i]` in the graph. Empty means the same.
-  std::vector<int> file_axes{};
-  Placement placement{};
-};
-
-namespace detail {
 
 /// How many runs make one update, and the state that counts them.
 struct Accumulation {
@@ -76,6 +75,7 @@ struct ReadState {
   std::string key;
   Role role = Role::buffer;
   VariableOptions options{};
+  Placement placement{};
 };
 
 struct WriteOutput {

@@ -26,7 +26,7 @@ class Cursor {
     return {*algebra_, algebra_->opaque(clamped, {0, extent - 1})};
   }
   [[nodiscard]] Scalar constant(double value, DType type) const {
-    return Scalar::constant(algebra_->code(), value, type);
+    return record_constant(algebra_->code(), value, type);
   }
 
   [[nodiscard]] virtual std::size_t input_count() const = 0;

@@ -120,8 +120,7 @@ struct GraphData : ValueTable {
   }
 
   Value state(std::string key, const TensorType& declared, Role role, VariableOptions options, Site site) {
-    if (!options.file_axes.empty() &&
-        !is_permutation(options.file_axes, options.placement.part_of.value_or(declared.shape).size())) {
+    if (!options.file_axes.empty() && !is_permutation(options.file_axes, declared.shape.size())) {
       fail("state '", key, "' at ", site, ": [", join(options.file_axes), "] does not reorder the axes of ", declared);
     }
     return declare(ReadState{std::move(key), role, std::move(options)}, declared, site);
@@ -170,26 +169,29 @@ class Graph {
 
   template <Element T, StaticShape S>
   Input<T, S> input(const std::string& name, Site site = Site::current()) {
-    return {data_->declare(detail::ReadInput{name}, Tensor<T, S>::type(), site), name};
+    return detail::Internal::make<Input<T, S>>(data_->declare(detail::ReadInput{name}, Tensor<T, S>::type(), site),
+                                               name);
   }
 
   /// State that `minimize` trains.
   template <Real T, StaticShape S>
   Variable<T, S> parameter(const std::string& name, VariableOptions options = {}, Site site = Site::current()) {
-    return {data_->state(name, Tensor<T, S>::type(), detail::Role::parameter, std::move(options), site), name};
+    return detail::Internal::make<Variable<T, S>>(
+        data_->state(name, Tensor<T, S>::type(), detail::Role::parameter, std::move(options), site), name);
   }
 
   /// State that only `assign` changes.
   template <Element T, StaticShape S>
   Variable<T, S> variable(const std::string& name, VariableOptions options = {}, Site site = Site::current()) {
-    return {data_->state(name, Tensor<T, S>::type(), detail::Role::buffer, std::move(options), site), name};
+    return detail::Internal::make<Variable<T, S>>(
+        data_->state(name, Tensor<T, S>::type(), detail::Role::buffer, std::move(options), site), name);
   }
 
   template <Element T, StaticShape S>
   Output<T, S> output(const Tensor<T, S>& x, Site site = Site::current()) {
     const std::string name = detail::unique_output_name();
     data_->define(detail::WriteOutput{name}, x, site);
-    return {x, name};
+    return detail::Internal::make<Output<T, S>>(x, name);
   }
 
  private:

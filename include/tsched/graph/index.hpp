@@ -42,11 +42,11 @@ class IndexAlgebra {
   /// An integer that the algebra knows only by its range.
   LinearForm opaque(Scalar value, Interval bounds) {
     if (bounds.low == bounds.high) return {bounds.low};
-    return intern({.value = value.to(type_).id(), .bounds = bounds});
+    return intern({.value = id_of(value.to(type_)), .bounds = bounds});
   }
 
   LinearForm variable(int number, std::int64_t extent) {
-    return opaque({*code_, {.opcode = Opcode::variable, .type = type_, .immediate = number}}, {0, extent - 1});
+    return opaque(record(*code_, {.opcode = Opcode::variable, .type = type_, .immediate = number}), {0, extent - 1});
   }
 
   /// a + factor * b
@@ -93,7 +93,7 @@ class IndexAlgebra {
     return sum;
   }
 
-  [[nodiscard]] Scalar integer(std::int64_t value) const { return Scalar::integer(*code_, value, type_); }
+  [[nodiscard]] Scalar integer(std::int64_t value) const { return record_integer(*code_, value, type_); }
 
   /// The constant is added last, so that neighbouring accesses share the rest.
   [[nodiscard]] Scalar scalar(const LinearForm& x) const {
@@ -198,7 +198,7 @@ class IndexAlgebra {
   }
 
   [[nodiscard]] Scalar scalar(const Atom& atom) const {
-    if (atom.value >= 0) return {*code_, Instruction(code_->instructions()[atom.value])};
+    if (atom.value >= 0) return record(*code_, Instruction(code_->instructions()[atom.value]));
     const Scalar quotient = atom.divisor == 1 ? scalar(atom.base) : scalar(atom.base) / integer(atom.divisor);
     return atom.modulus == 0 ? quotient : binary(Opcode::remainder, quotient, integer(atom.modulus));
   }

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "tsched/core/internal.hpp"
 #include "tsched/core/queue.hpp"
 #include "tsched/core/tensor_type.hpp"
 
@@ -19,25 +20,24 @@ namespace tsched {
 /// Some of an op's inputs or results, by position: `{0, 2}`.
 class Positions {
  public:
+  /// Every position is below it.
+  static constexpr std::size_t limit = 64;
+
   constexpr Positions(std::initializer_list<std::size_t> positions = {}) {
     for (const std::size_t position : positions) add(position);
   }
 
   constexpr void add(std::size_t position) {
-    if (position >= most) detail::fail("a trait can name only the first ", most, " operands");
+    if (position >= limit) detail::fail("a trait can name only the first ", limit, " operands");
     bits_ |= std::uint64_t{1} << position;
   }
 
-  [[nodiscard]] constexpr bool has(std::size_t position) const {
-    return position < most && (bits_ >> position & 1U) != 0;
-  }
-  [[nodiscard]] constexpr bool any_from(std::size_t position) const {
-    return position < most && bits_ >> position != 0;
+  [[nodiscard]] constexpr bool contains(std::size_t position) const {
+    return position < limit && (bits_ >> position & 1U) != 0;
   }
   [[nodiscard]] constexpr bool empty() const { return bits_ == 0; }
 
  private:
-  static constexpr std::size_t most = 64;
   std::uint64_t bits_ = 0;
 };
 
@@ -77,10 +77,6 @@ struct Signature {
 /// An op's operands, each packed in row-major order and aligned to 256 bytes.
 class Launch {
  public:
-  /// `operands` has the inputs and then the results.
-  Launch(const Signature& types, Positions updates, std::span<std::byte* const> operands, std::byte* workspace)
-      : types_(&types), updates_(updates), operands_(operands), workspace_(workspace) {}
-
   [[nodiscard]] const Signature& types() const { return *types_; }
 
   template <Element T>
@@ -96,9 +92,9 @@ class Launch {
   /// An input that the op's traits say it updates.
   template <Element T>
   [[nodiscard]] std::span<T> updated(std::size_t which = 0) const {
-    if (!updates_.has(which)) detail::fail("input ", which, " is not among those that the op updates");
+    if (!updates_.contains(which)) detail::fail("input ", which, " is not among those that the op updates");
     std::size_t from_end = 0;
-    for (std::size_t i = which; i < types_->inputs.size(); ++i) from_end += updates_.has(i) ? 1 : 0;
+    for (std::size_t i = which; i < types_->inputs.size(); ++i) from_end += updates_.contains(i) ? 1 : 0;
     return result<T>(types_->results.size() - from_end);
   }
 
@@ -113,6 +109,12 @@ class Launch {
   [[nodiscard]] void* workspace() const { return workspace_; }
 
  private:
+  friend struct detail::Internal;
+
+  /// `operands` has the inputs and then the results.
+  Launch(const Signature& types, Positions updates, std::span<std::byte* const> operands, std::byte* workspace)
+      : types_(&types), updates_(updates), operands_(operands), workspace_(workspace) {}
+
   template <Element T>
   [[nodiscard]] std::span<T> operand(const char* kind, const std::vector<TensorType>& types, std::size_t which,
                                      std::size_t first) const {
@@ -129,21 +131,23 @@ class Launch {
 
 /// The operands are in host memory, and the op does its work before it returns.
 class HostLaunch : public Launch {
- public:
+  friend struct detail::Internal;
   explicit HostLaunch(const Launch& operands) : Launch(operands) {}
 };
 
 /// The operands are in device memory, and the op puts its work on the stream. It converts to that stream.
 class CudaLaunch : public Launch {
  public:
-  CudaLaunch(const Launch& operands, CudaStream stream, bool warming_up)
-      : Launch(operands), stream_(stream), warming_up_(warming_up) {}
-
   [[nodiscard]] CudaStream stream() const { return stream_; }
   operator CudaStream() const { return stream_; }
   [[nodiscard]] bool warming_up() const { return warming_up_; }
 
  private:
+  friend struct detail::Internal;
+
+  CudaLaunch(const Launch& operands, CudaStream stream, bool warming_up)
+      : Launch(operands), stream_(stream), warming_up_(warming_up) {}
+
   CudaStream stream_;
   bool warming_up_;
 };

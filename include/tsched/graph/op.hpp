@@ -218,13 +218,11 @@ constexpr OpAbilities abilities_of() {
 template <Operation T>
 inline constexpr OpAbilities abilities = abilities_of<T>();
 
-}  // namespace detail
-
 /// Any op, as a value. Passes ask what it can do, never what it is.
 class Op {
  public:
   template <Operation T>
-  Op(T op) : can_(&detail::abilities<T>) {
+  Op(T op) : can_(&abilities<T>) {
     self_ = std::shared_ptr<const void>(
         static_cast<const void*>(new T(std::move(op))), +[](const void* self) { delete static_cast<const T*>(self); });
   }
@@ -243,7 +241,7 @@ class Op {
   }
 
   [[nodiscard]] bool has_formula() const { return can_->element != nullptr; }
-  [[nodiscard]] Scalar element(const detail::Cursor& cursor) const { return can_->element(self_.get(), cursor); }
+  [[nodiscard]] Scalar element(const Cursor& cursor) const { return can_->element(self_.get(), cursor); }
 
   [[nodiscard]] bool is_pointwise() const { return can_->pointwise; }
 
@@ -254,12 +252,10 @@ class Op {
   [[nodiscard]] int taps() const { return can_->taps != nullptr ? can_->taps(self_.get()) : 1; }
 
   /// Its formula is shorter where each coordinate is known modulo this, as a strided window's gradient is. Or empty.
-  [[nodiscard]] detail::Sizes period() const {
-    return can_->period != nullptr ? can_->period(self_.get()) : detail::Sizes{};
-  }
+  [[nodiscard]] Sizes period() const { return can_->period != nullptr ? can_->period(self_.get()) : Sizes{}; }
 
   [[nodiscard]] bool is_reduction() const { return can_->reduction != nullptr; }
-  [[nodiscard]] detail::Reduction reduction() const { return can_->reduction(self_.get()); }
+  [[nodiscard]] Reduction reduction() const { return can_->reduction(self_.get()); }
 
   [[nodiscard]] bool is_fusible() const { return has_formula() || is_reduction(); }
 
@@ -275,7 +271,7 @@ class Op {
   }
 
   /// Whether its kernel can read an operand laid out so, with no copy.
-  [[nodiscard]] bool accepts(const detail::Layout& layout) const {
+  [[nodiscard]] bool accepts(const Layout& layout) const {
     return layout.is_packed() || (can_->accepts != nullptr && can_->accepts(layout));
   }
 
@@ -297,8 +293,9 @@ class Op {
   }
 
  private:
-  const detail::OpAbilities* can_;
+  const OpAbilities* can_;
   std::shared_ptr<const void> self_;
 };
 
+}  // namespace detail
 }  // namespace tsched

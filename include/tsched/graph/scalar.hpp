@@ -10,6 +10,9 @@
 #include "tsched/core/dtype.hpp"
 
 namespace tsched {
+
+class Scalar;
+
 namespace detail {
 
 // clang-format off
@@ -57,41 +60,18 @@ class ScalarCode {
   return is_real(type) ? DType::f32 : type == DType::i64 ? DType::i64 : DType::i32;
 }
 
+[[nodiscard]] inline Scalar record(ScalarCode& code, const Instruction& instruction);
+[[nodiscard]] inline ScalarCode& code_of(Scalar x);
+[[nodiscard]] inline int id_of(Scalar x);
+
 }  // namespace detail
 
 /// One element, inside an op's formula. Arithmetic on it records code that any backend can fuse.
 class Scalar {
  public:
-  Scalar(detail::ScalarCode& code, const detail::Instruction& instruction) : code_(&code), id_(code.add(instruction)) {}
-
-  [[nodiscard]] static Scalar integer(detail::ScalarCode& code, std::int64_t value, DType type) {
-    return {code, {.type = type, .immediate = value}};
-  }
-
-  [[nodiscard]] static Scalar constant(detail::ScalarCode& code, double value, DType type) {
-    if (detail::is_logical(type)) return integer(code, value != 0 ? 1 : 0, DType::boolean);
-    if (detail::is_integer(type)) return integer(code, detail::convert<std::int64_t>(value), type);
-    const auto real = static_cast<float>(value);
-    const float rounded = type == DType::bf16 ? float{bf16(real)} : type == DType::fp16 ? float{fp16(real)} : real;
-    return {code, {.type = type, .immediate = std::bit_cast<std::uint32_t>(rounded)}};
-  }
-
-  [[nodiscard]] DType dtype() const { return instruction().type; }
-  [[nodiscard]] int id() const { return id_; }
-  [[nodiscard]] detail::ScalarCode& code() const { return *code_; }
-  [[nodiscard]] detail::Instruction instruction() const { return code_->instructions()[id_]; }
-
+  [[nodiscard]] DType dtype() const { return code_->instructions()[id_].type; }
   /// A constant to combine with this value. It keeps the narrow type if that loses nothing, which saves a rounding.
-  [[nodiscard]] Scalar literal(double value) const {
-    if (!detail::is_real(dtype())) {
-      const bool whole = value == std::trunc(value) && std::abs(value) < 0x1p63;
-      const DType type = std::abs(value) < 0x1p31 ? detail::arithmetic_type(dtype()) : DType::i64;
-      return constant(*code_, value, whole ? type : DType::f32);
-    }
-    const Scalar narrow = constant(*code_, value, dtype());
-    return narrow.instruction().real() == static_cast<float>(value) ? narrow : constant(*code_, value, DType::f32);
-  }
-
+  [[nodiscard]] Scalar literal(double value) const;
   /// Rounded to a real type, truncated and saturated from a real to an integer, wrapped between integers.
   [[nodiscard]] Scalar to(DType type) const {
     if (type == DType::bit) type = DType::boolean;
@@ -100,14 +80,37 @@ class Scalar {
   }
 
  private:
+  friend Scalar detail::record(detail::ScalarCode& code, const detail::Instruction& instruction);
+  friend detail::ScalarCode& detail::code_of(Scalar x);
+  friend int detail::id_of(Scalar x);
+
+  Scalar(detail::ScalarCode& code, const detail::Instruction& instruction) : code_(&code), id_(code.add(instruction)) {}
+
   detail::ScalarCode* code_;
   int id_;
 };
 
 namespace detail {
 
+inline Scalar record(ScalarCode& code, const Instruction& instruction) { return {code, instruction}; }
+inline ScalarCode& code_of(Scalar x) { return *x.code_; }
+inline int id_of(Scalar x) { return x.id_; }
+[[nodiscard]] inline Instruction instruction_of(Scalar x) { return code_of(x).instructions()[id_of(x)]; }
+
+[[nodiscard]] inline Scalar record_integer(ScalarCode& code, std::int64_t value, DType type) {
+  return record(code, {.type = type, .immediate = value});
+}
+
+[[nodiscard]] inline Scalar record_constant(ScalarCode& code, double value, DType type) {
+  if (is_logical(type)) return record_integer(code, value != 0 ? 1 : 0, DType::boolean);
+  if (is_integer(type)) return record_integer(code, convert<std::int64_t>(value), type);
+  const auto real = static_cast<float>(value);
+  const float rounded = type == DType::bf16 ? float{bf16(real)} : type == DType::fp16 ? float{fp16(real)} : real;
+  return record(code, {.type = type, .immediate = std::bit_cast<std::uint32_t>(rounded)});
+}
+
 [[nodiscard]] inline Scalar compute(Opcode opcode, DType type, Scalar a, int b = -1, int c = -1) {
-  return {a.code(), {opcode, type, {a.id(), b, c}}};
+  return record(code_of(a), {opcode, type, {id_of(a), b, c}});
 }
 
 /// The narrowest type that holds both.
@@ -126,7 +129,7 @@ namespace detail {
   const bool compares = opcode >= Opcode::less && opcode <= Opcode::equal;
   const bool picks = opcode == Opcode::min || opcode == Opcode::max;
   const DType type = compares ? DType::boolean : picks ? common : arithmetic_type(common);
-  return compute(opcode, type, promoted(a, common), promoted(b, common).id());
+  return compute(opcode, type, promoted(a, common), id_of(promoted(b, common)));
 }
 
 [[nodiscard]] inline Scalar real_function(Opcode opcode, Scalar x) {
@@ -152,6 +155,17 @@ concept ScalarPair = (std::same_as<A, Scalar> && (std::same_as<B, Scalar> || std
 [[nodiscard]] inline Scalar unit_interval(Scalar bits) { return compute(Opcode::uniform, DType::f32, bits); }
 
 }  // namespace detail
+
+inline Scalar Scalar::literal(double value) const {
+  if (!detail::is_real(dtype())) {
+    const bool whole = value == std::trunc(value) && std::abs(value) < 0x1p63;
+    const DType type = std::abs(value) < 0x1p31 ? detail::arithmetic_type(dtype()) : DType::i64;
+    return detail::record_constant(*code_, value, whole ? type : DType::f32);
+  }
+  const Scalar narrow = detail::record_constant(*code_, value, dtype());
+  const bool is_exact = detail::instruction_of(narrow).real() == static_cast<float>(value);
+  return is_exact ? narrow : detail::record_constant(*code_, value, DType::f32);
+}
 
 // clang-format off
 template <class A, class B> requires detail::ScalarPair<A, B>
@@ -200,22 +214,25 @@ inline Scalar operator!(Scalar x) {
   return detail::compute(detail::Opcode::logical_not, DType::boolean, x.to(DType::boolean));
 }
 inline Scalar operator&&(Scalar a, Scalar b) {
-  return detail::compute(detail::Opcode::logical_and, DType::boolean, a.to(DType::boolean), b.to(DType::boolean).id());
+  return detail::compute(detail::Opcode::logical_and, DType::boolean, a.to(DType::boolean),
+                         detail::id_of(b.to(DType::boolean)));
 }
 inline Scalar operator||(Scalar a, Scalar b) {
-  return detail::compute(detail::Opcode::logical_or, DType::boolean, a.to(DType::boolean), b.to(DType::boolean).id());
+  return detail::compute(detail::Opcode::logical_or, DType::boolean, a.to(DType::boolean),
+                         detail::id_of(b.to(DType::boolean)));
 }
 
 /// a * b + c, in f32. Kernels contract nothing by themselves, so a recomputed value equals the first.
 inline Scalar fma(Scalar a, Scalar b, Scalar c) {
   return detail::compute(detail::Opcode::fma, DType::f32, detail::promoted(a, DType::f32),
-                         detail::promoted(b, DType::f32).id(), detail::promoted(c, DType::f32).id());
+                         detail::id_of(detail::promoted(b, DType::f32)),
+                         detail::id_of(detail::promoted(c, DType::f32)));
 }
 
 inline Scalar where(Scalar condition, Scalar a, Scalar b) {
   const DType type = detail::common_type(a, b);
-  return detail::compute(detail::Opcode::select, type, condition.to(DType::boolean), detail::promoted(a, type).id(),
-                         detail::promoted(b, type).id());
+  return detail::compute(detail::Opcode::select, type, condition.to(DType::boolean),
+                         detail::id_of(detail::promoted(a, type)), detail::id_of(detail::promoted(b, type)));
 }
 inline Scalar where(Scalar condition, Scalar a, double b) { return where(condition, a, a.literal(b)); }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "tsched/core/internal.hpp"
 #include "tsched/core/shape.hpp"
 #include "tsched/graph/binding.hpp"
 #include "tsched/graph/value.hpp"
@@ -54,8 +55,10 @@ namespace detail {
 template <Element T, StaticShape S>
 class NamedTensor : public Tensor<T, S> {
  public:
-  NamedTensor(Value value, std::string name) : Tensor<T, S>(value), name_(std::move(name)) {}
   [[nodiscard]] const std::string& name() const { return name_; }
+
+ protected:
+  NamedTensor(Value value, std::string name) : Tensor<T, S>(value), name_(std::move(name)) {}
 
  private:
   std::string name_;
@@ -77,16 +80,10 @@ using Like = typename Plain<X>::type;
 template <class X>
 concept RealOrErased = !TypedTensor<X> || Real<typename X::element_type>;
 
-}  // namespace detail
-
-namespace detail {
-
 /// A tensor that a call can bind to the caller's memory.
 template <Element T, StaticShape S, bool IsOutput>
 class BoundTensor : public NamedTensor<T, S> {
  public:
-  using NamedTensor<T, S>::NamedTensor;
-
   // NOLINTBEGIN(misc-unconventional-assign-operator): `images = x` names an argument and changes nothing
   template <std::ranges::contiguous_range Data>
   Binding operator=(Data&& data) const {
@@ -107,6 +104,9 @@ class BoundTensor : public NamedTensor<T, S> {
   }
   // NOLINTEND(misc-unconventional-assign-operator)
 
+ protected:
+  BoundTensor(Value value, std::string name) : NamedTensor<T, S>(value, std::move(name)) {}
+
  private:
   template <class U, std::size_t N>
   [[nodiscard]] Binding bind(std::span<U, N> data, Binding::Kind kind, bool lasts) const {
@@ -122,23 +122,29 @@ class BoundTensor : public NamedTensor<T, S> {
 template <Element T, StaticShape S>
 class Input : public detail::BoundTensor<T, S, false> {
  public:
-  using detail::BoundTensor<T, S, false>::BoundTensor;
   using detail::BoundTensor<T, S, false>::operator=;
+
+ private:
+  friend struct detail::Internal;
+  Input(Value value, std::string name) : detail::BoundTensor<T, S, false>(value, std::move(name)) {}
 };
 
 /// Named state. As a tensor it has the value from before the step.
 template <Element T, StaticShape S>
 class Variable : public detail::NamedTensor<T, S> {
- public:
-  using detail::NamedTensor<T, S>::NamedTensor;
+  friend struct detail::Internal;
+  Variable(Value value, std::string name) : detail::NamedTensor<T, S>(value, std::move(name)) {}
 };
 
 /// A result that `Program::read` can fetch. `y = data` has a call write it there.
 template <Element T, StaticShape S>
 class Output : public detail::BoundTensor<T, S, true> {
  public:
-  using detail::BoundTensor<T, S, true>::BoundTensor;
   using detail::BoundTensor<T, S, true>::operator=;
+
+ private:
+  friend struct detail::Internal;
+  Output(Value value, std::string name) : detail::BoundTensor<T, S, true>(value, std::move(name)) {}
 };
 
 }  // namespace tsched

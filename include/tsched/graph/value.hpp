@@ -13,6 +13,8 @@ class Graph;
 
 namespace detail {
 
+struct GraphData;
+
 using ValueId = std::uint32_t;
 
 /// The part of a graph that handles point to. It stays put when the graph moves.
@@ -78,17 +80,21 @@ class Value : public detail::Operators<Value> {
  public:
   /// No value: "no gradient".
   Value() = default;
-  Value(const detail::ValueTable& table, detail::ValueId id) : table_(&table), id_(id) {}
 
   explicit operator bool() const { return table_ != nullptr; }
   [[nodiscard]] Graph& graph() const { return *table().graph; }
-  [[nodiscard]] detail::ValueId id() const { return id_; }
+  /// Tells it from the other values of its graph.
+  [[nodiscard]] std::uint32_t id() const { return id_; }
   [[nodiscard]] TensorType type() const { return table().entries[id_].type; }
   [[nodiscard]] DType dtype() const { return table().entries[id_].type.dtype; }
   [[nodiscard]] Dims shape() const { return table().entries[id_].type.shape; }
   [[nodiscard]] int rank() const { return table().entries[id_].type.rank(); }
 
  private:
+  friend struct detail::GraphData;
+
+  Value(const detail::ValueTable& table, detail::ValueId id) : table_(&table), id_(id) {}
+
   [[nodiscard]] const detail::ValueTable& table() const {
     if (table_ == nullptr) detail::fail("an empty Value was used as a tensor");
     return *table_;

@@ -35,7 +35,7 @@ class HostKernel {
       if (!bodies_.empty()) ControlKernel(*kernel_).drive(arguments, Nested{&bodies_});
       if (!user_) return;
       const std::vector<std::byte*> at = user_->addresses(arguments);
-      user_->op().launch(HostLaunch(user_->prepare(at, arguments.workspace, &Nested::copy)));
+      user_->op().launch(Internal::make<HostLaunch>(user_->prepare(at, arguments.workspace, &Nested::copy)));
     });
   }
 

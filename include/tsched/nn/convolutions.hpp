@@ -1,32 +1,14 @@
 #pragma once
 
-// Convolution layers other than `conv2d`. Like it, they have `same_padding` and no bias unless asked otherwise.
+// Unlike PyTorch's, these layers pad to keep the size and have no bias unless asked, as suits a batch norm after them.
 
 #include <string>
 #include <type_traits>
 
 #include "tsched/nn/layers.hpp"
+#include "tsched/ops/conv.hpp"
 
 namespace tsched::detail {
-
-template <PerAxis T>
-struct ConvLayerOptions {
-  T stride = 1;
-  T padding = same_padding;
-  T dilation = 1;
-  int groups = 1;
-  bool bias = false;
-};
-
-template <PerAxis T>
-struct ConvTransposeLayerOptions {
-  T stride = 1;
-  T padding = same_padding;
-  T output_padding = 0;
-  T dilation = 1;
-  int groups = 1;
-  bool bias = false;
-};
 
 /// The shape of a layer's filter, for an input of shape S.
 template <int Channels, auto Size, auto Options, StaticShape S>
@@ -74,14 +56,20 @@ auto convolution_layer(const std::string& name, const Tensor<T, S>& x, Site site
 
 namespace tsched::nn {
 
-using Conv1dOptions = detail::ConvLayerOptions<int>;
-using Conv3dOptions = detail::ConvLayerOptions<Triple>;
-using ConvTranspose1dOptions = detail::ConvTransposeLayerOptions<int>;
-using ConvTranspose2dOptions = detail::ConvTransposeLayerOptions<Pair>;
-using ConvTranspose3dOptions = detail::ConvTransposeLayerOptions<Triple>;
+using Conv1dOptions = detail::ConvOptionsFor<int, true>;
+using Conv2dOptions = detail::ConvOptionsFor<Pair, true>;
+using Conv3dOptions = detail::ConvOptionsFor<Triple, true>;
+using ConvTranspose1dOptions = detail::ConvTransposeOptionsFor<int, true>;
+using ConvTranspose2dOptions = detail::ConvTransposeOptionsFor<Pair, true>;
+using ConvTranspose3dOptions = detail::ConvTransposeOptionsFor<Triple, true>;
 
 template <int Channels, int Size, Conv1dOptions Options = Conv1dOptions{}, Element T, StaticShape S>
 auto conv1d(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {
+  return detail::convolution_layer<Channels, Size, Options>(name, x, site);
+}
+
+template <int Channels, Pair Size, Conv2dOptions Options = Conv2dOptions{}, Element T, StaticShape S>
+auto conv2d(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {
   return detail::convolution_layer<Channels, Size, Options>(name, x, site);
 }
 

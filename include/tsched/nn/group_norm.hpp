@@ -7,9 +7,9 @@
 namespace tsched::nn {
 
 template <int Groups, Element T, StaticShape S>
-auto group_norm(const std::string& name, const Tensor<T, S>& x, const GroupNormOptions& options = {},
+auto group_norm(const std::string& name, const Tensor<T, S>& x, const NormOptions& options = {},
                 Site site = Site::current()) {
-  using Channels = Extents<detail::At<S, -1>>;
+  using Channels = detail::Extents<detail::At<S, -1>>;
   Graph& graph = x.graph();
   const auto weight = graph.parameter<float, Channels>(name + ".weight", {1.0}, site);
   const auto bias = graph.parameter<float, Channels>(name + ".bias", {0.0}, site);

@@ -8,18 +8,9 @@
 
 #include "tsched/nn/init.hpp"
 #include "tsched/ops/batch_norm.hpp"
-#include "tsched/ops/conv.hpp"
 #include "tsched/ops/matmul.hpp"
 
 namespace tsched::nn {
-
-struct Conv2dOptions {
-  Pair stride = 1;
-  Pair padding = same_padding;
-  Pair dilation = 1;
-  int groups = 1;
-  bool bias = false;
-};
 
 struct LinearOptions {
   bool bias = true;
@@ -36,16 +27,6 @@ namespace tsched::detail {
   VariableOptions options{nn::uniform(-bound, bound), std::move(file_axes)};
   return cast(data_of(x.graph()).state(name, {DType::f32, std::move(shape)}, Role::parameter, std::move(options), site),
               x.dtype(), site);
-}
-
-[[nodiscard]] inline Value conv_layer(const std::string& name, Value x, int channels, Pair size,
-                                      const nn::Conv2dOptions& options, Site site) {
-  const std::int64_t inputs = x.shape()[3].value() / options.groups;
-  const std::int64_t fan_in = inputs * size.height * size.width;
-  const Value weight =
-      layer_parameter(x, name + ".weight", {channels, size.height, size.width, inputs}, fan_in, {0, 3, 1, 2}, site);
-  const Value bias = options.bias ? layer_parameter(x, name + ".bias", {channels}, fan_in, {}, site) : Value{};
-  return conv2d(x, weight, bias, {options.stride, options.padding, options.dilation, options.groups}, site);
 }
 
 [[nodiscard]] inline Value linear_layer(const std::string& name, Value x, int outputs, bool has_bias, Site site) {
@@ -73,19 +54,6 @@ namespace tsched::detail {
 }  // namespace tsched::detail
 
 namespace tsched::nn {
-
-/// Unlike PyTorch's, it pads to keep the image's size and has no bias unless asked, as suits a batch norm after it.
-template <int Channels, Pair Size, Conv2dOptions Options = Conv2dOptions{}, Element T, StaticShape S>
-auto conv2d(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {
-  using Inputs = detail::At<S, 3>;
-  static_assert(Inputs::fixed, "conv2d: the number of channels must be a constant");
-  constexpr int groups = Options.groups > 0 ? Options.groups : 1;
-  static_assert(detail::fixed_value<Inputs> % groups == 0, "conv2d: the groups must divide the input channels");
-  using Filter = Shape<Channels, Size.height, Size.width, detail::ceil_div(detail::fixed_value<Inputs>, groups)>;
-  constexpr ConvOptions options{Options.stride, Options.padding, Options.dilation, Options.groups};
-  return typename detail::Convolved<options, T, S, T, Filter>::type(
-      detail::conv_layer(name, x, Channels, Size, Options, site));
-}
 
 template <int Outputs, LinearOptions Options = LinearOptions{}, Element T, StaticShape S>
 auto linear(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {

@@ -97,7 +97,8 @@ class Trainer {
       p.updates = updates_;
       p.set(p.variable, cast(next(p, now, step), p.variable.dtype()));
     }
-    return {{rate, key("rate")}, {steps, key("steps")}};
+    return {Internal::make<decltype(Training::rate)>(rate, key("rate")),
+            Internal::make<decltype(Training::steps)>(steps, key("steps"))};
   }
 
  private:

@@ -21,6 +21,13 @@ concept HasResultTypes = requires(const T& op, const Types& inputs) {
   { op.results(inputs) } -> std::convertible_to<Types>;
 };
 
+[[nodiscard]] inline bool any_from(Positions positions, std::size_t first) {
+  for (std::size_t i = first; i < Positions::limit; ++i) {
+    if (positions.contains(i)) return true;
+  }
+  return false;
+}
+
 /// An op that knows the line it was written on, since no default argument can follow a pack.
 class LocatedOp {
  public:
@@ -44,13 +51,13 @@ class LocatedOp {
     Types types = result_types(inputs, traits);
     std::size_t next = types.size();
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (traits.updates.has(i)) types.push_back(inputs[i].type());
+      if (traits.updates.contains(i)) types.push_back(inputs[i].type());
     }
     if (types.empty() && !traits.side_effect) refuse("it has no result and no side effect");
 
     Values results = data_of(graph).add(op_, inputs, types, site_);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (traits.updates.has(i)) overwrite(inputs[i], std::exchange(results[next++], inputs[i]), site_);
+      if (traits.updates.contains(i)) overwrite(inputs[i], std::exchange(results[next++], inputs[i]), site_);
     }
     return results;
   }
@@ -69,13 +76,13 @@ class LocatedOp {
     if (arity_ != 0 && (types.size() != 1 || types[0].shape != given[0].shape)) {
       refuse("a scalar formula cannot turn ", given[0], " into ", join(types));
     }
-    if (traits.updates.any_from(given.size()) || traits.frees.any_from(given.size()) ||
-        traits.keeps_inputs.any_from(given.size()) || traits.keeps_results.any_from(types.size()) ||
-        traits.host_results.any_from(types.size())) {
+    if (any_from(traits.updates, given.size()) || any_from(traits.frees, given.size()) ||
+        any_from(traits.keeps_inputs, given.size()) || any_from(traits.keeps_results, types.size()) ||
+        any_from(traits.host_results, types.size())) {
       refuse("its traits name an operand that it does not have");
     }
     for (std::size_t i = 0; i < given.size(); ++i) {
-      if (traits.frees.has(i) && traits.updates.has(i)) refuse("it cannot both update and free input ", i);
+      if (traits.frees.contains(i) && traits.updates.contains(i)) refuse("it cannot both update and free input ", i);
     }
     return types;
   }

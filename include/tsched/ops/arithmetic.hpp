@@ -81,6 +81,52 @@ struct Selected<C, X> : Joined<void, X, Tensor<typename X::element_type, typenam
   static_assert(std::same_as<typename C::element_type, bool>, "where: the condition must have bool elements");
 };
 
+// What the operators call, and what ops call to pass on the user's line.
+
+template <TensorLike X>
+Like<X> negate(const X& x, Site site = Site::current()) {
+  return Like<X>(map(Negate{}, x, site));
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto add(const A& a, const B& b, Site site = Site::current()) {
+  return Join<A, B>(combine(Add{}, a, b, {}, site));
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto subtract(const A& a, const B& b, Site site = Site::current()) {
+  return Join<A, B>(combine(Subtract{}, a, b, {}, site));
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto multiply(const A& a, const B& b, Site site = Site::current()) {
+  return Join<A, B>(combine(Multiply{}, a, b, {}, site));
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto divide(const A& a, const B& b, Site site = Site::current()) {
+  static_assert(RealOrErased<A> && RealOrErased<B>, "divide: the operands must be real; cast them");
+  const Value quotient = combine(Divide{}, a, b, {}, site);
+  return Join<A, B>(require_real("divide", quotient, site));
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto less(const A& a, const B& b, Site site = Site::current()) {
+  return Join<A, B, bool>(combine(Compare{Opcode::less}, a, b, DType::boolean, site));
+}
+
+template <class A, class B>
+  requires Operands<A, B>
+auto less_equal(const A& a, const B& b, Site site = Site::current()) {
+  const Compare compare{Opcode::less_equal};
+  return Join<A, B, bool>(combine(compare, a, b, DType::boolean, site));
+}
+
 }  // namespace detail
 
 inline Value cast(Value x, DType dtype, Site site = Site::current()) {
@@ -90,37 +136,6 @@ inline Value cast(Value x, DType dtype, Site site = Site::current()) {
 template <Element To, Element T, StaticShape S>
 Tensor<To, S> cast(const Tensor<T, S>& x, Site site = Site::current()) {
   return Tensor<To, S>(cast(Value(x), dtype_of<To>, site));
-}
-
-template <TensorLike X>
-detail::Like<X> negate(const X& x, Site site = Site::current()) {
-  return detail::Like<X>(detail::map(detail::Negate{}, x, site));
-}
-
-template <class A, class B>
-  requires detail::Operands<A, B>
-auto add(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B>(detail::combine(detail::Add{}, a, b, {}, site));
-}
-
-template <class A, class B>
-  requires detail::Operands<A, B>
-auto subtract(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B>(detail::combine(detail::Subtract{}, a, b, {}, site));
-}
-
-template <class A, class B>
-  requires detail::Operands<A, B>
-auto multiply(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B>(detail::combine(detail::Multiply{}, a, b, {}, site));
-}
-
-template <class A, class B>
-  requires detail::Operands<A, B>
-auto divide(const A& a, const B& b, Site site = Site::current()) {
-  static_assert(detail::RealOrErased<A> && detail::RealOrErased<B>, "divide: the operands must be real; cast them");
-  const Value quotient = detail::combine(detail::Divide{}, a, b, {}, site);
-  return detail::Join<A, B>(detail::require_real("divide", quotient, site));
 }
 
 template <class A, class B>
@@ -133,19 +148,6 @@ template <class A, class B>
   requires detail::Operands<A, B>
 auto minimum(const A& a, const B& b, Site site = Site::current()) {
   return detail::Join<A, B>(detail::combine(detail::Extreme{detail::Opcode::min}, a, b, {}, site));
-}
-
-template <class A, class B>
-  requires detail::Operands<A, B>
-auto less(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B, bool>(detail::combine(detail::Compare{detail::Opcode::less}, a, b, DType::boolean, site));
-}
-
-template <class A, class B>
-  requires detail::Operands<A, B>
-auto less_equal(const A& a, const B& b, Site site = Site::current()) {
-  const detail::Compare compare{detail::Opcode::less_equal};
-  return detail::Join<A, B, bool>(detail::combine(compare, a, b, DType::boolean, site));
 }
 
 template <class A, class B>

@@ -119,7 +119,7 @@ Tensor<T, S> batch_norm(const Tensor<T, S>& x, const Tensor<float, C>& weight, c
                         const Variable<float, C>& running_mean, const Variable<float, C>& running_variance,
                         const BatchNormOptions& options = {}, Site site = Site::current()) {
   static_assert(Real<T> && S::rank >= 2, "batch_norm: the input must be a batch of real elements, channels last");
-  static_assert(detail::same_shape<C, Extents<detail::At<S, -1>>>,
+  static_assert(detail::same_shape<C, detail::Extents<detail::At<S, -1>>>,
                 "batch_norm: weight, bias and statistics must have one element per channel");
   return Tensor<T, S>(batch_norm(Value(x), weight, bias, running_mean, running_variance, options, site));
 }

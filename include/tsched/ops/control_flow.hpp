@@ -26,7 +26,7 @@ struct ScanOptions {
 
 struct WhileOptions {
   /// Needed for a gradient. A loop that would go on past it stops, and the next read is an error.
-  std::optional<std::int64_t> most_iterations{};
+  std::optional<std::int64_t> max_iterations{};
 };
 
 namespace detail {
@@ -207,7 +207,7 @@ detail::Plainly<Carries> while_loop(const Carries& first, const Test& test, cons
   const auto flat_test = [&](const Values& now) -> Value { return test(detail::Unflatten(now).take<Own>()); };
   const auto flat_step = [&](const Values& now) { return detail::flatten(step(detail::Unflatten(now).take<Own>())); };
   return detail::Unflatten(
-             detail::add_while(detail::flatten(first), flat_test, flat_step, options.most_iterations, site))
+             detail::add_while(detail::flatten(first), flat_test, flat_step, options.max_iterations, site))
       .template take<Own>();
 }
 

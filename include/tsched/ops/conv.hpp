@@ -7,36 +7,29 @@
 
 namespace tsched {
 
-using Conv1dOptions = detail::ConvOptionsFor<int>;
-using ConvOptions = detail::ConvOptionsFor<Pair>;
-using Conv3dOptions = detail::ConvOptionsFor<Triple>;
-using ConvTranspose1dOptions = detail::ConvTransposeOptionsFor<int>;
-using ConvTranspose2dOptions = detail::ConvTransposeOptionsFor<Pair>;
-using ConvTranspose3dOptions = detail::ConvTransposeOptionsFor<Triple>;
-
-inline Value conv1d(Value x, Value filter, Value bias, const Conv1dOptions& options, Site site = Site::current()) {
+inline Value conv1d(Value x, Value filter, Value bias, const Conv1dOptions& options = {}, Site site = Site::current()) {
   return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
 }
 
-inline Value conv2d(Value x, Value filter, Value bias, const ConvOptions& options, Site site = Site::current()) {
+inline Value conv2d(Value x, Value filter, Value bias, const Conv2dOptions& options = {}, Site site = Site::current()) {
   return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
 }
 
-inline Value conv3d(Value x, Value filter, Value bias, const Conv3dOptions& options, Site site = Site::current()) {
+inline Value conv3d(Value x, Value filter, Value bias, const Conv3dOptions& options = {}, Site site = Site::current()) {
   return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
 }
 
-inline Value conv_transpose1d(Value x, Value filter, Value bias, const ConvTranspose1dOptions& options,
+inline Value conv_transpose1d(Value x, Value filter, Value bias, const ConvTranspose1dOptions& options = {},
                               Site site = Site::current()) {
   return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
 }
 
-inline Value conv_transpose2d(Value x, Value filter, Value bias, const ConvTranspose2dOptions& options,
+inline Value conv_transpose2d(Value x, Value filter, Value bias, const ConvTranspose2dOptions& options = {},
                               Site site = Site::current()) {
   return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
 }
 
-inline Value conv_transpose3d(Value x, Value filter, Value bias, const ConvTranspose3dOptions& options,
+inline Value conv_transpose3d(Value x, Value filter, Value bias, const ConvTranspose3dOptions& options = {},
                               Site site = Site::current()) {
   return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
 }
@@ -49,15 +42,10 @@ auto conv1d(const Tensor<T, S>& x, const Tensor<U, W>& filter, const Bias& bias 
 }
 
 /// x is [batch, height, width, channels].
-template <ConvOptions Options = ConvOptions{}, Element T, StaticShape S, Element U, StaticShape W,
+template <Conv2dOptions Options = Conv2dOptions{}, Element T, StaticShape S, Element U, StaticShape W,
           detail::OptionalBias Bias = detail::NoBias>
 auto conv2d(const Tensor<T, S>& x, const Tensor<U, W>& filter, const Bias& bias = {}, Site site = Site::current()) {
   return typename detail::Convolved<Options, T, S, U, W, Bias>::type(conv2d(Value(x), filter, bias, Options, site));
-}
-
-template <ConvOptions Options = ConvOptions{}, Element T, StaticShape S, Element U, StaticShape W>
-auto conv2d(const Tensor<T, S>& x, const Tensor<U, W>& filter, Site site) {
-  return conv2d<Options>(x, filter, detail::NoBias{}, site);
 }
 
 /// x is [batch, depth, height, width, channels].

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the six convolutions share: their options, the checks on their operands, and the types of their results.
+// What the six convolutions share: the checks on their operands, and the types of their results.
 
 #include <algorithm>
 #include <array>
@@ -11,16 +11,7 @@
 #include "tsched/ops/conv_nodes.hpp"
 #include "tsched/ops/layout.hpp"
 
-namespace tsched {
-
-/// Padding that keeps an image's size at stride 1, if the filter's size is odd.
-inline constexpr int same_padding = -1;
-
-namespace detail {
-
-/// A value for each of one, two or three axes.
-template <class T>
-concept PerAxis = std::same_as<T, int> || std::same_as<T, Pair> || std::same_as<T, Triple>;
+namespace tsched::detail {
 
 template <PerAxis T>
 inline constexpr int axis_count = std::same_as<T, int>    ? 1
@@ -31,25 +22,6 @@ using AxisValues = std::array<int, 3>;
 [[nodiscard]] constexpr AxisValues each_axis(int value) { return {value}; }
 [[nodiscard]] constexpr AxisValues each_axis(Pair value) { return {value.height, value.width}; }
 [[nodiscard]] constexpr AxisValues each_axis(Triple value) { return {value.depth, value.height, value.width}; }
-
-template <PerAxis T>
-struct ConvOptionsFor {
-  T stride = 1;
-  T padding = same_padding;
-  T dilation = 1;
-  int groups = 1;
-};
-
-template <PerAxis T>
-struct ConvTransposeOptionsFor {
-  T stride = 1;
-  /// Taken off both ends of the result.
-  T padding = same_padding;
-  /// Added to the far end of the result. It must be less than the stride or the dilation.
-  T output_padding = 0;
-  T dilation = 1;
-  int groups = 1;
-};
 
 /// The options of a convolution or of its layer.
 template <class T>
@@ -226,5 +198,4 @@ struct Convolved {
   using type = Tensor<T, ShapeFrom<Result, form.axes + 2>>;
 };
 
-}  // namespace detail
-}  // namespace tsched
+}  // namespace tsched::detail

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tsched/ops/arithmetic.hpp"
-#include "tsched/ops/window.hpp"
+#include "tsched/ops/conv_options.hpp"
 
 namespace tsched {
 namespace detail {
@@ -81,6 +81,13 @@ struct ConvOp {
 
   bool operator==(const ConvOp&) const = default;
 
+  /// For rules. The padding is a number, never `same_padding`. A 1-D convolution is one of height 1.
+  [[nodiscard]] Conv2dOptions options() const
+    requires(N == 2 && !Transposed)
+  {
+    return {conv.window.stride, conv.window.padding, conv.window.dilation, conv.groups};
+  }
+
   static double flops(const std::vector<TensorType>& inputs, const TensorType& result) {
     return Convolution::work(Transposed ? inputs[0] : result, inputs[1]);
   }
@@ -112,9 +119,9 @@ struct ConvOp {
 namespace op {
 
 using Conv2d = detail::ConvOp<2, false>;
-using ConvBackward = detail::ConvBackwardOp<2, false>;
-using ConvDataGrad = detail::ConvDataGradOp<2>;
-using ConvWeightGrad = detail::ConvWeightGradOp<2>;
+using Conv2dBackward = detail::ConvBackwardOp<2, false>;
+using Conv2dDataGrad = detail::ConvDataGradOp<2>;
+using Conv2dWeightGrad = detail::ConvWeightGradOp<2>;
 
 using Conv3d = detail::ConvOp<3, false>;
 using ConvTranspose2d = detail::ConvOp<2, true>;

@@ -66,7 +66,8 @@ struct ConvNorm {
     const auto scaled_filter = [&](Value factors) { return cast(column(factors) * w, x.dtype()); };
     const Value bend = matmul(flipped(scaled_filter(slope)), as_matrix(filter));
     const Extent inputs = x.shape().back();
-    const Value direct = emit(op::ConvDataGrad{}, {b.grad(), reshape(scaled_filter(scale), filter.shape())}, x.type());
+    const Value direct =
+        emit(op::Conv2dDataGrad{}, {b.grad(), reshape(scaled_filter(scale), filter.shape())}, x.type());
     const Value bent = emit(op::Conv2d{}, {x, reshape(bend, {inputs, 1, 1, inputs})}, x.type());
     const Value constant = sum(column(level) * w, {0}) - sum(widen(bend) * x_mean, {1});
     const Value x_grad = zip(Add{}, {direct, zip(Add{}, {bent, constant}, DType::f32)}, x.dtype());

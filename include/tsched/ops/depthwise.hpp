@@ -80,12 +80,12 @@ struct DepthwiseDataGrad {
   return Values{emit(Depthwise{op.conv.window}, {call.inputs[0], taps_first(call.inputs[1])}, call.results[0])};
 }
 
-[[nodiscard]] inline std::optional<Values> depthwise_data_grad(const op::ConvDataGrad& op, const Call& call) {
+[[nodiscard]] inline std::optional<Values> depthwise_data_grad(const op::Conv2dDataGrad& op, const Call& call) {
   if (!is_small_depthwise(op.conv, call.inputs[1].type())) return std::nullopt;
   return Values{emit(DepthwiseDataGrad{op.conv.window}, {call.inputs[0], taps_first(call.inputs[1])}, call.results[0])};
 }
 
-[[nodiscard]] inline std::optional<Values> depthwise_weight_grad(const op::ConvWeightGrad& op, const Call& call) {
+[[nodiscard]] inline std::optional<Values> depthwise_weight_grad(const op::Conv2dWeightGrad& op, const Call& call) {
   const TensorType& filter = call.results[0];
   if (!is_small_depthwise(op.conv, filter)) return std::nullopt;
   const Value x = call.inputs[1];

@@ -6,12 +6,9 @@
 #include <string_view>
 
 #include "tsched/ops/batch_norm.hpp"
+#include "tsched/ops/norm.hpp"
 
 namespace tsched {
-
-struct GroupNormOptions {
-  double epsilon = 1e-5;
-};
 
 namespace detail {
 
@@ -95,7 +92,7 @@ struct GroupNorm {
 
 /// Normalizes each group of neighbouring channels, the last axis, in each sample, the first.
 /// Weight and bias are f32, with one element per channel.
-inline Value group_norm(Value x, int groups, Value weight, Value bias, const GroupNormOptions& options = {},
+inline Value group_norm(Value x, int groups, Value weight, Value bias, const NormOptions& options = {},
                         Site site = Site::current()) {
   const Dims shape = detail::require_real("group_norm", x, site).shape();
   if (x.rank() < 2 || !shape.back().is_constant()) {
@@ -116,13 +113,13 @@ inline Value group_norm(Value x, int groups, Value weight, Value bias, const Gro
 
 template <int Groups, Element T, StaticShape S, StaticShape W, StaticShape B>
 auto group_norm(const Tensor<T, S>& x, const Tensor<float, W>& weight, const Tensor<float, B>& bias,
-                const GroupNormOptions& options = {}, Site site = Site::current()) {
+                const NormOptions& options = {}, Site site = Site::current()) {
   using Channels = detail::At<S, -1>;
   static_assert(Real<T> && S::rank >= 2 && Channels::fixed,
                 "group_norm: the input must be a batch of real elements, with a constant number of channels last");
   static_assert(Groups > 0 && detail::fixed_value<Channels> % (Groups > 0 ? Groups : 1) == 0,
                 "group_norm: the groups must divide the channels");
-  static_assert(detail::same_shape<W, Extents<Channels>> && detail::same_shape<B, W>,
+  static_assert(detail::same_shape<W, detail::Extents<Channels>> && detail::same_shape<B, W>,
                 "group_norm: weight and bias must have one element per channel");
   return Tensor<T, S>(group_norm(Value(x), Groups, weight, bias, options, site));
 }

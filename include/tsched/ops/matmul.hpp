@@ -112,7 +112,8 @@ auto linear(const Tensor<T, S>& x, const Tensor<U, W>& weight, Site site = Site:
 
 template <Element T, StaticShape S, Element U, StaticShape W, Element V, StaticShape B>
 auto linear(const Tensor<T, S>& x, const Tensor<U, W>& weight, const Tensor<V, B>& bias, Site site = Site::current()) {
-  static_assert(detail::same_shape<B, Extents<detail::At<W, 0>>>, "linear: the bias must have one element per output");
+  static_assert(detail::same_shape<B, detail::Extents<detail::At<W, 0>>>,
+                "linear: the bias must have one element per output");
   return add(linear(x, weight, site), bias, site);
 }
 

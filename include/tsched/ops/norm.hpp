@@ -105,7 +105,7 @@ template <Element T, StaticShape S, Element U, StaticShape W, Element V, StaticS
 Tensor<T, S> layer_norm(const Tensor<T, S>& x, const Tensor<U, W>& weight, const Tensor<V, B>& bias,
                         const NormOptions& options = {}, Site site = Site::current()) {
   static_assert(Real<T> && Real<U> && Real<V> && S::rank >= 1, "layer_norm: the tensors must be real, and no scalars");
-  static_assert(detail::same_shape<W, Extents<detail::At<S, -1>>> && detail::same_shape<W, B>,
+  static_assert(detail::same_shape<W, detail::Extents<detail::At<S, -1>>> && detail::same_shape<W, B>,
                 "layer_norm: the weight and the bias must be as long as the input's last axis");
   return Tensor<T, S>(layer_norm(Value(x), Value(weight), Value(bias), options, site));
 }
@@ -114,7 +114,7 @@ template <Element T, StaticShape S, Element U, StaticShape W>
 Tensor<T, S> rms_norm(const Tensor<T, S>& x, const Tensor<U, W>& weight, const NormOptions& options = {},
                       Site site = Site::current()) {
   static_assert(Real<T> && Real<U> && S::rank >= 1, "rms_norm: the tensors must be real, and no scalars");
-  static_assert(detail::same_shape<W, Extents<detail::At<S, -1>>>,
+  static_assert(detail::same_shape<W, detail::Extents<detail::At<S, -1>>>,
                 "rms_norm: the weight must be as long as the input's last axis");
   return Tensor<T, S>(rms_norm(Value(x), Value(weight), options, site));
 }

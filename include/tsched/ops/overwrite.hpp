@@ -25,7 +25,7 @@ inline void overwrite(Value x, Value next, Site site = Site::current()) {
       data, data.inherited.value_or(detail::Origin{.site = site, .op = "overwrite", .region = data.open_region}));
   Value whole = data.latest(next.id());
   for (detail::ValueId view = x.id(); view != base; view = data.producer(view).inputs[0]) {
-    const Op op = data.producer(view).op;
+    const detail::Op op = data.producer(view).op;
     const Value before = data.latest(data.producer(view).inputs[0]);
     // Both operands are up to date already, and must not be looked up again.
     const std::map<detail::ValueId, detail::ValueId> versions = std::exchange(data.overwritten, {});

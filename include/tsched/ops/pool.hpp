@@ -194,14 +194,14 @@ struct Pooled {
 
 }  // namespace detail
 
-inline Value max_pool2d(Value x, Pair size, const PoolOptions& options, Site site = Site::current()) {
+inline Value max_pool2d(Value x, Pair size, const PoolOptions& options = {}, Site site = Site::current()) {
   const detail::Window window = detail::pool_window(size, options);
   return detail::emit(detail::MaxPool{window}, {x}, detail::pooled_type("max_pool2d", x, window, options.ceil, site),
                       site);
 }
 
 /// Padding counts as zeros, as it does in PyTorch by default.
-inline Value avg_pool2d(Value x, Pair size, const PoolOptions& options, Site site = Site::current()) {
+inline Value avg_pool2d(Value x, Pair size, const PoolOptions& options = {}, Site site = Site::current()) {
   const detail::Window window = detail::pool_window(size, options);
   const Dims shape = detail::pooled_type("avg_pool2d", x, window, options.ceil, site).shape;
   const Pair image{static_cast<int>(x.shape()[1].value()), static_cast<int>(x.shape()[2].value())};

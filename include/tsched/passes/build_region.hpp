@@ -40,9 +40,9 @@ class RegionBuilder final : public Evaluator {
       const bool per_element = fusion_->is_per_element(data(), *group_, id);
       for (const Coordinates& at :
            per_element ? points_ : std::vector<Coordinates>{coordinates_of(*lane_, data().type(id).sizes())}) {
-        const int value = in_stage(stages_.at(id), id, at).to(data().type(id).dtype).id();
+        const int value = id_of(in_stage(stages_.at(id), id, at).to(data().type(id).dtype));
         region_.stores.push_back(
-            {slot_of(id), offset_in(storage->layout, at).scalar().id(), value, stages_.at(id), per_element});
+            {slot_of(id), id_of(offset_in(storage->layout, at).scalar()), value, stages_.at(id), per_element});
       }
     }
     keep_live_code();
@@ -144,7 +144,7 @@ class RegionBuilder final : public Evaluator {
   [[nodiscard]] static Scalar fold(Opcode reduction, Scalar a, Scalar b) {
     if (reduction != Opcode::reduce_sum) return reduction == Opcode::reduce_max ? maximum(a, b) : minimum(a, b);
     const auto is_zero = [](Scalar x) {
-      return x.instruction().opcode == Opcode::constant && x.instruction().immediate == 0;
+      return instruction_of(x).opcode == Opcode::constant && instruction_of(x).immediate == 0;
     };
     return is_zero(a) ? b : is_zero(b) ? a : a + b;
   }
@@ -160,7 +160,8 @@ class RegionBuilder final : public Evaluator {
       folded = folded ? fold(node.op.reduction().opcode, *folded, own) : own;
     }
     const Scalar term = *folded;
-    const Scalar total(code(), {node.op.reduction().opcode, arithmetic_type(type), {term.id(), -1, -1}, sweep});
+    const Scalar total =
+        record(code(), {node.op.reduction().opcode, arithmetic_type(type), {id_of(term), -1, -1}, sweep});
     return totals_.emplace(id, total.to(type)).first->second;
   }
 

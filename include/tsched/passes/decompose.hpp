@@ -41,13 +41,13 @@ template <int N, bool Transposed>
   }
   Rules rules;
   const auto split = [scheme](const auto& op, const Call& call) { return split_conv_backward(scheme, op, call); };
-  rules.add<op::ConvBackward>(scheme, split);
+  rules.add<op::Conv2dBackward>(scheme, split);
   rules.add<ConvBackwardOp<3, false>>(scheme + " 3-D", split);
   rules.add<ConvBackwardOp<2, true>>(scheme + " transposed", split);
   rules.add<ConvBackwardOp<3, true>>(scheme + " transposed 3-D", split);
   rules.add<op::Conv2d>("depthwise", &depthwise_forward);
-  rules.add<op::ConvDataGrad>("depthwise data gradient", &depthwise_data_grad);
-  rules.add<op::ConvWeightGrad>("depthwise weight gradient", &depthwise_weight_grad);
+  rules.add<op::Conv2dDataGrad>("depthwise data gradient", &depthwise_data_grad);
+  rules.add<op::Conv2dWeightGrad>("depthwise weight gradient", &depthwise_weight_grad);
   rules.add<Add>("join pads", &join_pads);
   rules.add<Cast>("narrow parts", &narrow_parts);
   return rules.add(extra);

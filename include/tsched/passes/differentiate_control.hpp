@@ -88,7 +88,7 @@ class LoopGradient {
       fail("it has no second derivative");
     reached_ = inputs_reached({.name = op_.name, .bodies = {op_.source}, .carries = op_.carries},
                               backward.inputs.size(), given);
-    if (op_.length == Control::endless) fail("a while_loop needs most_iterations to have a gradient");
+    if (op_.length == Control::endless) fail("a while_loop needs max_iterations to have a gradient");
   }
 
   [[nodiscard]] Values run(const BodyPasses& passes) && {

@@ -40,7 +40,7 @@ class Evaluator {
     const Scalar value = node.op.element(NodeCursor(*this, node, at));
     current_ = outer;
     const bool is_literal =
-        value.instruction().opcode == Opcode::constant && (node.inputs.empty() || node.op.is_view());
+        instruction_of(value).opcode == Opcode::constant && (node.inputs.empty() || node.op.is_view());
     return is_literal ? value : value.to(data_->type(id).dtype);
   }
 
@@ -58,9 +58,10 @@ class Evaluator {
   /// A load that cannot leave its tensor, wherever the coordinates are.
   Scalar load(int slot, DType type, const Layout& layout, const Coordinates& at) {
     const std::optional<Scalar> guard = inside(at, layout.sizes);
-    const int offset = offset_in(layout, at).scalar().id();
-    return {code_,
-            {Opcode::load, type == DType::bit ? DType::boolean : type, {offset, guard ? guard->id() : -1, -1}, slot}};
+    const int offset = id_of(offset_in(layout, at).scalar());
+    return record(
+        code_,
+        {Opcode::load, type == DType::bit ? DType::boolean : type, {offset, guard ? id_of(*guard) : -1, -1}, slot});
   }
 
   Index offset_in(const Layout& layout, const Coordinates& at) {
@@ -93,12 +94,12 @@ class Evaluator {
       const Scalar value = load(which, at);
       const std::optional<Scalar> test = both(inside(at, input(which).sizes()), only_if);
       if (!test) return value;
-      Instruction guarded = value.instruction();
+      Instruction guarded = instruction_of(value);
       if (guarded.opcode != Opcode::load || outside != 0) return where(*test, value, constant(outside, value.dtype()));
       const int own = guarded.args[1];
-      const bool implied = own < 0 || own == test->id() || own == test->instruction().args[0];
-      guarded.args[1] = implied ? test->id() : compute(Opcode::logical_and, DType::boolean, *test, own).id();
-      return {value.code(), guarded};
+      const bool implied = own < 0 || own == id_of(*test) || own == instruction_of(*test).args[0];
+      guarded.args[1] = implied ? id_of(*test) : id_of(compute(Opcode::logical_and, DType::boolean, *test, own));
+      return record(code_of(value), guarded);
     }
 
    private:
@@ -157,7 +158,7 @@ class AccessFinder final : public Evaluator {
     }
     accesses_.push_back({id, explained == offset.terms.size() ? std::optional(layout) : std::nullopt});
     const DType type = data().type(id).dtype;
-    return Scalar(code(),
+    return record(code(),
                   {.opcode = Opcode::variable, .type = type == DType::bit ? DType::boolean : type, .immediate = -1});
   }
 

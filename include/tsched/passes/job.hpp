@@ -21,7 +21,8 @@ struct Job {
     std::vector<std::pair<std::size_t, std::size_t>> pairs;
     const Positions updated = kernel.op ? kernel.op->traits().updates : Positions{};
     for (std::size_t input = kernel.input_count, result = kernel.operands.size(); input-- > 0;) {
-      if (updated.has(input)) pairs.emplace_back(kernel.operands[input].argument, kernel.operands[--result].argument);
+      if (updated.contains(input))
+        pairs.emplace_back(kernel.operands[input].argument, kernel.operands[--result].argument);
     }
     return pairs;
   }

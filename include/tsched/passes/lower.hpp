@@ -112,7 +112,7 @@ class Lowering {
     const auto keep = [&](const std::vector<ValueId>& ids, Positions which, External::Kind kind) {
       for (std::size_t i = 0; i < ids.size(); ++i) {
         const ValueId base = data_->base_of(ids[i]);
-        if (which.has(i) && !buffers()[store(base)].external) expose(kind, cat("kept ", kept_++), base);
+        if (which.contains(i) && !buffers()[store(base)].external) expose(kind, cat("kept ", kept_++), base);
       }
     };
     keep(node.inputs, traits.keeps_inputs, External::Kind::kept);

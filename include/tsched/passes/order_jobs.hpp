@@ -56,7 +56,7 @@ class JobOrder {
   void free_inputs(std::size_t index, StateUpdates& order) {
     Job& job = (*jobs_)[index];
     for (std::size_t input = 0; input < job.kernel.input_count; ++input) {
-      if (!job.kernel.op->traits().frees.has(input)) continue;
+      if (!job.kernel.op->traits().frees.contains(input)) continue;
       KernelOperand& operand = job.kernel.operands[input];
       const std::size_t buffer = operand.argument;
       job.task.rerun = algo::Rerun::never;

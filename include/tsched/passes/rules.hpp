@@ -14,18 +14,25 @@
 
 namespace tsched {
 
+class Rules;
+
+namespace detail {
+
+/// How often each rule applied.
+using Matches = std::map<std::string, int>;
+
+/// What the latest rule that does not decline gives.
+[[nodiscard]] inline std::optional<Values> ask(const Rules& rules, const Op& op, const Call& call, Matches& matches);
+
+}  // namespace detail
+
 /// Named ways to write an op in other ops. A rule may decline by returning nothing; the latest added is asked first.
 class Rules {
  public:
-  struct Match {
-    std::string rule;
-    Values results;
-  };
-
   template <Operation O, std::invocable<const O&, const Call&> Rule>
   Rules& add(std::string name, Rule rule) {
     return add(Entry{std::move(name), typeid(O),
-                     [rule = std::move(rule)](const Op& op, const Call& call) -> std::optional<Values> {
+                     [rule = std::move(rule)](const detail::Op& op, const Call& call) -> std::optional<Values> {
                        return rule(*op.as<O>(), call);
                      }});
   }
@@ -48,19 +55,14 @@ class Rules {
     return result;
   }
 
-  [[nodiscard]] std::optional<Match> match(const Op& op, const Call& call) const {
-    for (std::size_t i = entries_.size(); i-- > 0;) {
-      if (entries_[i].type != op.type()) continue;
-      if (std::optional<Values> results = entries_[i].rule(op, call)) return Match{entries_[i].name, *results};
-    }
-    return std::nullopt;
-  }
-
  private:
+  friend std::optional<Values> detail::ask(const Rules& rules, const detail::Op& op, const Call& call,
+                                           detail::Matches& matches);
+
   struct Entry {
     std::string name;
     std::type_index type;
-    std::function<std::optional<Values>(const Op&, const Call&)> rule;
+    std::function<std::optional<Values>(const detail::Op&, const Call&)> rule;
   };
 
   Rules& add(Entry entry) {
@@ -76,8 +78,17 @@ class Rules {
 
 namespace detail {
 
-/// How often each rule applied.
-using Matches = std::map<std::string, int>;
+inline std::optional<Values> ask(const Rules& rules, const Op& op, const Call& call, Matches& matches) {
+  for (std::size_t i = rules.entries_.size(); i-- > 0;) {
+    const Rules::Entry& entry = rules.entries_[i];
+    if (entry.type != op.type()) continue;
+    if (std::optional<Values> results = entry.rule(op, call)) {
+      ++matches[entry.name];
+      return results;
+    }
+  }
+  return std::nullopt;
+}
 
 /// Asks `expand` for a node's replacement, checks it, and maps the node to it.
 inline bool replace(const GraphData& data, std::size_t index, Rebuild& rebuild,
@@ -113,10 +124,7 @@ using CallFilter = std::function<bool(const Op&, const Call&)>;
 [[nodiscard]] inline Graph apply_rules(Graph graph, const Rules& rules, const CallFilter& falls_back,
                                        Matches& matches) {
   const auto expand = [&](const Op& op, const Call& call) -> std::optional<Values> {
-    if (std::optional<Rules::Match> match = rules.match(op, call)) {
-      ++matches[match->rule];
-      return match->results;
-    }
+    if (std::optional<Values> results = ask(rules, op, call, matches)) return results;
     return falls_back(op, call) ? op.decompose(call) : std::nullopt;
   };
   const auto rule = [&](const NodeDag& dag, std::size_t node, Rebuild& rebuild) {

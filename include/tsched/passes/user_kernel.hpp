@@ -38,10 +38,10 @@ class UserKernel {
   template <std::invocable<std::byte*, const std::byte*, std::size_t> Copy>
   [[nodiscard]] Launch prepare(const std::vector<std::byte*>& at, std::byte* workspace, Copy copy) const {
     for (std::size_t input = types_.inputs.size(), result = at.size(); input-- > 0;) {
-      if (traits_.updates.has(input) && at[--result] != at[input])
+      if (traits_.updates.contains(input) && at[--result] != at[input])
         copy(at[result], at[input], types_.inputs[input].bytes());
     }
-    return {types_, traits_.updates, at, workspace};
+    return Internal::make<Launch>(types_, traits_.updates, at, workspace);
   }
 
  private:
