@@ -26,6 +26,6 @@ if(TARGET tsched-replay AND -DWITH_CUDASTF IN_LIST flags)
   target_link_libraries(tsched-replay PRIVATE ${TSCHED_driver_LIBRARY})
 endif()
 
-if(TARGET tsched_distributed)
+if(TARGET tsched::distributed)
   target_link_libraries(tsched-step PRIVATE tsched::distributed)
 endif()

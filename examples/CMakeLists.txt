@@ -1,9 +1,3 @@
-find_package(ZLIB QUIET GLOBAL)
-if(NOT ZLIB_FOUND)
-  message(FATAL_ERROR "The examples need zlib. Install it (on Debian or Ubuntu: apt install zlib1g-dev), "
-                      "or add its prefix to CMAKE_PREFIX_PATH.")
-endif()
-
 # The headers in support/.
 add_library(tsched_example_support INTERFACE)
 target_include_directories(tsched_example_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})

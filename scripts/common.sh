@@ -7,6 +7,9 @@ jobs=${TSCHED_JOBS:-$(nproc)}
 
 has_program() { command -v "$1" >/dev/null; }
 
+# Prints the newest version of an LLVM tool that is installed, or fails.
+newest() { command -v "$1"-{22,21,20,19} | sed -n 1p; }
+
 # Looks where the compiler does, and in the folders that CMake takes from the environment.
 has_header() {
   local prefixes=${CMAKE_PREFIX_PATH:-}
@@ -22,7 +25,9 @@ install_packages() {
   ((EUID == 0)) || apt=(sudo "${apt[@]}")
   if has_program apt-get && has_program "${apt[0]}"; then
     echo "Installing $*"
-    "${apt[@]}" update || true # one unreachable source need not stop the rest
+    # One unreachable source need not stop the rest.
+    [[ ${TSCHED_APT_IS_UPDATED:-} ]] || "${apt[@]}" update || true
+    export TSCHED_APT_IS_UPDATED=1
     "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null && return
   fi
   echo "Please install these Debian packages, or your system's equivalents: $*" >&2
@@ -44,8 +49,16 @@ install_dependencies() {
     echo "Going on without OpenBLAS: the host backend will be slower." >&2
 }
 
+# What only some tests need. Without it, they are skipped or left out.
+install_test_tools() {
+  has_program mpicxx && has_program mpirun || install_packages libopenmpi-dev openmpi-bin ||
+    echo "Going on without MPI: there will be one rank only." >&2
+  newest clang++ >/dev/null || install_packages clang-19 ||
+    echo "Going on without Clang: the headers will not be compiled alone." >&2
+}
+
 # Takes CMake's options. A build folder that exists keeps its generator.
-configure() { CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S "$root" -B "$build" "$@"; }
+configure() { CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S "$root" -B "$build" -DBUILD_TESTING=ON "$@"; }
 
 compile() { cmake --build "$build" --parallel "$jobs" "$@"; }
 

@@ -1,6 +1,5 @@
 set(TSCHED_SUITES core algo io graph ops program gpu CACHE STRING "The folders of tests/ to build into tsched-tests")
 
-tsched_require_headers(doctest doctest::doctest doctest/doctest.h doctest-dev)
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1> -UNDEBUG)
 
 add_library(tsched_test_main STATIC main.cpp)
@@ -61,6 +60,12 @@ if(all_sources)
   tsched_add_tests(tsched-tests SOURCES ${all_sources})
   target_link_libraries(tsched-tests PRIVATE tsched::tsched)
 endif()
+if(all_sources AND TSCHED_QUICK_BUILD)
+  # The linker keeps the first copy of an inline function, so the tests still run the optimized planner.
+  target_sources(tsched-tests PRIVATE $<TARGET_OBJECTS:tsched_precompiled>)
+  set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/tsched-tests.dir/Unity/unity_programs_cxx.cxx
+                              PROPERTIES COMPILE_OPTIONS -O0)
+endif()
 
 if(all_sources AND TSCHED_SANITIZERS)
   # Only programs run on several threads. They do so without OpenBLAS, whose threads TSan cannot follow.
@@ -76,9 +81,10 @@ endif()
 
 # Real processes. The cases on a GPU share the one that there is.
 find_program(TSCHED_MPIRUN mpirun)
-if(TARGET tsched_distributed AND TSCHED_MPIRUN)
+if(TARGET tsched::distributed AND TSCHED_MPIRUN)
   add_executable(tsched-ranks ranks/main.cpp)
   target_include_directories(tsched-ranks PRIVATE .)
+  target_compile_options(tsched-ranks PRIVATE $<$<BOOL:${TSCHED_QUICK_BUILD}>:-O0>)
   target_link_libraries(tsched-ranks PRIVATE tsched::precompiled tsched::distributed)
   set(cases cases stops dropped)
   set(endings "all cases hold.*all cases hold" "rank 0 has lost the other ranks" "thrown on purpose")
@@ -100,7 +106,7 @@ function(tsched_add_compiler_test name)
     set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION needs)
     return()
   endif()
-  set(environment "CPATH=path_list_append:$<JOIN:$<TARGET_PROPERTY:tsched,INTERFACE_INCLUDE_DIRECTORIES>,:>")
+  set(environment "CPATH=path_list_append:$<JOIN:$<TARGET_PROPERTY:tsched::tsched,INTERFACE_INCLUDE_DIRECTORIES>,:>")
   if(arg_NEEDS_NVCC)
     foreach(library cudnn nvrtc)
       cmake_path(GET TSCHED_${library}_LIBRARY PARENT_PATH folder)
@@ -120,7 +126,25 @@ foreach(source IN LISTS mistakes)
   tsched_add_compiler_test(compile_fail/${name}/nvcc NEEDS_NVCC COMMAND ${expect} ${TSCHED_NVCC} -std=c++20 -x cu -c)
 endforeach()
 
-file(GLOB link_sources CONFIGURE_DEPENDS link/a.cu)
-if(link_sources)
-  tsched_add_compiler_test(link/nvcc NEEDS_NVCC COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link_without_cmake.sh ${TSCHED_NVCC})
-endif()
+tsched_add_compiler_test(link/nvcc NEEDS_NVCC COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link_without_cmake.sh ${TSCHED_NVCC})
+
+add_test(NAME headers/layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/headers/layers.sh ${PROJECT_SOURCE_DIR})
+find_program(TSCHED_CLANG NAMES clang++-22 clang++-21 clang++-20 clang++-19)
+set(widest $<IF:$<TARGET_EXISTS:tsched::distributed>,tsched::distributed,tsched::tsched>)
+set(definitions $<TARGET_PROPERTY:${widest},INTERFACE_COMPILE_DEFINITIONS>)
+add_test(NAME headers/alone COMMAND_EXPAND_LISTS
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/headers/alone.sh ${PROJECT_SOURCE_DIR}/include ${TSCHED_CLANG}
+                 "$<$<BOOL:${definitions}>:-D$<JOIN:${definitions},;-D>>"
+                 "-idirafter$<JOIN:$<TARGET_PROPERTY:${widest},INTERFACE_INCLUDE_DIRECTORIES>,;-idirafter>")
+add_test(NAME headers/faults-are-found
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/headers/faults_are_found.sh ${TSCHED_CLANG})
+set_tests_properties(headers/alone headers/faults-are-found PROPERTIES SKIP_RETURN_CODE 77)
+
+foreach(case packages finding consumer)
+  add_test(NAME install/${case} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/cases.sh ${case})
+  set_tests_properties(install/${case} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT_MODIFICATION
+    "CXX=set:${CMAKE_CXX_COMPILER};CMAKE_INCLUDE_PATH=path_list_append:${TSCHED_range-v3_INCLUDE_DIR}:${TSCHED_nlohmann_json_INCLUDE_DIR}")
+endforeach()
+
+# The longest start first.
+set_tests_properties(link/nvcc headers/alone install/consumer PROPERTIES COST 200)

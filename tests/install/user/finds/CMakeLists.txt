@@ -1,0 +1,5 @@
+find_package(tsched ${FIND})
+find_package(tsched ${FIND})
+if(NOT tsched_FOUND)
+  message(FATAL_ERROR "tsched was not found")
+endif()
