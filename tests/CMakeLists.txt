@@ -140,6 +140,24 @@ add_test(NAME headers/faults-are-found
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/headers/faults_are_found.sh ${TSCHED_CLANG})
 set_tests_properties(headers/alone headers/faults-are-found PROPERTIES SKIP_RETURN_CODE 77)
 
+# The manual includes <tsched/mpi.hpp>.
+if(TARGET tsched::distributed)
+  add_test(NAME docs/snippets COMMAND_EXPAND_LISTS
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs/compile_snippets.sh ${CMAKE_CXX_COMPILER} -fsyntax-only -pedantic-errors
+                   "-D$<JOIN:${definitions},;-D>"
+                   "-idirafter$<JOIN:$<TARGET_PROPERTY:${widest},INTERFACE_INCLUDE_DIRECTORIES>,;-idirafter>")
+else()
+  add_test(NAME docs/snippets COMMAND ${CMAKE_COMMAND} -E echo "needs MPI")
+  set_tests_properties(docs/snippets PROPERTIES SKIP_REGULAR_EXPRESSION needs)
+endif()
+
+file(STRINGS ${PROJECT_SOURCE_DIR}/include/tsched/core/version.hpp macros REGEX "^#define")
+string(REGEX MATCHALL "[0-9]+" numbers "${macros}")
+list(JOIN numbers . version)
+if(NOT version STREQUAL PROJECT_VERSION)
+  message(FATAL_ERROR "core/version.hpp says ${version}, and the project is ${PROJECT_VERSION}")
+endif()
+
 foreach(case packages finding consumer)
   add_test(NAME install/${case} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/cases.sh ${case})
   set_tests_properties(install/${case} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT_MODIFICATION
