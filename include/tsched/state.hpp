@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "tsched/io/arrays.hpp"
+#include "tsched/state_loading.hpp"
 #include "tsched/state_store.hpp"
 
 namespace tsched {
@@ -14,6 +16,12 @@ class State;
 namespace detail {
 inline StateStore& store_of(const State& state);
 }
+
+struct LoadOptions {
+  /// Tensors to leave alone, in the file and in the state: each entry is a whole name, or its start up to a dot.
+  /// "fc" keeps a new head, and "optimizer" takes a checkpoint's weights without resuming its run.
+  std::vector<std::string> skip{};
+};
 
 /// Parameters, statistics and optimizer state, by name. It is a handle: copies refer to the same tensors, which live
 /// as long as any copy or program does. Arrays go in and out in PyTorch's layouts.
@@ -26,55 +34,48 @@ class State {
 
   [[nodiscard]] Array get(const std::string& name) const {
     store_->report_faults();
-    const detail::Axes& axes = store_->at(name).file_axes;
-    return axes.empty() ? store_->read(name) : store_->read(name).transpose(axes);
+    return store_->at(name).in_file_layout(store_->read(name));
   }
 
-  /// Reals convert between themselves, and so do integers.
+  /// Reals convert between themselves, and so do integers that keep their values.
   void set(const std::string& name, const Array& array) {
     const detail::StateStore::Entry& entry = store_->at(name);
-    if (const std::string fault = mismatch(name, array); !fault.empty()) detail::fail(fault);
+    if (const std::string fault = detail::mismatch(name, entry, array); !fault.empty()) detail::fail("tensor ", fault);
     const Array stored = array.cast(entry.type.dtype);
     store_->write(name,
                   (entry.file_axes.empty() ? stored : stored.transpose(detail::inverse(entry.file_axes))).bytes());
   }
 
   /// The model alone, as PyTorch's `state_dict` has it.
-  [[nodiscard]] Arrays weights() const { return arrays(false); }
+  [[nodiscard]] Arrays weights() const {
+    store_->report_faults();
+    return arrays(false);
+  }
 
-  /// The model, with the optimizer's and the random generator's state.
-  /// With several ranks all call it, and the first writes.
+  /// Writes a checkpoint: the model, with the optimizer's and the random generator's state. After a failure or a crash
+  /// the old file is still whole. With several ranks all call it and the first writes; all wait, and share any error.
   void save(const std::string& path) const {
-    const Arrays all = arrays(true);
-    if (store_->rank() == 0) write_safetensors(path, all);
+    store_->together([&] { store_->report_faults(); });
+    Arrays all = arrays(true);
+    add_terms_of_ranks(all);
+    store_->together([&] {
+      if (store_->rank() == 0) detail::write_checkpoint(path, all);
+    });
   }
 
-  /// Takes a model's tensors, with or without an optimizer's. If any is missing, unknown or misshapen, the error lists
-  /// them, and nothing changes.
-  void load(const Arrays& arrays) {
-    std::vector<std::string> faults;
-    for (const auto& [name, entry] : store_->entries) {
-      if (entry.role <= detail::Role::buffer && !arrays.contains(name))
-        faults.push_back(detail::cat("tensor \"", name, "\" is missing"));
-    }
-    for (const auto& [name, array] : arrays) {
-      // A program that only evaluates may load what one that trains has saved.
-      const bool is_progress = name.starts_with("optimizer.") || name.starts_with("random.");
-      const std::string fault = store_->entries.contains(name) ? mismatch(name, array)
-                                : is_progress                  ? ""
-                                              : detail::cat("tensor \"", name, "\" is not in the model");
-      if (!fault.empty()) faults.push_back(fault);
-    }
-    if (!faults.empty()) detail::fail(detail::join(faults, "; "));
-    for (const auto& [name, array] : arrays) {
-      if (store_->entries.contains(name)) set(name, array);
-    }
+  /// Takes a model's tensors, with all of its optimizer's or none. One error lists those that are missing, unexpected
+  /// or of the wrong type, and then nothing changes.
+  void load(const Arrays& arrays, const LoadOptions& options = {}) {
+    const detail::Loading loading(*store_, arrays, options.skip);
+    for (const auto& [name, array] : loading.matches()) set(name, *array);
+    store_->passed_over_optimizer = loading.passes_over_optimizer();
   }
 
-  void load(const std::string& path) {
-    const Arrays arrays = read_safetensors(path);
+  /// A checkpoint, or a safetensors file of weights.
+  void load(const std::string& path, const LoadOptions& options = {}) {
+    const Arrays arrays = detail::read_checkpoint(path);
     try {
-      load(arrays);
+      load(arrays, options);
     } catch (const Error& error) {
       detail::fail(path, ": ", error.what());
     }
@@ -94,17 +95,22 @@ class State {
     Arrays result;
     for (const auto& [name, entry] : store_->entries) {
       if (entry.role == detail::Role::fault) continue;
-      if (with_progress || entry.role != detail::Role::progress) result[name] = get(name);
+      if (with_progress || entry.role != detail::Role::progress)
+        result[name] = entry.in_file_layout(store_->read(name));
     }
     return result;
   }
 
-  [[nodiscard]] std::string mismatch(const std::string& name, const Array& array) const {
-    const detail::StateStore::Entry& entry = store_->at(name);
-    if (array.shape() == entry.file_sizes() && detail::is_real(array.dtype()) == detail::is_real(entry.type.dtype))
-      return {};
-    return detail::cat("tensor \"", name, "\" is ", array.dtype(), "[", detail::join(array.shape()), "], not ",
-                       entry.type.dtype, "[", detail::join(entry.file_sizes()), "]");
+  /// Their mean serves any number of ranks, but only the terms themselves give the same bits again.
+  void add_terms_of_ranks(Arrays& all) const {
+    for (const auto& [name, entry] : store_->entries) {
+      if (!entry.placement.averaged) continue;
+      const std::vector<Array> terms = store_->terms(name);
+      if (std::ranges::all_of(terms, [&](const Array& term) { return entry.in_file_layout(term) == all[name]; }))
+        continue;
+      for (int rank = 0; rank < std::ssize(terms); ++rank)
+        all[detail::term_name(name, rank)] = entry.in_file_layout(terms[rank]);
+    }
   }
 
   std::shared_ptr<detail::StateStore> store_;

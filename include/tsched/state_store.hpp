@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <memory>
 #include <optional>
@@ -13,6 +14,8 @@
 #include "tsched/passes/rebuild.hpp"
 
 namespace tsched::detail {
+
+inline constexpr std::string_view optimizer_prefix = "optimizer.";
 
 /// Named tensors on a device. Their addresses never change, so programs can hold them.
 struct StateStore {
@@ -30,6 +33,10 @@ struct StateStore {
       for (std::size_t i = 0; i < file_axes.size(); ++i) sizes[i] = type.shape[file_axes[i]].value();
       return sizes;
     }
+
+    [[nodiscard]] Array in_file_layout(Array array) const {
+      return file_axes.empty() ? std::move(array) : array.transpose(file_axes);
+    }
   };
 
   Device device;
@@ -45,6 +52,8 @@ struct StateStore {
   std::int64_t host_bytes = 0;
   /// The counters of accumulated runs whose values the host knows.
   std::map<std::string, std::int64_t> counted{};
+  /// A checkpoint was loaded while no program had an optimizer. One that came now would start afresh unnoticed.
+  bool passed_over_optimizer = false;
 
   explicit StateStore(Device wanted) : device(resolve(wanted)), queue(open_queue(device)) {}
 
@@ -59,21 +68,43 @@ struct StateStore {
   /// The whole tensor, in the graph's layout. Where the ranks hold parts or terms of it, all must call this.
   [[nodiscard]] Array read(const std::string& name) const {
     const Entry& entry = at(name);
-    Array own(entry.held.dtype, entry.held.sizes());
-    queue->download(own.bytes(), entry.address);
-    if (!entry.placement.part_of && !entry.placement.averaged) return own;
+    if (entry.placement.averaged) return mean_of(terms(name));
+    Array own = held_by_this_rank(entry);
+    if (!entry.placement.part_of) return own;
 
     const std::vector<std::byte> all = sharding.ranks->exchange(own.bytes());
     Array whole(entry.type.dtype, entry.type.sizes());
-    if (entry.placement.part_of) {
-      std::copy_n(all.begin(), whole.bytes().size(), whole.bytes().begin());
-      return whole;
+    std::copy_n(all.begin(), whole.bytes().size(), whole.bytes().begin());
+    return whole;
+  }
+
+  /// Each rank's term of a tensor that is their mean, in the graph's layout. All must call this.
+  [[nodiscard]] std::vector<Array> terms(const std::string& name) const {
+    const Array own = held_by_this_rank(at(name));
+    const std::vector<std::byte> all = sharding.ranks->exchange(own.bytes());
+    std::vector<Array> result(sharding.ranks->size(), own);
+    for (std::size_t rank = 0; rank < result.size(); ++rank)
+      std::memcpy(result[rank].bytes().data(), &all[rank * own.bytes().size()], own.bytes().size());
+    return result;
+  }
+
+  /// Runs the action on this rank, and waits for the others. If it fails on any, all throw.
+  template <std::invocable Action>
+  void together(const Action& action) const {
+    if (!sharding.ranks) return action();
+    std::string message;
+    try {
+      action();
+    } catch (const std::exception& error) {
+      message = cat("rank ", rank(), ": ", error.what());
     }
-    const auto* terms = reinterpret_cast<const float*>(all.data());
-    std::vector<float> mean(whole.size());
-    for (std::size_t i = 0; i < all.size() / sizeof(float); ++i)
-      mean[i % mean.size()] += terms[i] / static_cast<float>(sharding.ranks->size());
-    return {mean, entry.type.sizes()};
+    constexpr std::size_t room = 8192;
+    message.resize(room - 1);
+    queue->wait();  // The collectives of earlier runs come first.
+    const std::vector<std::byte> all = sharding.ranks->exchange(std::as_bytes(std::span(message.c_str(), room)));
+    for (std::size_t at = 0; at < all.size(); at += room) {
+      if (all[at] != std::byte{0}) fail(reinterpret_cast<const char*>(&all[at]));
+    }
   }
 
   /// Takes the whole tensor, and keeps this rank's part.
@@ -133,6 +164,10 @@ struct StateStore {
     for (const Node& node : graph.nodes) {
       const auto* declared = node.op.as<ReadState>();
       if (declared == nullptr || entries.contains(declared->key)) continue;
+      if (passed_over_optimizer && declared->role == Role::progress && declared->key.starts_with(optimizer_prefix)) {
+        fail("a checkpoint was loaded into this state before it had an optimizer. To resume, load it after compiling; ",
+             R"(to start a new optimizer, load it with {.skip = {"optimizer"}})");
+      }
       Entry& entry = added[declared->key] = entry_for(*declared, graph.type(node.results[0]));
       std::byte*& place = next[entry.placement.on_host ? 1 : 0];
       entry.address = std::exchange(place, place + round_up(entry.held.bytes(), buffer_alignment));
@@ -150,6 +185,21 @@ struct StateStore {
   }
 
  private:
+  [[nodiscard]] Array held_by_this_rank(const Entry& entry) const {
+    Array own(entry.held.dtype, entry.held.sizes());
+    queue->download(own.bytes(), entry.address);
+    return own;
+  }
+
+  [[nodiscard]] static Array mean_of(const std::vector<Array>& terms) {
+    std::vector<float> mean(terms[0].size());
+    for (const Array& term : terms) {
+      const std::vector<float> values = term.values<float>();
+      for (std::size_t i = 0; i < mean.size(); ++i) mean[i] += values[i] / static_cast<float>(terms.size());
+    }
+    return {mean, terms[0].shape()};
+  }
+
   [[nodiscard]] static Entry entry_for(const ReadState& declared, const TensorType& held) {
     const Placement& placement = declared.placement;
     return {{held.dtype, placement.part_of.value_or(held.shape)},

@@ -2,8 +2,10 @@
 
 #include <doctest/doctest.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include <csignal>
+#include <functional>
 #include <random>
 
 #include "scratch.hpp"
@@ -68,6 +70,25 @@ class FileSizeLimit {
   void (*handler_)(int) = std::signal(SIGXFSZ, SIG_IGN);
 };
 
+/// Runs the action in a process that is killed when a file of its reaches 1,000 bytes.
+void kill_while_writing(const std::function<void()>& action) {
+  const pid_t child = ::fork();
+  REQUIRE(child >= 0);
+  if (child == 0) {
+    const FileSizeLimit limit(1000);
+    std::signal(SIGXFSZ, [](int) { std::raise(SIGKILL); });
+    try {
+      action();
+    } catch (...) {
+      std::_Exit(1);
+    }
+    std::_Exit(0);
+  }
+  int status = 0;
+  REQUIRE(::waitpid(child, &status, 0) == child);
+  REQUIRE((WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL));
+}
+
 }  // namespace
 
 TEST_SUITE("io") {
@@ -100,6 +121,12 @@ TEST_SUITE("io") {
                                        raw({0.1, -3.0}) + raw<std::uint8_t>({0, 7})));
     CHECK(arrays.at("d") == Array(std::vector{0.1F, -3.0F}, {2}));
     CHECK(arrays.at("b") == Array(std::vector{false, true}, {2}));
+
+    std::string data;
+    std::vector<float> counted;
+    for (int i = 0; i < 70'000; ++i) data += raw<double>({counted.emplace_back(static_cast<float>(i))});
+    const std::string header = R"({"d":{"dtype":"F64","shape":[70000],"data_offsets":[0,560000]}})";
+    CHECK(load(file_of(header, data)).at("d") == Array(counted, {70'000}));
   }
 
   TEST_CASE("F3: safetensors data must be covered exactly once") {
@@ -156,6 +183,20 @@ TEST_SUITE("io") {
     const std::string path = scratch.write("huge", raw<std::uint64_t>({100'000'001}));
     std::filesystem::resize_file(path, 100'000'009);
     check_refused<tsched::Error>([&] { return read_safetensors(path); }, path, "over the limit of 100000000");
+
+    const std::string axes = tsched::detail::join(std::vector(65, 1));
+    check_unreadable(file_with(R"("dtype":"F32","shape":[)" + axes + "]"), "65 axes are over the limit of 64");
+    check_unwritable(path, {{"w", Array(DType::f32, std::vector<std::int64_t>(65, 1))}}, "65 axes");
+  }
+
+  TEST_CASE("a safetensors file that is larger than memory is refused before any of it is read") {
+    Scratch scratch;
+    const std::int64_t bytes = std::int64_t{::sysconf(_SC_PHYS_PAGES)} * ::sysconf(_SC_PAGESIZE) + 1;
+    const std::string header =
+        file_of(tsched::detail::cat(R"({"w":{"dtype":"U8","shape":[)", bytes, R"(],"data_offsets":[0,)", bytes, "]}}"));
+    const std::string path = scratch.write("sparse", header);
+    std::filesystem::resize_file(path, header.size() + bytes);
+    check_refused<tsched::Error>([&] { return read_safetensors(path); }, path, "but the machine has");
   }
 
   TEST_CASE("only a regular file is read as safetensors, or replaced") {
@@ -204,6 +245,36 @@ TEST_SUITE("io") {
     };
     check_refused<tsched::Error>(write_to_full_disk, path, "cannot write the file");
     CHECK(contents_of(path) == "old");
+    CHECK(scratch.files() == 1);
+  }
+
+  TEST_CASE("a writer that is killed leaves the last checkpoint whole") {
+    const Scratch scratch;
+    const std::string path = scratch.path("run");
+    tsched::detail::write_checkpoint(path, one_of_each_type());
+    kill_while_writing([&] { tsched::detail::write_checkpoint(path, {{"w", Array(DType::f32, {1000})}}); });
+    CHECK(tsched::detail::read_checkpoint(path) == one_of_each_type());
+    const tsched::detail::Descriptor nameless(::open(scratch.folder().c_str(), O_WRONLY | O_TMPFILE, 0600));
+    CHECK(scratch.files() == (nameless.is_open() ? 1 : 2));
+  }
+
+  TEST_CASE("where drafts need names, a write removes those of dead writers and no others") {
+    using tsched::detail::AtomicFile;
+    const auto start = [](const std::string& path) {
+      auto file = std::make_unique<AtomicFile>(path, tsched::detail::Durable::yes, tsched::detail::Draft::named);
+      file->write(std::vector(2000, std::byte{'x'}));
+      return file;
+    };
+    Scratch scratch;
+    const std::string path = scratch.write("run", "old");
+    const auto living = start(path);
+    for (int i = 0; i < 2; ++i) kill_while_writing([&] { start(path); });
+    CHECK(contents_of(path) == "old");
+    CHECK(scratch.files() == 3);
+    write_safetensors(path, {});
+    CHECK(scratch.files() == 2);
+    living->commit();
+    CHECK(contents_of(path) == std::string(2000, 'x'));
     CHECK(scratch.files() == 1);
   }
 

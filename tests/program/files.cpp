@@ -124,9 +124,9 @@ TEST_CASE("F3: a file that is refused leaves state unchanged") {
   with("fc.weight", ts::Array(DType::i32, {7, 5}));
   check_refused("\"fc.weight\" is i32");
   with("fc.weight", {});
-  check_refused("\"fc.weight\" is missing");
+  check_refused("1 missing: \"fc.weight\"");
   with("head.weight", ts::Array(DType::f32, {1}));
-  check_refused("\"head.weight\" is not in the model");
+  check_refused("1 unexpected: \"head.weight\"");
 
   with("bn.num_batches_tracked", {});
   const std::string whole = io_test::contents_of(path);
@@ -142,6 +142,37 @@ TEST_CASE("F3: a file that is refused leaves state unchanged") {
   // Older files of weights lack the counter.
   net.state().load(scratch.write("model.safetensors", whole));
   CHECK(net.state().weights() == good);
+}
+
+TEST_CASE("a new head is skipped, and otherwise all that does not match is listed together") {
+  const Net net(Device::host, ts::Mode::training, 1);
+  const ts::Arrays before = net.state().weights();
+  ts::Arrays given = Net(Device::host, ts::Mode::training, 2).state().weights();
+  ts::Arrays wanted = given;
+  for (const char* name : {"fc.weight", "fc.bias"}) wanted[name] = before.at(name);
+  given.erase("fc.bias");
+  given["fc.weight"] = {DType::f32, {1000, 5}};
+  given["fc2.bias"] = given["fc2.weight"] = {DType::f32, {1}};
+
+  CHECK(error_of([&] { net.state().load(given); }) == R"(the tensors do not match the state, so none was loaded
+  1 missing: "fc.bias"
+  2 unexpected: "fc2.bias", "fc2.weight"
+  1 of the wrong shape or type: "fc.weight" is f32[1000, 5], not f32[7, 5])");
+  CHECK_REFUSED(net.state().load(given, {.skip = {"fc"}}), "2 unexpected");
+  CHECK_REFUSED(net.state().load(given, {.skip = {"fc", "fc2", "con"}}), "no tensor \"con\" to skip");
+  CHECK(net.state().weights() == before);
+  net.state().load(given, {.skip = {"fc", "fc2.", "optimizer", "random"}});
+  CHECK(net.state().weights() == wanted);
+}
+
+TEST_CASE("an integer is refused where it would lose its value") {
+  ts::Graph g;
+  const auto small = g.variable<std::uint8_t, Shape<2>>("small");
+  const ts::Program program = ts::compile(g, {.device = Device::host});
+  program.state().set("small", {Sizes{0, 255}, {2}});
+  for (const std::int64_t value : {-1, 256})
+    CHECK_REFUSED(program.state().set("small", {Sizes{1, value}, {2}}), "\"small\"", "does not fit in u8");
+  CHECK(program.read(small) == std::vector<std::uint8_t>{0, 255});
 }
 
 }  // namespace file_tests

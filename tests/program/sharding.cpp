@@ -121,6 +121,26 @@ TEST_CASE("a checkpoint of three ranks loads on four, and on one") {
   });
 }
 
+TEST_CASE("ranks resume bit for bit from the middle of an accumulation, and share a failure to save" *
+          doctest::skip(is_sanitized)) {
+  const io_test::Scratch scratch;
+  on_ranks(2, [&](const ts::Ranks& ranks, Device device) {
+    const cases::Network network(3);
+    for (const int stage : {1, 3}) {
+      const std::string path = scratch.path(std::to_string(stage));
+      const ts::Options options{.deterministic = true, .device = device, .sharding = {ranks, stage}};
+      ts::Program unbroken = network.compile(options);
+      ts::Program resumed = network.compile(options);
+      static_cast<void>(network.train(unbroken, ranks, 0, 5));
+      const std::string error = error_of([&] { unbroken.state().save(scratch.path("missing/saved")); });
+      cases::require(error.starts_with("rank 0: ") && error.ends_with("No such file or directory"), error);
+      unbroken.state().save(path);
+      resumed.state().load(path);
+      cases::require(network.train(resumed, ranks, 5, 9) == network.train(unbroken, ranks, 5, 9), "the same bits");
+    }
+  });
+}
+
 TEST_CASE("at stage 3 a rank holds its share, gathers narrowed parameters again, and reduces each gradient once") {
   const Stack stack(DType::bf16);
   const ts::Report alone = ts::simulate(stack.g, {});

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "tsched/core/hash.hpp"
+#include "tsched/io/atomic_file.hpp"
 #include "tsched/io/file.hpp"
 
 namespace tsched::detail {
@@ -49,10 +50,10 @@ class DiskCache {
     if (folder_.empty()) return false;
     make_folders(folder_);
     try {
-      AtomicFile file(path_of(key));
+      AtomicFile file(path_of(key), Durable::no);
       const std::string text = seal(key, value).append(value);
       file.write(std::as_bytes(std::span(text)));
-      file.commit(Durable::no);
+      file.commit();
       return true;
     } catch (const Error&) {
       return false;

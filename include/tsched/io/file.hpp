@@ -4,11 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <span>
 #include <string>
 #include <string_view>
@@ -75,9 +73,6 @@ class InputFile {
   std::int64_t remaining_ = 0;
 };
 
-/// Whether a file must survive a loss of power, which costs a wait for the disk.
-enum class Durable : std::uint8_t { no, yes };
-
 /// A failure shows when a file is created there.
 inline void make_folders(const std::string& path) {
   for (std::size_t end = 0; end != std::string::npos;) {
@@ -85,56 +80,5 @@ inline void make_folders(const std::string& path) {
     ::mkdir(path.substr(0, end).c_str(), 0700);
   }
 }
-
-/// New contents for a path. Until `commit` they go to a draft beside it, so a reader, or a crash, finds either the
-/// whole old file or the whole new one. Errors leave it to the caller to name the file.
-class AtomicFile {
- public:
-  explicit AtomicFile(std::string path) : path_(std::move(path)) {
-    struct stat old = {};
-    const bool replacing = ::stat(path_.c_str(), &old) == 0;
-    if (replacing && !S_ISREG(old.st_mode)) fail("not a regular file");
-    const mode_t permissions = replacing ? old.st_mode & 0777U : 0666U;  // a private file stays private
-
-    static std::atomic<int> drafts = 0;
-    while (!file_.is_open()) {
-      draft_ = cat(folder(), ".tsched-", ::getpid(), "-", drafts++, ".tmp");
-      file_ = Descriptor(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions));
-      if (!file_.is_open() && errno != EEXIST) fail_with_errno("create the file");
-    }
-  }
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile() {
-    if (!draft_.empty()) ::unlink(draft_.c_str());
-  }
-
-  void write(std::span<const std::byte> bytes) {
-    while (!bytes.empty()) {
-      const auto count = ::write(file_.number(), bytes.data(), bytes.size());
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) fail_with_errno("write the file");
-      bytes = bytes.subspan(count);
-    }
-  }
-
-  void commit(Durable durable = Durable::yes) {
-    if (durable == Durable::yes && ::fsync(file_.number()) != 0) fail_with_errno("write the file");
-    if (std::rename(draft_.c_str(), path_.c_str()) != 0) fail_with_errno("replace the file");
-    draft_.clear();
-    if (durable == Durable::no) return;
-    // Makes the rename durable. Not every file system can, and the file is whole either way.
-    const Descriptor parent(::open((folder() + ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    if (parent.is_open()) ::fsync(parent.number());
-  }
-
- private:
-  /// Empty, or ends in a slash.
-  [[nodiscard]] std::string folder() const { return path_.substr(0, path_.rfind('/') + 1); }
-
-  std::string path_;
-  std::string draft_;
-  Descriptor file_;
-};
 
 }  // namespace tsched::detail

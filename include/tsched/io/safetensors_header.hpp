@@ -17,7 +17,14 @@ namespace tsched::detail::safetensors {
 
 inline constexpr std::int64_t max_header_bytes = 100'000'000;  // the format's own limit
 inline constexpr JsonLimits header_limits{.depth = 16, .values = 4'000'000};
+inline constexpr std::size_t max_rank = 64;
 inline constexpr std::string_view metadata_key = "__metadata__";
+
+/// A checkpoint's metadata names its format, which docs/files.md defines.
+inline constexpr std::string_view version_key = "tsched.format_version";
+inline constexpr std::string_view checkpoint_version = "1";
+
+enum class Contents : std::uint8_t { tensors, checkpoint };
 
 /// An element type as files spell it, its width there, and the type it has in memory.
 struct Encoding {
@@ -94,7 +101,9 @@ template <class Cause>
 [[nodiscard]] inline Entry parse_entry(const Json& tensor) try {
   const Encoding encoding = encoding_named(field(tensor, "dtype", Json::Kind::string).text);
   Sizes shape = counts(tensor, "shape");
+  if (shape.size() > max_rank) fail(shape.size(), " axes are over the limit of ", max_rank);
   const Sizes offsets = counts(tensor, "data_offsets");
+  if (offsets.size() > 2) fail("there are ", offsets.size(), " offsets, not 2");
   if (offsets.size() != 2 || offsets[0] > offsets[1]) fail("the offsets [", join(offsets), "] are not a range");
 
   // An empty tensor's other extents must not overflow either: strides are made of them.
@@ -108,10 +117,27 @@ template <class Cause>
   fail_in_tensor(tensor.key, error.what());
 }
 
+/// A file with no version is one of plain weights.
+inline void check_version(const Json& metadata) {
+  for (const Json& item : metadata.children) {
+    if (item.key != version_key || item.text == checkpoint_version) continue;
+    const bool is_newer =
+        !item.text.empty() && item.text[0] != '0' && item.text.find_first_not_of("0123456789") == std::string::npos;
+    if (!is_newer) fail("the checkpoint's \"", version_key, "\" is not a version, such as \"1\"");
+    fail("the checkpoint has format version ", item.text, ", which is newer than version ", checkpoint_version,
+         " that this release of tsched reads");
+  }
+}
+
 /// The tensors in the order of their data, which they are checked to cover exactly.
-[[nodiscard]] inline std::vector<Entry> parse_header(std::string_view text, std::int64_t data_bytes) {
+[[nodiscard]] inline std::vector<Entry> parse_header(std::string_view text, std::int64_t data_bytes,
+                                                     Contents contents) {
   const Json header = parse_json(text, header_limits);
   if (header.kind != Json::Kind::object) fail("the header is not a JSON object");
+  // The version comes first, as a newer one may explain whatever else looks wrong.
+  for (const Json& item : header.children) {
+    if (contents == Contents::checkpoint && item.key == metadata_key) check_version(item);
+  }
 
   std::multimap<std::pair<std::int64_t, std::int64_t>, Entry> by_offsets;
   for (const Json& tensor : header.children) {
@@ -136,8 +162,10 @@ template <class Cause>
 }
 
 /// Padded so that the data starts at a multiple of 8 bytes, for readers that map the file.
-[[nodiscard]] inline std::string print_header(const std::vector<Entry>& entries) {
+[[nodiscard]] inline std::string print_header(const std::vector<Entry>& entries, Contents contents) {
   std::string text = "{";
+  if (contents == Contents::checkpoint)
+    text += cat(quote_json(metadata_key), ":{", quote_json(version_key), ":", quote_json(checkpoint_version), "}");
   for (const Entry& entry : entries) {
     if (text.size() > 1) text += ',';
     text += cat(quote_json(entry.name), R"(:{"dtype":")", entry.encoding.name, R"(","shape":[)", join(entry.shape, ","),

@@ -150,11 +150,12 @@ class Trainer {
     const Value count = before + one_per_backward();
     updates_ = count >= options_->accumulate;
     assign(before, where(updates_, 0, count));
+    const Value share = 1 / widen(count);  // a checkpoint may come from a program that accumulates over more runs
     for (Trained& p : trained_) {
       const Value sum = p.slot("gradient");
-      p.grad = sum + p.grad * (1.0 / options_->accumulate);
+      p.grad = sum + p.grad;
       assign(sum, where(updates_, 0, p.grad));
-      p.grad = map(Accumulated{{options_->accumulate, key("accumulated")}}, p.grad);
+      p.grad = map(Accumulated{{options_->accumulate, key("accumulated")}}, p.grad) * share;
     }
   }
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "tsched/cuda/generate.hpp"
+#include "tsched/io/atomic_file.hpp"
 #include "tsched/io/environment.hpp"
-#include "tsched/io/file.hpp"
 #include "tsched/passes/backend.hpp"
 
 namespace tsched::detail {
@@ -26,9 +26,9 @@ inline void dump_kernels(const std::vector<Kernel>& kernels, const std::vector<K
     try {
       make_folders(folder);
       const std::string text = cat("// ", title, "\n", source);
-      AtomicFile file(path);
+      AtomicFile file(path, Durable::no);
       file.write(std::as_bytes(std::span(text)));
-      file.commit(Durable::no);
+      file.commit();
     } catch (const Error& error) {
       fail("TSCHED_DUMP: ", path, ": ", error.what());
     }
