@@ -57,7 +57,7 @@ case_finding() {
   expect_refusal 'Component cdua: There is no such component' 'REQUIRED;COMPONENTS;cdua'
   expect_refusal 'Component cuda: TSCHED_CUDA is off' 'REQUIRED;COMPONENTS;cuda' -DTSCHED_CUDA=OFF
   local nothing=(-U 'TSCHED_*' -DCMAKE_FIND_ROOT_PATH="$scratch/empty" -DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY
-    -DCMAKE_DISABLE_FIND_PACKAGE_{range-v3,nlohmann_json}=ON)
+    -DCMAKE_DISABLE_FIND_PACKAGE_{range-v3,nlohmann_json}"=ON")
   expect_refusal 'apt install librange-v3-dev' REQUIRED "${nothing[@]}"
   expect_refusal 'apt install nlohmann-json3-dev' REQUIRED
   expect_refusal 'libcudnn9-dev-cuda-13' 'REQUIRED;COMPONENTS;cuda' -DOWN_DEPENDENCIES=ON
