@@ -93,6 +93,12 @@ apt install cuda-toolkit-13-0 libcudnn9-dev-cuda-13), or set CUDAToolkit_ROOT an
   tsched_add_interface(tsched_cuda ${libraries} ${CMAKE_DL_LIBS})
   target_include_directories(tsched_cuda SYSTEM INTERFACE ${folders})
 
+  # CMake leaves the toolkit out of the RUNPATH of a program that has only CUDA sources.
+  cmake_path(GET TSCHED_cudart_LIBRARY PARENT_PATH folder)
+  if(NOT CMAKE_SKIP_RPATH)
+    target_link_options(tsched_cuda INTERFACE $<HOST_LINK:$<$<LINK_LANGUAGE:CUDA>:LINKER:-rpath=${folder}>>)
+  endif()
+
   # NVRTC opens this library by name at its first kernel, and does not search the program's RUNPATH for it. So the
   # program loads it at the start.
   cmake_path(GET TSCHED_nvrtc_LIBRARY PARENT_PATH folder)

@@ -24,7 +24,8 @@ endfunction()
 function(tsched_add_headers include_folder)
   tsched_add_interface(tsched_headers Threads::Threads tsched_range-v3 tsched_nlohmann_json)
   target_include_directories(tsched_headers INTERFACE ${include_folder})
-  target_compile_features(tsched_headers INTERFACE cxx_std_20)
+  # A project may have enabled CUDA alone.
+  target_compile_features(tsched_headers INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
   if(CMAKE_VERSION VERSION_LESS 3.25.2) # which cannot ask nvcc for C++20
     target_compile_options(tsched_headers INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
   else()
