@@ -95,22 +95,19 @@ struct Lift<E, Formula<A, B, IsProduct>> {
   using type = std::conditional_t<IsProduct, Times<Left, Right>, Plus<Left, Right>>;
 };
 
-template <FixedString Name>
-struct NamedExtent {
-  /// Shapes use this. Given a `decltype`, nvcc would pass its host compiler a name that does not exist there.
-  using type = NamedExtent;
-
-  static constexpr bool symbolic = true;
-  static constexpr bool fixed = false;
-  static constexpr std::uint64_t fingerprint = hash_text(Name.text) | 1U;
-  static Extent erase() { return Extent::named(Name.text); }
-};
-
 }  // namespace detail
 
 /// An extent whose size is given when a program is compiled.
 template <detail::FixedString Name>
-struct Symbol : detail::NamedExtent<Name> {
+struct Symbol {
+  /// Shapes use this. Given a `decltype`, nvcc would pass its host compiler a name that does not exist there.
+  using type = Symbol;
+
+  static constexpr bool symbolic = true;
+  static constexpr bool fixed = false;
+  static constexpr std::uint64_t fingerprint = detail::hash_text(Name.text) | 1U;
+  static Extent erase() { return Extent::named(Name.text); }
+
   // NOLINTNEXTLINE(misc-unconventional-assign-operator): `batch = 128` names a value and changes nothing
   [[nodiscard]] Size operator=(std::int64_t value) const { return {Name.text, value}; }
 };
