@@ -29,8 +29,7 @@ case_packages() {
   ! grep -rlF -e "$root/" -e "$scratch" prefix/share/cmake || fail "These files hold a path of this machine."
 
   quietly cpack --config tsched/CPackConfig.cmake
-  # The package has the version that the header states.
-  tar -xf "tsched/tsched-$(grep -oP 'define TSCHED_VERSION_[A-Z]+ \K\d+' prefix/include/tsched/core/version.hpp | paste -sd.).tar.gz"
+  tar -xf tsched/tsched-*.tar.gz
   diff -r prefix tsched-*/
   command -v dpkg-deb >/dev/null || return 0
   dpkg-deb --extract tsched/libtsched-dev_*_all.deb deb
@@ -52,6 +51,9 @@ case_finding() {
   ! grep 'tsched: ' log || fail "QUIET is not quiet."
   quietly cmake --build user
   quietly user/user
+  if grep -q '^TSCHED_nvrtc_builtins_LIBRARY.*=/' user/CMakeCache.txt; then
+    [[ $(ldd user/user) == *'libnvrtc-builtins'*' => /'* ]] || fail "NVRTC would have to search for its built-in functions."
+  fi
 
   expect_refusal 'compatible with requested version "99"' '99;REQUIRED'
   expect_refusal 'Component cdua: There is no such component' 'REQUIRED;COMPONENTS;cdua'
@@ -62,6 +64,9 @@ case_finding() {
   expect_refusal 'apt install nlohmann-json3-dev' REQUIRED
   expect_refusal 'libcudnn9-dev-cuda-13' 'REQUIRED;COMPONENTS;cuda' -DOWN_DEPENDENCIES=ON
   quietly configure_user -DFIND=REQUIRED
+  mkdir -p old/include
+  echo '#define CUDART_VERSION 11080' >old/include/cuda_runtime_api.h
+  expect_refusal 'CUDA 13 (' 'REQUIRED;COMPONENTS;cuda' -DTSCHED_cuda_runtime_api_INCLUDE_DIR="$scratch/old/include"
 
   rm -r user
   quietly configure_user -DSOURCE="$root" -DTSCHED_MPI=OFF
