@@ -157,8 +157,7 @@ struct StateStore {
   void declare(const GraphData& graph, std::uint64_t seed) {
     // An initializer may throw, so nothing is kept until all have run.
     const std::array missing{missing_bytes(graph), missing_bytes(graph, true)};
-    const std::array fresh{missing[0] > 0 ? queue->allocate(missing[0]) : nullptr,
-                           missing[1] > 0 ? queue->allocate_on_host(missing[1]) : nullptr};
+    const std::array fresh{allocate(graph, missing[0], false), allocate(graph, missing[1], true)};
     std::array next{fresh[0].get(), fresh[1].get()};
     std::map<std::string, Entry> added;
     for (const Node& node : graph.nodes) {
@@ -198,6 +197,19 @@ struct StateStore {
       for (std::size_t i = 0; i < mean.size(); ++i) mean[i] += values[i] / static_cast<float>(terms.size());
     }
     return {mean, terms[0].shape()};
+  }
+
+  [[nodiscard]] Memory allocate(const GraphData& graph, std::int64_t size, bool on_host) const {
+    if (size == 0) return nullptr;
+    try {
+      return on_host ? queue->allocate_on_host(size) : queue->allocate(size);
+    } catch (const Error& error) {
+      const Node& largest = *std::ranges::max_element(graph.nodes, {}, [&](const Node& node) {
+        return node.op.as<ReadState>() != nullptr ? graph.type(node.results[0]).bytes() : 0;
+      });
+      fail("the state cannot get its memory: ", error.what(), "; its largest tensor is '",
+           largest.op.as<ReadState>()->key, "', ", graph.type(largest.results[0]), " at ", largest.origin.site);
+    }
   }
 
   [[nodiscard]] static Entry entry_for(const ReadState& declared, const TensorType& held) {

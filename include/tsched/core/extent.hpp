@@ -46,7 +46,7 @@ class Extent {
   friend Extent operator+(Extent a, Extent b) {
     if (a.is_constant() && b.is_constant()) return detail::checked_add(a.constant_, b.constant_);
     Polynomial sum = a.polynomial();
-    for (const auto& [names, factor] : b.polynomial()) sum[names] += factor;
+    for (const auto& [names, factor] : b.polynomial()) sum[names] = detail::checked_add(sum[names], factor);
     return Extent(std::move(sum));
   }
 
@@ -57,7 +57,7 @@ class Extent {
       for (const auto& [right, right_factor] : b.polynomial()) {
         std::multiset<std::string> names = left;
         names.insert(right.begin(), right.end());
-        product[names] += detail::checked_multiply(left_factor, right_factor);
+        product[names] = detail::checked_add(product[names], detail::checked_multiply(left_factor, right_factor));
       }
     }
     return Extent(std::move(product));

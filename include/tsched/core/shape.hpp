@@ -142,7 +142,7 @@ struct Extents {
 
   /// The size of a constant axis.
   template <int Axis>
-    requires(At<Axis>::fixed)
+    requires(At<Axis>::fixed && At<Axis>::fingerprint <= INT32_MAX)
   static constexpr int size = static_cast<int>(At<Axis>::fingerprint);
 
   static constexpr std::array<std::uint64_t, sizeof...(E)> fingerprints{E::fingerprint...};

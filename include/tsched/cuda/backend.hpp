@@ -193,7 +193,8 @@ class CudaBackend {
       const auto way =
           static_cast<std::size_t>(std::ranges::find(offers, tuned.candidate.method, &Offer::method) - offers.begin());
       problem.chosen = tuned.candidate;
-      problem.known = cache_.store(key, {tuned.candidate.method, tuned.microseconds, kernel.op ? "" : cubin(way).code});
+      problem.known = Choice{tuned.candidate.method, tuned.microseconds, kernel.op ? "" : cubin(way).code};
+      if (!tuned.was_cramped) problem.known = cache_.store(key, *problem.known);
     } catch (const Error& error) {
       fail(kernel.describe(), ": ", error.what());
     }

@@ -30,6 +30,9 @@ struct Offer {
 };
 
 [[nodiscard]] inline Candidate load_generated(const Generated& generated, const Cubin& cubin) {
+  for (const Generated::Launch& launch : generated.launches) {
+    if (launch.blocks > INT32_MAX) fail(launch.blocks, " blocks are too many for one grid");
+  }
   const auto module = std::make_shared<Module>(cubin);
   std::vector<const void*> functions;
   for (const Generated::Launch& launch : generated.launches) {

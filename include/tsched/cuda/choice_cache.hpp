@@ -5,6 +5,7 @@
 #include <nvrtc.h>
 
 #include <charconv>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -22,8 +23,45 @@ struct Choice {
   std::string cubin{};
 };
 
-/// Choices by kernel, on disk and for the life of the process. The second keeps costs, and so plans, the same from one
-/// compilation to the next where the disk cannot be written.
+/// The latest choices that fit in so many bytes, for any number of threads.
+class RecentChoices {
+ public:
+  explicit RecentChoices(std::size_t most_bytes) : most_bytes_(most_bytes) {}
+
+  [[nodiscard]] std::optional<Choice> find(const std::string& key) const {
+    const std::scoped_lock lock(mutex_);
+    const auto found = choices_.find(key);
+    return found != choices_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  void store(const std::string& key, const Choice& choice) {
+    const std::scoped_lock lock(mutex_);
+    const auto [entry, added] = choices_.try_emplace(key);
+    if (added) by_age_.push_back(entry);
+    bytes_ -= added ? 0 : size_of(*entry);
+    entry->second = choice;
+    for (bytes_ += size_of(*entry); bytes_ > most_bytes_; by_age_.pop_front()) {
+      bytes_ -= size_of(*by_age_.front());
+      choices_.erase(by_age_.front());
+    }
+  }
+
+ private:
+  using Choices = std::map<std::string, Choice>;
+
+  static std::size_t size_of(const Choices::value_type& entry) {
+    return entry.first.size() + entry.second.cubin.size();
+  }
+
+  std::size_t most_bytes_;
+  std::size_t bytes_ = 0;
+  mutable std::mutex mutex_;
+  Choices choices_;
+  std::deque<Choices::iterator> by_age_;
+};
+
+/// Choices by kernel, on disk. Where that cannot be written the process keeps the latest, so that costs, and so plans,
+/// stay the same from one compilation to the next.
 class ChoiceCache {
  public:
   ChoiceCache(const CudaQueue& queue, std::string_view settings)
@@ -31,11 +69,7 @@ class ChoiceCache {
         disk_(DiskCache::default_folder(), cat(versions(queue), settings)) {}
 
   [[nodiscard]] std::optional<Choice> find(const std::string& key) const {
-    {
-      const std::scoped_lock lock(unsaved().mutex);
-      if (const auto found = unsaved().choices.find(scope_ + key); found != unsaved().choices.end())
-        return found->second;
-    }
+    if (std::optional<Choice> recent = unsaved().find(scope_ + key)) return recent;
     const std::optional<std::string> text = disk_.find(key);
     if (!text) return std::nullopt;
     const std::size_t first = text->find('\n');
@@ -50,21 +84,14 @@ class ChoiceCache {
   Choice store(const std::string& key, Choice choice) const {
     const auto nanoseconds = static_cast<std::int64_t>(choice.microseconds * 1e3);
     choice.microseconds = static_cast<double>(nanoseconds) / 1e3;
-    if (!disk_.store(key, cat(nanoseconds, "\n", choice.method, "\n", choice.cubin))) {
-      const std::scoped_lock lock(unsaved().mutex);
-      unsaved().choices[scope_ + key] = choice;
-    }
+    if (!disk_.store(key, cat(nanoseconds, "\n", choice.method, "\n", choice.cubin)))
+      unsaved().store(scope_ + key, choice);
     return choice;
   }
 
  private:
-  struct Unsaved {
-    std::mutex mutex;
-    std::map<std::string, Choice> choices;
-  };
-
-  static Unsaved& unsaved() {
-    static Unsaved shared;
+  static RecentChoices& unsaved() {
+    static RecentChoices shared(64_MiB);
     return shared;
   }
 

@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "tsched/cuda/runtime.hpp"
+#include "tsched/cuda/handle_pool.hpp"
 
 namespace tsched::detail::cuda {
 
@@ -26,9 +26,10 @@ class DnnHandles {
   /// Creating a handle allocates, so it must happen before a capture.
   void reserve(int lanes) {
     while (std::ssize(handles_) < lanes) {
-      cudnnHandle_t handle = nullptr;
-      check(cudnnCreate(&handle), "start");
-      handles_.emplace_back(handle);
+      Pool::Lease handle = Pool::shared().take(current_context(), &create);
+      // Its last user's stream is gone.
+      check(cudnnSetStream(handle.get(), nullptr), "set a stream");
+      handles_.push_back(std::move(handle));
     }
   }
 
@@ -41,7 +42,15 @@ class DnnHandles {
   }
 
  private:
-  std::vector<Owned<cudnnHandle_t, cudnnDestroy>> handles_;
+  using Pool = HandlePool<cudnnHandle_t>;
+
+  static cudnnHandle_t create() {
+    cudnnHandle_t handle = nullptr;
+    check(cudnnCreate(&handle), "start");
+    return handle;
+  }
+
+  std::vector<Pool::Lease> handles_;
 };
 
 /// A backend descriptor. It keeps alive the ones that it refers to.

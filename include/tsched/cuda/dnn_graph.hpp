@@ -41,6 +41,8 @@ class DnnGraph {
 
   /// A part of one of the kernel's arguments.
   Tensor argument(const KernelOperand& operand) {
+    // An engine that overflowed an offset would take the process with it, and these ops have a plain form.
+    if (operand.layout.reach() > INT32_MAX) fail("cuDNN's fused engines get no tensor of 2^31 elements or more");
     return bound({Home::argument, operand.argument, operand.layout.offset * bytes_of(operand.dtype)}, operand.dtype,
                  operand.layout);
   }

@@ -68,7 +68,7 @@ KERNEL sum_by_index(PARAMETERS) {
   const std::int64_t table_rows = operands[3].layout.sizes[0];
   const std::int64_t vector = width % 4 == 0 ? 4 : 1;
   const std::int64_t tiles = ceil_div(width, 256 * vector);
-  if (count * tiles > INT32_MAX - 512) fail(count, " indices are too many");
+  if (std::max(count * tiles, width) > INT32_MAX - 2048) fail(count, " rows of ", width, " are too much for one grid");
 
   std::string source(prelude);
   const auto define = [&](const char* name, const Printable auto& value) {

@@ -87,6 +87,7 @@ class Libraries {
       found = dnn_offers(dnn_, *conv, kernel, tuning_.deterministic, std::size_t{12} * scale);
     if (wanted.starts_with("cuDNN")) return found;
     for (Offer& offer : pointwise_conv_offers(blas(), *conv, kernel, 4 * scale)) found.push_back(std::move(offer));
+    if (found.empty() && wanted.empty()) fail("cuDNN has no engine for it");
     return found;
   }
 

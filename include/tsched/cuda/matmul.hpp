@@ -2,6 +2,7 @@
 
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <numeric>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "tsched/cuda/candidate.hpp"
+#include "tsched/cuda/handle_pool.hpp"
 #include "tsched/ops/fused_product.hpp"
 
 namespace tsched::detail::cuda {
@@ -18,12 +20,14 @@ inline void check(cublasStatus_t status, std::string_view action) {
 }
 
 /// One handle serves every stream, since each call brings its own workspace.
-using BlasHandle = std::shared_ptr<std::remove_pointer_t<cublasLtHandle_t>>;
+using BlasHandle = HandlePool<cublasLtHandle_t>::Lease;
 
 [[nodiscard]] inline BlasHandle make_blas_handle() {
-  cublasLtHandle_t handle = nullptr;
-  check(cublasLtCreate(&handle), "start");
-  return {handle, Destroyer<cublasLtDestroy>{}};
+  return HandlePool<cublasLtHandle_t>::shared().take(current_context(), [] {
+    cublasLtHandle_t handle = nullptr;
+    check(cublasLtCreate(&handle), "start");
+    return handle;
+  });
 }
 
 /// The largest power of two, up to a buffer's own alignment, that divides the address of each matrix of an operand.
@@ -142,6 +146,8 @@ class MatrixProduct {
   [[nodiscard]] static LayoutHandle describe(const KernelOperand& operand) {
     const Sizes& sizes = operand.layout.sizes;
     const MatrixLayout matrix = *MatrixLayout::of(operand.layout);
+    if (std::max(std::ranges::max(sizes), matrix.leading) > INT32_MAX)
+      fail("cuBLASLt takes no extent or row stride beyond ", INT32_MAX);
     const std::int64_t rows = sizes[sizes.size() - 2];
     const std::int64_t columns = sizes.back();
     const cudaDataType type = operand.dtype == DType::f32    ? CUDA_R_32F

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -62,7 +63,9 @@ class UploadRing {
 /// Pinning is slow and unpinning waits for the device, so blocks are used again. All are written in one queue's order.
 class PinnedPool : public std::enable_shared_from_this<PinnedPool> {
  public:
-  [[nodiscard]] Memory take(std::size_t bytes) {
+  [[nodiscard]] Memory take(std::size_t least_bytes) {
+    // With few sizes of block, ever new shapes do not make the pool grow.
+    const std::size_t bytes = std::bit_ceil(least_bytes);
     const std::scoped_lock lock(mutex_);
     auto spare = spare_.extract(bytes);
     Pinned block = spare ? std::move(spare.mapped()) : pinned_memory(bytes);

@@ -14,10 +14,17 @@
 
 namespace tsched::detail::cuda {
 
+/// It says nothing about the kernel that was being tried.
+struct OutOfMemory : Error {
+  using Error::Error;
+};
+
 inline void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Otherwise the next library to ask would take the error for its own.
-  fail("CUDA cannot ", action, ": ", cudaGetErrorString(status));
+  const std::string message = cat("CUDA cannot ", action, ": ", cudaGetErrorString(status));
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  fail(message);
 }
 
 template <auto Destroy>

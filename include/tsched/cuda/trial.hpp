@@ -34,7 +34,7 @@ class Trial {
     Sizes starts;
     for (const std::int64_t bytes : kernel.argument_bytes) {
       starts.push_back(round_up(total, buffer_alignment));
-      total = starts.back() + bytes;
+      total = checked_add(starts.back(), bytes);
     }
     memory_ = device_memory(total);
     for (std::size_t i = 0; i < buffers_.size(); ++i) {
@@ -166,19 +166,23 @@ class Trial {
 struct Tuned {
   Candidate candidate{};
   double microseconds = HUGE_VAL;
+  /// A candidate found no memory to be tried in, so with more of it another may win.
+  bool was_cramped = false;
 };
 
 /// The fastest offer that gives the right result, or with `first_wins` the first. The reference is the first that runs
 /// and, for a library op, matches the op's definition.
 [[nodiscard]] inline Tuned tune(const Kernel& kernel, const std::vector<Offer>& offers, bool first_wins,
                                 const Module& probes, cudaStream_t stream) {
+  if (offers.empty()) fail("there is no kernel for it; no library offers one");
   // A workspace counts against the budget, and a limit that depended on the budget would let it change the results.
   const std::int64_t most_workspace = std::max(32_MiB, kernel.traffic / 2);
   const bool logs = detail::logs("tuning");
   Trial trial(kernel, probes, stream);
   std::optional<Trial::Sketch> reference;
   Tuned best;
-  std::string refusal = "no library offers one";
+  std::string refusal;
+  bool was_cramped = false;
   for (const bool any_workspace : {false, true}) {
     for (std::size_t i = 0; i < offers.size() && !(reference && (first_wins || any_workspace)); ++i) {
       try {
@@ -195,6 +199,10 @@ struct Tuned {
           best = {candidate, time};
         if (logs) std::fprintf(stderr, "%s\t%s\t%.1f us\n", kernel.describe().c_str(), offers[i].method.c_str(), time);
       } catch (const Error& error) {
+        if (dynamic_cast<const OutOfMemory*>(&error) != nullptr && !any_workspace) {
+          if (first_wins) throw;  // Free memory must not decide the bits.
+          was_cramped = true;
+        }
         refusal = cat(offers[i].method, ": ", error.what());
         if (logs) std::fprintf(stderr, "%s\t%s\n", kernel.describe().c_str(), refusal.c_str());
         check(cudaStreamSynchronize(stream), cat("go on after ", refusal));
@@ -202,6 +210,7 @@ struct Tuned {
     }
   }
   if (!best.candidate.launch) fail("there is no kernel for it; ", refusal);
+  best.was_cramped = was_cramped;
   return best;
 }
 

@@ -146,7 +146,7 @@ inline const GraphData& data_of(const Graph& graph);
 /// A name that no other output has, so that a program refuses the handle of another graph's output.
 inline std::string unique_output_name() {
   static std::atomic<std::uint64_t> count{0};
-  return cat("#", ++count);
+  return cat("#output ", ++count);
 }
 
 }  // namespace detail

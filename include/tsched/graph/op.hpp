@@ -119,6 +119,13 @@ struct Layout {
     }
     return offset == 0;
   }
+
+  /// The elements from its first to its last.
+  [[nodiscard]] std::int64_t reach() const {
+    std::int64_t last = 0;
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) last += (sizes[axis] - 1) * strides[axis];
+    return last + 1;
+  }
 };
 
 /// What an op's type can do. A null entry is something that it cannot.

@@ -81,13 +81,18 @@ class HostExecutable final : public Executable {
   void run() override {
     ++runs_;
     failed_ = false;
+    std::exception_ptr first;
     {
       std::vector<std::jthread> threads;
-      for (std::size_t stream = 1; stream < streams_.size(); ++stream)
-        threads.emplace_back([this, stream] { run_stream(stream); });
-      if (!streams_.empty()) run_stream(0);
+      try {
+        for (std::size_t stream = 1; stream < streams_.size(); ++stream)
+          threads.emplace_back([this, stream] { run_stream(stream); });
+      } catch (const std::exception& error) {
+        abandon();
+        first = std::make_exception_ptr(Error(cat("the host cannot start a thread for a stream: ", error.what())));
+      }
+      if (!streams_.empty() && !first) run_stream(0);
     }
-    std::exception_ptr first;
     for (Step& step : steps_) {
       const std::exception_ptr failure = std::exchange(step.failure, nullptr);
       if (!first) first = failure;
@@ -104,6 +109,15 @@ class HostExecutable final : public Executable {
     /// The last run in which it ended.
     std::atomic<unsigned> ended{0};
   };
+
+  /// Lets the threads that have started end, with no wait for those that have not.
+  void abandon() {
+    failed_ = true;
+    for (Step& step : steps_) {
+      step.ended.store(runs_);
+      step.ended.notify_all();
+    }
+  }
 
   void run_stream(std::size_t stream) {
     for (const std::size_t index : streams_[stream]) {

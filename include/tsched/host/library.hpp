@@ -134,6 +134,7 @@ class LibraryCall {
     } else if (kernel.op->as<op::MatMul>() != nullptr) {
       routine_ = matmul_routine(kernel);
     } else if (kernel.op->as<SumByIndex>() != nullptr) {
+      if (operands_[0].layout.sizes[0] > INT32_MAX) fail(kernel.describe(), ": it takes fewer than 2^31 indices");
       unstaged_ = &sum_by_index;
     } else {
       fail(kernel.describe(), ": the op has no formula, no decomposition and no host kernel");
@@ -143,7 +144,7 @@ class LibraryCall {
   [[nodiscard]] std::int64_t workspace() const {
     if (unstaged_ != nullptr) return 0;
     std::int64_t floats = routine_.scratch;
-    for (const KernelOperand& operand : operands_) floats += operand.dtype == DType::f32 ? 0 : reach(operand.layout);
+    for (const KernelOperand& operand : operands_) floats += operand.dtype == DType::f32 ? 0 : operand.layout.reach();
     return floats * std::int64_t{sizeof(float)};
   }
 
@@ -154,7 +155,7 @@ class LibraryCall {
     for (const KernelOperand& operand : operands_) {
       std::byte* data = arguments.buffers[operand.argument] + operand.layout.offset * bytes_of(operand.dtype);
       staged.push_back(operand.dtype == DType::f32 ? reinterpret_cast<float*>(data)
-                                                   : std::exchange(spare, spare + reach(operand.layout)));
+                                                   : std::exchange(spare, spare + operand.layout.reach()));
       if (&operand != &operands_.back()) stage(operand, data, staged.back(), false);
     }
     routine_.run(staged, spare);
@@ -162,17 +163,9 @@ class LibraryCall {
   }
 
  private:
-  /// The elements from a view's first to its last.
-  static std::int64_t reach(const Layout& layout) {
-    std::int64_t last = 0;
-    for (std::size_t axis = 0; axis < layout.sizes.size(); ++axis)
-      last += (layout.sizes[axis] - 1) * layout.strides[axis];
-    return last + 1;
-  }
-
   static void stage(const KernelOperand& operand, std::byte* data, float* wide, bool back) {
     const auto copy = [&]<Real T>(T* narrow) {
-      for (std::int64_t i = 0, count = reach(operand.layout); i < count; ++i) {
+      for (std::int64_t i = 0, count = operand.layout.reach(); i < count; ++i) {
         if (back) {
           narrow[i] = T(wide[i]);
         } else {

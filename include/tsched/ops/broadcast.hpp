@@ -35,7 +35,11 @@ struct Iota {
   int axis = 0;
 
   bool operator==(const Iota&) const = default;
-  [[nodiscard]] Scalar element(const Cursor& at) const { return at.coordinates()[axis].scalar().to(at.result().dtype); }
+  [[nodiscard]] Scalar element(const Cursor& at) const {
+    if (at.result().dtype == DType::i32 && at.result().sizes()[axis] > INT32_MAX)
+      fail("axis ", axis, " of ", at.result(), " is too long for i32 indices");
+    return at.coordinates()[axis].scalar().to(at.result().dtype);
+  }
 };
 
 struct Reshape {

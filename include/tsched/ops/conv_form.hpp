@@ -77,6 +77,12 @@ struct ConvForm {
     return transposed ? along.span(input) + output_padding[axis] : along.count(input);
   }
 
+  /// The longer of the padded image and the dilated filter, roughly and with no overflow.
+  [[nodiscard]] double span(int axis, std::int64_t input, std::int64_t filter_extent) const {
+    return std::max(static_cast<double>(input) * (transposed ? stride[axis] : 1) + 2.0 * std::max(padding[axis], 0),
+                    static_cast<double>(filter_extent - 1) * dilation[axis]);
+  }
+
   // Transposed, a filter's first and last axes change roles.
   [[nodiscard]] constexpr std::int64_t inputs(std::int64_t first, std::int64_t last) const {
     return transposed ? first : last * groups;
@@ -95,6 +101,7 @@ struct ConvForm {
       result.shape.back() != form.inputs(w[0].value(), w.back().value())) {
     reject(name, x, site, "cannot convolve ", x.type(), " with ", filter.type(), " in ", form.groups, " groups");
   }
+  if (filter.type().elements() > INT32_MAX) reject(name, x, site, filter.type(), " has 2^31 elements or more");
   result.shape.back() = form.outputs(w[0].value(), w.back().value());
   if (bias && bias.type() != TensorType{x.dtype(), {result.shape.back()}}) {
     reject(name, x, site, "the bias ", bias.type(), " does not suit the filter ", filter.type());
@@ -105,6 +112,8 @@ struct ConvForm {
   }
   for (int axis = 1; axis <= form.axes; ++axis) {
     if (!result.shape[axis].is_constant()) reject(name, x, site, "axis ", axis, " of ", x.type(), " is not constant");
+    if (form.span(axis - 1, result.shape[axis].value(), w[axis].value()) > longest_slide)
+      reject(name, x, site, "along axis ", axis, ", ", x.type(), " or ", filter.type(), " spans more than 2^30 places");
     result.shape[axis] = form.extent(axis - 1, result.shape[axis].value(), w[axis].value());
     if (result.shape[axis].value() > 0) continue;
     if (form.transposed) reject(name, x, site, "the padding leaves nothing of axis ", axis, " of the result");

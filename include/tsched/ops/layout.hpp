@@ -160,9 +160,9 @@ inline Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, Site
 inline Value pad(Value x, int axis, std::int64_t before, std::int64_t after, Site site) {
   axis = detail::checked_axes("pad", x, {axis}, site)[0];
   if (before < 0 || after < 0) detail::reject("pad", x, site, "cannot add ", before, " and ", after, " zeros");
-  if (before + after == 0) return x;
+  if (before == 0 && after == 0) return x;
   TensorType result = x.type();
-  result.shape[axis] = result.shape[axis] + (before + after);
+  result.shape[axis] = result.shape[axis] + before + after;
   return detail::emit(detail::Pad{axis, before}, {x}, result, site);
 }
 

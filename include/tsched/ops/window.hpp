@@ -31,6 +31,9 @@ struct Triple {
 
 namespace detail {
 
+/// Places along an axis that a window slides over, padding included, are counted in an `int`.
+inline constexpr double longest_slide = 0x1p30;
+
 /// How a window moves along one axis.
 struct Slide {
   int size = 1;
@@ -155,6 +158,8 @@ struct Window {
   }
   if (!window.is_valid()) reject(op, x, site, "size, stride and dilation must be positive, and padding not negative");
   for (const int axis : {1, 2}) {
+    if (static_cast<double>(result.shape[axis].value()) + 2.0 * window.along(axis).padding > longest_slide)
+      reject(op, x, site, "axis ", axis, " of ", x.type(), " is longer than 2^30 with its padding");
     const std::int64_t count = window.count(axis, result.shape[axis].value(), rounds_up);
     if (count < 1)
       reject(op, x, site, "the ", window.size.height, "x", window.size.width, " window does not fit ", x.type());

@@ -7,6 +7,9 @@
 
 namespace tsched::detail {
 
+/// Its bits can be counted in 64, whatever its type.
+inline constexpr std::int64_t most_elements = std::int64_t{1} << 56;
+
 /// Gives every named extent its size, so that later passes see constants.
 [[nodiscard]] inline Graph bind_sizes(const Graph& graph, const std::vector<Size>& sizes) {
   for (const Size& size : sizes) {
@@ -23,6 +26,7 @@ namespace tsched::detail {
         for (Extent& extent : type.shape) extent = extent.value(sizes);
         const auto is_positive = [](Extent extent) { return extent.value() > 0; };
         if (!std::ranges::all_of(type.shape, is_positive) || type.bytes() == 0) fail(type, " has no elements");
+        if (type.elements() > most_elements) fail(type, " has more than 2^56 elements");
       }
     });
     rebuild.map(i, rebuild.copy(i, rebuild.inputs(i), node.origin, types));

@@ -145,12 +145,21 @@ class Lowering {
     if (const int account = data_->nodes[node].origin.account; account >= 0) job.kernel.accounts.push_back(account);
   }
 
+  /// A kernel that fills an output or a library's operand has that as its origin, so the op before it is named too.
+  [[nodiscard]] std::string subject_of(const Node& node) const {
+    const TensorType& type = data_->type(node.op.is_reduction() ? node.inputs[0] : node.results[0]);
+    if (node.op.as<Place>() == nullptr) return cat(type);
+    return cat(type, " from ", data_->producer(data_->base_of(node.inputs[0])).origin);
+  }
+
   [[nodiscard]] Job fused_job(const Group& group) const {
     Job job;
     job.add(RegionBuilder(*data_, *fusion_, storage_, group, index_type_).build());
     const auto reduction =
         std::ranges::find_if(group.members, [&](ValueId id) { return data_->producer(id).op.is_reduction(); });
-    job.kernel.origin = data_->producer(reduction != group.members.end() ? *reduction : group.members[0]).origin;
+    const Node& named = data_->producer(reduction != group.members.end() ? *reduction : group.members[0]);
+    job.kernel.origin = named.origin;
+    job.kernel.subject = subject_of(named);
     job.task.name = job.kernel.origin.op;
     for (const ValueId id : group.members) take_origin(job, data_->entries[id].node);
     const Region& region = job.kernel.regions[0];

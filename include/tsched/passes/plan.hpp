@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -44,6 +46,8 @@ struct Kernel {
   std::string inner_obstacle{};
   /// Its place among all kernels of the program, nested ones included, which is how a backend knows it.
   std::size_t number = 0;
+  /// For messages: the tensor that a fused kernel's origin reduces or gives.
+  std::string subject{};
 
   [[nodiscard]] Signature signature() const {
     Signature types;
@@ -68,10 +72,8 @@ struct Kernel {
     std::vector<std::string> shapes;
     for (const KernelOperand& operand : operands)
       shapes.push_back(cat(operand.dtype, "[", join(operand.layout.sizes), "]"));
-    for (const Region& region : regions) {
-      if (shapes.size() < 3) shapes.push_back(cat(region.outer, "x", region.rows * region.points, "x", region.inner));
-    }
-    return cat(op ? op->name() : "fused kernel", " (", join(shapes), regions.size() > 3 ? ", ..." : "", ") for ",
+    if (!op && !regions.empty()) shapes.push_back(!subject.empty() ? subject : cat(regions[0].elements(), " elements"));
+    return cat(op ? op->name() : "fused kernel", " (", join(shapes), regions.size() > 1 ? ", ..." : "", ") for ",
                origin);
   }
 };
@@ -98,6 +100,15 @@ struct Plan {
   /// does not compute them.
   std::map<std::size_t, std::size_t> histories{};
   algo::Schedule schedule{};
+
+  /// Where to look first when memory runs out.
+  [[nodiscard]] std::string describe_largest_step() const {
+    const auto bytes = [](const Kernel& kernel) {
+      return std::accumulate(kernel.argument_bytes.begin(), kernel.argument_bytes.end(), 0.0);
+    };
+    return kernels.empty() ? "it has no steps"
+                           : "its largest step is " + std::ranges::max_element(kernels, {}, bytes)->describe();
+  }
 };
 
 }  // namespace tsched::detail

@@ -241,9 +241,11 @@ class Pipeline {
       least = fixed + error.least();
     }
     if (budget && least > *budget) {
-      throw BudgetError(cat("the program does not fit in ", *budget, " bytes; the least found is ", least,
-                            ", of which ", fixed, " are state, inputs and outputs"),
-                        least);
+      throw BudgetError(
+          cat("the program does not fit in ", *budget, " bytes",
+              budget == options_->memory_budget ? "" : ", all that the device has free", "; the least found is ", least,
+              ", of which ", fixed, " are state, inputs and outputs; ", plan.describe_largest_step()),
+          least);
     }
     algo::verify(plan.tasks, plan.schedule, planning);
   }

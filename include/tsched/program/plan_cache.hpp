@@ -68,9 +68,9 @@ class PlanCache {
         variants_.pop_back();
       }
     }
-    sizes_ = sizes;
     ready_ = false;
     make_room(given);
+    sizes_ = sizes;
     ready_ = true;
   }
 
@@ -142,7 +142,7 @@ class PlanCache {
     }
   }
 
-  /// Memory only grows, unless the largest of each part together would break the budget.
+  /// Memory only grows, unless the largest of each part together would not fit the budget or the device.
   void make_room(std::span<const Binding* const> given) {
     const Variant& variant = current();
     std::vector<std::int64_t> wanted(ports_.size());
@@ -158,7 +158,8 @@ class PlanCache {
     if (queue().is_recording()) fail("a capture cannot allocate; run the program once at these sizes before it");
     check_not_recorded();
 
-    const bool exact = budget_ && variant.planned.report.state_bytes + grown > *budget_;
+    const bool exact = (budget_ && variant.planned.report.state_bytes + grown > *budget_) ||
+                       grown - held_bytes() > queue().available_bytes();
     const auto moves = [&](std::int64_t capacity, std::int64_t needed) {
       return capacity < needed || (capacity > needed && exact);
     };
@@ -179,15 +180,31 @@ class PlanCache {
       arena_.reset();
       arena_bytes_ = 0;
     }
-    // Those that shrink go first, to make room for the others.
-    for (const bool shrinks : {true, false}) {
-      for (std::size_t i = 0; i < ports_.size(); ++i) {
-        if (moves(ports_[i].capacity, wanted[i]) && shrinks == (wanted[i] < ports_[i].capacity))
-          resize(ports_[i], wanted[i]);
+    try {
+      // Those that shrink go first, to make room for the others.
+      for (const bool shrinks : {true, false}) {
+        for (std::size_t i = 0; i < ports_.size(); ++i) {
+          if (moves(ports_[i].capacity, wanted[i]) && shrinks == (wanted[i] < ports_[i].capacity))
+            resize(ports_[i], wanted[i]);
+        }
       }
+      if (arena_bytes_ < arena) arena_ = allocate(arena, false, "the arena");
+    } catch (const Error& error) {
+      // What was taken for these sizes would be missing at the next.
+      for (Port& port : ports_) {
+        if (port.value == nullptr && port.is_callers()) resize(port, 0);
+      }
+      fail("the program cannot get its memory: ", error.what(), "; ", variant.planned.plan.describe_largest_step());
     }
-    if (arena_bytes_ < arena) arena_ = queue().allocate(arena);
     arena_bytes_ = std::max(arena_bytes_, arena);
+  }
+
+  [[nodiscard]] Memory allocate(std::int64_t bytes, bool on_host, const std::string& purpose) const {
+    try {
+      return on_host ? queue().allocate_on_host(bytes) : queue().allocate(bytes);
+    } catch (const Error& error) {
+      fail("for ", purpose, ", ", error.what());
+    }
   }
 
   /// An input that shrinks keeps its value, if that still fits.
@@ -200,7 +217,7 @@ class PlanCache {
     port.capacity = 0;
     port.value = nullptr;
     if (capacity == 0) return;
-    port.memory = port.is_on_host() ? queue().allocate_on_host(capacity) : queue().allocate(capacity);
+    port.memory = allocate(capacity, port.is_on_host(), port.is_callers() ? port.title() : "a kept tensor");
     port.capacity = capacity;
     if (!survives) return;
     port.value = port.memory.get();
