@@ -26,7 +26,7 @@ std::vector<Kernel> kernels_of(const ts::Graph& graph) {
 }
 
 /// Kernels of every kind, most of them large enough to be offered several tilings.
-std::vector<Kernel> varied_kernels(bool all) {
+std::vector<Kernel> varied_kernels(bool all, DType index_type = DType::i32) {
   ts::Graph g;
   int count = 0;
   const auto tensor = [&](const Sizes& shape, DType dtype) { return input(g, std::to_string(++count), shape, dtype); };
@@ -39,6 +39,7 @@ std::vector<Kernel> varied_kernels(bool all) {
     with_gradient(relu(ts::detail::batch_norm_layer(std::to_string(count), x, {}, {})), x);
   };
 
+  if (index_type == DType::i64) output(slice(broadcast(tensor({1}, DType::f32), {std::int64_t{1} << 32}), 0, 0, 1));
   normalized({33, 12, 12, 64}, DType::bf16);
   output(softmax(tensor({70, 1000}, DType::fp16), 1));
   output(argmax(tensor({5, 4999, 3}, DType::f32), 1));
@@ -83,6 +84,13 @@ TEST_CASE("every tiling that is proposed compiles") {
     }
   }
   CHECK(ts::detail::join(kinds) == "bundle, cluster, plain, several launches");
+}
+
+TEST_CASE("kernels with 64-bit indices compile") {
+  for (const Kernel& kernel : varied_kernels(false, DType::i64)) {
+    CHECK(kernel.regions[0].index_type == DType::i64);
+    CHECK(cuda::compile_source(cuda::generate(kernel, {}, ts::Effort::normal, 1)[0].source, 90).error == "");
+  }
 }
 
 TEST_CASE("M4: cuBLASLt is told a view's true alignment") {
@@ -142,7 +150,9 @@ TEST_ON_GPU("every tiling that is proposed gives the host's result") {
   const cuda::Stream stream = cuda::make_stream();
   const cuda::Target target{queue.properties().major * 10 + queue.properties().minor,
                             queue.properties().multiProcessorCount};
-  for (const Kernel& kernel : varied_kernels(true)) {
+  std::vector<Kernel> kernels = varied_kernels(true);
+  std::ranges::move(varied_kernels(true, DType::i64), std::back_inserter(kernels));
+  for (const Kernel& kernel : kernels) {
     const std::vector<cuda::Generated> ways = cuda::generate(kernel, target, ts::Effort::high, SIZE_MAX);
     std::vector<std::string> sources;
     for (const cuda::Generated& way : ways) sources.push_back(way.source);

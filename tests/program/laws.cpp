@@ -1,6 +1,5 @@
-#include <cstdlib>
-
 #include "support/random_program.hpp"
+#include "support/setting.hpp"
 
 namespace law_tests {
 
@@ -8,7 +7,7 @@ using namespace testing;
 
 struct Written : Sheet {
   Written(const Occasion& occasion, bool tagged) : Sheet(occasion) {
-    RandomProgram(*this, occasion.seed, tagged).write();
+    RandomProgram(*this, occasion.seed, tagged).write(number_in("TSCHED_TEST_OPS", 22));
   }
 };
 
@@ -18,65 +17,72 @@ ts::Program compile(const Sheet& sheet, const ts::Options& options) {
   return compile_on(ts::detail::host::HostBackend{.jitter = options.seed}, sheet.graph, options);
 }
 
+/// Other streams, scheme and capture, by lot.
+ts::Options varied(ts::Options options, std::uint64_t lot) {
+  options.streams = std::array{1, 2, 3, 4, 8, 8, 8, 16}[lot % 8];
+  options.scheme = lot / 8 % 2 == 0 ? "dwb" : "wbd";
+  options.capture = lot / 16 % 4 != 0;
+  return options;
+}
+
 void check_laws(Device device, std::uint64_t seed) {
   CAPTURE(seed);
-  const ts::Options usual{.deterministic = true, .device = device, .seed = seed};
+  const auto lot = [seed](std::uint64_t number) { return ts::detail::mix(~seed, number); };
+  ts::State state(device);
+  const ts::Options serial{
+      .streams = 1, .capture = false, .deterministic = true, .device = device, .state = state, .seed = seed};
   const bool tagged = seed % 5 < 2;
   const Written first({seed}, tagged);
-  ts::Program program = compile(first, usual);
-  const Sheet::Results after_one = first.run(program, first);
+  ts::Program plain = compile(first, serial);
+  const Sheet::Results after_one = first.run(plain, first);
   CHECK(first.compare(after_one, 1, 4) == "");
 
-  // Law 7: another compilation on the same state leaves it as it is. Law 3: the least budget is kept.
-  const ts::Arrays state = program.state().weights();
-  ts::Options tight = usual;
-  tight.state = program.state();
-  tight.memory_budget = least_budget(first.graph, tight);
-  CHECK(program.state().weights() == state);
-  tight.state.reset();
+  // Law 7: other compilations on the same state leave it as it is.
+  const ts::Arrays weights = state.weights();
+  const ts::Options roomy = varied(serial, lot(0));
+  ts::Program parallel = compile(first, roomy);
+  ts::Options tight = varied(serial, lot(1));
+  const std::int64_t least = least_budget(first.graph, tight);
+  const std::int64_t spare = std::max<std::int64_t>(parallel.report().peak_bytes() - least, 0);
+  tight.memory_budget = least + (lot(2) % 2 == 0 ? 0 : static_cast<std::int64_t>(lot(3) % (spare + 1)));
+  ts::Program thrifty = compile(first, tight);
+  CHECK(state.weights() == weights);
 
   // Laws 5 and 6: the second step has new masks, and starts from the first one's state.
-  const Written second({seed, 1, state}, tagged);
-  const Sheet::Results after_two = second.run(program, first);
+  const Written second({seed, 1, weights}, tagged);
+  const Sheet::Results after_two = second.run(plain, first);
   CHECK(second.compare(after_two, 1, 4) == "");
 
-  // Law 4.
-  const auto check_same = [&](const char* change, const Sheet& sheet, const ts::Options& options) {
-    INFO(std::string(change));
-    ts::Program other = compile(sheet, options);
+  // Laws 3 and 4.
+  const auto check_same = [&](ts::Program& other, const Sheet& sheet, const ts::Options& options) {
+    INFO(*options.streams, " streams, ", *options.scheme, ", capture ", *options.capture, ", budget ",
+         options.memory_budget.value_or(-1), ", retagged ", &sheet != &first);
     CHECK(other.report().peak_bytes() <= options.memory_budget.value_or(INT64_MAX));
-    CHECK(other.report().streams <= options.streams.value_or(8));
-    CHECK(first.run(other, sheet) == after_one);
-    CHECK(second.run(other, sheet) == after_two);
+    CHECK(other.report().streams <= *options.streams);
+    state.reseed(seed);
+    CHECK((first.run(other, sheet) == after_one));
+    CHECK((second.run(other, sheet) == after_two));
   };
-  check_same("the least budget", first, tight);
-  ts::Options serial = usual;
-  serial.streams = 1;
-  serial.scheme = "wbd";
-  check_same("one stream and the other scheme", first, serial);
+  check_same(parallel, first, roomy);
+  check_same(thrifty, first, tight);
   if (device != Device::host) return;
 
   // Tags change what is fused, which on a GPU changes the order of sums.
-  check_same("other tags", Written({seed}, !tagged), usual);
-  ts::Options between = usual;
-  between.memory_budget = (*tight.memory_budget + program.report().peak_bytes() + 1) / 2;
-  between.memory_budget = std::max(between.memory_budget, tight.memory_budget);
-  check_same("a middling budget", first, between);
+  const Written retagged({seed}, !tagged);
+  ts::Program other = compile(retagged, roomy);
+  check_same(other, retagged, roomy);
 
   // Law 8.
-  CHECK(compile(first, usual).schedule() == program.schedule());
-}
-
-/// TSCHED_TEST_SEEDS=5000 makes a longer search, and TSCHED_TEST_FIRST_SEED says where it starts.
-std::uint64_t setting(const char* name, std::uint64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoull(text) : otherwise;
+  CHECK(compile(first, roomy).schedule() == parallel.schedule());
 }
 
 TEST_ON_DEVICES("random programs keep the laws") {
-  const std::uint64_t first = setting("TSCHED_TEST_FIRST_SEED", 0);
-  const std::uint64_t count = setting("TSCHED_TEST_SEEDS", device != Device::host ? 8 : is_sanitized ? 24 : 64);
-  for (std::uint64_t seed = first; seed < first + count; ++seed) CHECK_NOTHROW_MESSAGE(check_laws(device, seed), seed);
+  const std::uint64_t first = number_in("TSCHED_TEST_FIRST_SEED", 0);
+  const std::uint64_t count = number_in("TSCHED_TEST_SEEDS", device != Device::host ? 8 : is_sanitized ? 20 : 64);
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    CHECK_NOTHROW_MESSAGE(check_laws(device, seed), seed);
+    if (count > 64 && (seed - first) % 16 == 15) MESSAGE("seeds ", first, " to ", seed, " have run");
+  }
 }
 
 TEST_ON_GPU("many random programs in one graph give the reference's results") {

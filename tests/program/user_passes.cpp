@@ -3,6 +3,7 @@
 
 #include "io/scratch.hpp"
 #include "support/device_buffer.hpp"
+#include "support/setting.hpp"
 
 namespace user_pass_tests {
 
@@ -28,15 +29,6 @@ struct Model {
 ts::Graph unchanged(const ts::Graph& graph) {
   return ts::transform(graph, [](const ts::NodeView& node, const ts::Call& call) { return node.repeat(call); });
 }
-
-/// Sets a variable of the environment while it lives.
-struct Setting {
-  const char* name;
-  Setting(const char* variable, const std::string& value) : name(variable) { ::setenv(name, value.c_str(), 1); }
-  Setting(const Setting&) = delete;
-  Setting& operator=(const Setting&) = delete;
-  ~Setting() { ::unsetenv(name); }
-};
 
 TEST_ON_DEVICES("passes see each graph in turn, with times if they ask") {
   std::vector<std::string> seen;

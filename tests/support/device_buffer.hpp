@@ -50,6 +50,18 @@ inline void copy_on([[maybe_unused]] ts::CudaStream stream, [[maybe_unused]] voi
 #endif
 }
 
+/// It launches nothing, and changes its input in place, which must therefore lie in memory.
+struct Touch {
+  static constexpr std::string_view name = "touch";
+  ts::Traits traits{.updates = {0}};
+
+  static void launch(const ts::HostLaunch& /*at*/) {}
+  static void launch(const ts::CudaLaunch& /*at*/) {}
+};
+
+/// The same values, written to memory and read from there, whatever fusion would prefer.
+inline Value stored(Value x) { return ts::detail::emit(Touch{}, {x}, x.type()); }
+
 /// Rotates a vector by one place, through its workspace.
 struct Rotate {
   std::string name = "rotate";

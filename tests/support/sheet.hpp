@@ -53,6 +53,17 @@ class Sheet {
     expect_state(variable, next);
   }
 
+  /// For state that an op or a body assigns to.
+  void expect_state(const Twin& variable, const Twin& next) {
+    for (Expected& each : expected_) {
+      if (each.is_state && each.twin.ref == variable.ref && each.slack == 0) {
+        each.twin = next;
+        each.slack = 1;
+        return;
+      }
+    }
+  }
+
   /// `slack` scales the tolerance: at 0, and for integers, the result must be exact.
   void expect(const std::string& label, const Twin& y, double slack = 1) {
     expected_.push_back({label + " " + to_string(y.value.type()), output(y.value), false, y, slack});
@@ -91,15 +102,24 @@ class Sheet {
     if (loss.tolerance < 1e-3 && moved == by.size()) slopes_.push_back(slope);
   }
 
-  /// The mask depends on the seed, the step, the op's number and the element's index, and on nothing else.
-  Twin dropout(const Twin& x, double probability) {
+  /// The mask depends on the seed, the step, the op's number, the steps of the loops around it and the element's index,
+  /// and on nothing else.
+  [[nodiscard]] Ref mask(const Sizes& shape, double probability, std::uint64_t op, const Sizes& loop_steps = {}) const {
     using ts::detail::mix;
-    const std::uint64_t key = mix(mix(mix(0, occasion_.seed), occasion_.step), random_ops_++);
-    Numbers mask(x.ref->data.size());
-    for (std::size_t i = 0; i < mask.size(); ++i) {
-      mask[i] = ts::detail::unit_interval(mix(key, i)) >= static_cast<float>(probability) ? 1 / (1 - probability) : 0;
+    std::uint64_t key = mix(mix(mix(0, occasion_.seed), occasion_.step), op);
+    for (const std::int64_t step : loop_steps) key = mix(mix(mix(0, key), step), UINT64_MAX);
+    Numbers kept(plain::count(shape));
+    for (std::size_t i = 0; i < kept.size(); ++i) {
+      kept[i] = ts::detail::unit_interval(mix(key, i)) >= static_cast<float>(probability) ? 1 / (1 - probability) : 0;
     }
-    return x.then(ts::dropout(x.value, probability), x.ref * plain::make({x.shape(), mask}));
+    return plain::make({shape, kept});
+  }
+
+  /// The number that the next random op gets.
+  [[nodiscard]] std::uint64_t random_ops() const { return random_ops_; }
+
+  Twin dropout(const Twin& x, double probability) {
+    return x.then(ts::dropout(x.value, probability), x.ref * mask(x.shape(), probability, random_ops_++));
   }
 
   Twin batch_norm(const Twin& x, const Twin& weight, const Twin& bias, const ts::BatchNormOptions& options = {}) {
@@ -205,16 +225,6 @@ class Sheet {
     double loss;
     std::vector<std::pair<std::size_t, const plain::Node*>> parts{};
   };
-
-  void expect_state(const Twin& variable, const Twin& next) {
-    for (Expected& each : expected_) {
-      if (each.is_state && each.twin.ref == variable.ref && each.slack == 0) {
-        each.twin = next;
-        each.slack = 1;
-        return;
-      }
-    }
-  }
 
   Numbers draw(const Sizes& shape, DType dtype, double low, double high) {
     const std::uint64_t key = ts::detail::mix(ts::detail::mix(occasion_.seed, occasion_.step), ++draws_);
