@@ -95,8 +95,19 @@ ts::Array share_of(const ts::Array& whole, int rank, int ranks) {
   return own;
 }
 
+void write_file(const std::string& path, const std::string& text) {
+  if (!(std::ofstream(path) << text << std::flush)) throw std::runtime_error(path + ": cannot write the file");
+}
+
+void export_plan(const ts::Report& report, const bench::StepOptions& options) {
+  if (!options.html.empty()) write_file(options.html, ts::to_html(report));
+  if (!options.trace.empty()) write_file(options.trace, ts::to_trace(report));
+  if (!options.dot.empty()) write_file(options.dot, ts::to_dot(report));
+}
+
 void simulate(const ts::Graph& graph, const bench::StepOptions& options) {
   const ts::Report report = ts::simulate(graph, options.compile, *options.simulated_ranks);
+  export_plan(report, options);
   if (options.kernels) list_kernels(report);
   std::cout << report;
   if (const auto sent = report.channel_microseconds.find("collectives"); sent != report.channel_microseconds.end()) {
@@ -126,10 +137,7 @@ void run(bench::StepOptions options) {
   const Clock::time_point compile_start = Clock::now();
   ts::Program step = ts::compile(training.graph, options.compile);
   const double compile_s = milliseconds_since(compile_start) / 1e3;
-  if (rank == 0 && !options.tasks.empty() &&
-      !(std::ofstream(options.tasks) << bench::task_json(step.tasks()) << std::flush)) {
-    throw std::runtime_error(options.tasks + ": cannot write the file");
-  }
+  if (rank == 0 && !options.tasks.empty()) write_file(options.tasks, bench::task_json(step.tasks()));
 
   Batch data = workload.random_batch(size);
   if (!options.load.empty()) load(options.load, step.state(), data);
@@ -155,9 +163,11 @@ void run(bench::StepOptions options) {
     if (rank == 0) ts::write_safetensors(options.save, arrays);
   }
   if (rank != 0) return;
+  export_plan(step.report(), options);
   if (options.kernels) list_kernels(step.report());
   const double peak_mib = static_cast<double>(step.report().peak_bytes()) / (1 << 20);
   if (options.json) {
+    if (options.report) std::cerr << step.report();
     std::printf(R"({"workload": "%s", "step_ms": %.3f, "peak_mib": %.1f, "compile_s": %.2f})"
                 "\n",
                 options.workload.c_str(), step_ms, peak_mib, compile_s);

@@ -34,6 +34,10 @@ Times one whole training step, or makes a given number of them.
   --load FILE           a safetensors file of weights, which may hold a batch as input.x and input.y
   --save FILE           writes the weights, and each step's loss
   --tasks FILE          writes the step's task graph, for tsched-plan
+  --html FILE           writes the plan as a page for a browser
+  --trace FILE          writes the predicted timeline, for Perfetto
+  --dot FILE            writes the steps as a graph, for Graphviz
+  --report              prints the report even with --json, to standard error
   --kernels             lists every kernel with its time
   --json                prints one line of JSON
 )";
@@ -49,6 +53,10 @@ struct StepOptions {
   std::string load;
   std::string save;
   std::string tasks;
+  std::string html;
+  std::string trace;
+  std::string dot;
+  bool report = false;
   bool kernels = false;
   bool json = false;
   bool help = false;
@@ -88,8 +96,8 @@ inline Options compile_options(const CommandLine& line) {
 inline StepOptions parse_step_options(int argc, char** argv) {
   const CommandLine line(argc, argv, "see --help",
                          {"--device", "--batch", "--dtype", "--streams", "--scheme", "--budget", "--shard",
-                          "--simulate", "--effort", "--without", "--steps", "--sgd", "--load", "--save", "--tasks"},
-                         {"--offload", "--no-fusion", "--no-reuse", "--deterministic", "--kernels", "--json"});
+                          "--simulate", "--effort", "--without", "--steps", "--sgd", "--load", "--save", "--tasks", "--html", "--trace", "--dot"},
+                         {"--offload", "--no-fusion", "--no-reuse", "--deterministic", "--report", "--kernels", "--json"});
   StepOptions options;
   options.help = line.wants_help();
   if (options.help) return options;
@@ -103,6 +111,10 @@ inline StepOptions parse_step_options(int argc, char** argv) {
   options.load = line.text("--load").value_or("");
   options.save = line.text("--save").value_or("");
   options.tasks = line.text("--tasks").value_or("");
+  options.html = line.text("--html").value_or("");
+  options.trace = line.text("--trace").value_or("");
+  options.dot = line.text("--dot").value_or("");
+  options.report = line.has("--report");
   options.kernels = line.has("--kernels");
   options.json = line.has("--json");
   return options;

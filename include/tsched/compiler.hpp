@@ -6,6 +6,9 @@
 #include <utility>
 
 #include "tsched/compile.hpp"
+#include "tsched/io/report_dot.hpp"
+#include "tsched/io/report_html.hpp"
+#include "tsched/io/report_trace.hpp"
 #include "tsched/io/safetensors.hpp"
 #include "tsched/program/compiled.hpp"
 #include "tsched/program/imagined.hpp"

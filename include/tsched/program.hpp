@@ -97,7 +97,7 @@ class ProgramBase {
 
   [[nodiscard]] State state() const { return self().state(); }
 
-  /// For the sizes of the last call.
+  /// For the sizes of the last call. It does not wait, so its measured time is from the runs that have ended.
   [[nodiscard]] const Report& report() const { return self().report(); }
 
   /// The planner's problem and its answer, for use with the algorithms of `tsched::algo`.
@@ -169,7 +169,7 @@ class SplitProgram : public detail::ProgramBase {
     Saved saved;
     saved.run_ = self().forward(detail::SortedArguments<sizeof...(Given)>(given...).request());
     saved.program_ = handle();
-    saved.sizes_ = self().report().sizes;
+    saved.sizes_ = self().sizes();
     return {{handle(), saved.run_}, saved};
   }
 

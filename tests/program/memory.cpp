@@ -158,7 +158,7 @@ TEST_CASE("a chain of kernels works in place, and the report adds up") {
   CHECK(report.waits == 0);
   std::ostringstream text;
   text << report;
-  check_says(text.str(), {"host", "on 1 streams", "64.25 KiB"});
+  check_says(text.str(), {"host", "on 1 stream,", "64.25 KiB"});
 }
 
 TEST_ON_DEVICES("an impossible budget names the least, which then succeeds") {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -23,6 +24,16 @@ struct Upload {
   std::byte* staging = nullptr;
 };
 
+/// Times the work that reaches a queue between `start` and `stop`. It never waits.
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+  virtual void start() = 0;
+  virtual void stop() = 0;
+  /// Nothing until that work has ended.
+  [[nodiscard]] virtual std::optional<double> microseconds() const = 0;
+};
+
 /// A device's memory, and the one order in which copies and runs reach it.
 class Queue {
  public:
@@ -35,6 +46,8 @@ class Queue {
   virtual void upload(std::byte* to, std::span<const std::byte> data) = 0;
   virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
   virtual void wait() = 0;
+  /// It must not outlive the queue.
+  [[nodiscard]] virtual std::unique_ptr<Stopwatch> make_stopwatch() = 0;
 
   /// Host memory that the device copies to and from while it computes.
   [[nodiscard]] virtual Memory allocate_on_host(std::int64_t bytes) = 0;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tsched/cuda/pinned.hpp"
+#include "tsched/cuda/stopwatch.hpp"
 
 namespace tsched::detail::cuda {
 
@@ -99,6 +100,11 @@ class CudaQueue final : public Queue {
     if (!ranks_) return check(cudaStreamSynchronize(stream()), "finish earlier work");
     record(drained_, stream());
     await(drained_, ranks_.get());
+  }
+
+  [[nodiscard]] std::unique_ptr<Stopwatch> make_stopwatch() override {
+    const OnDevice current(device_);
+    return std::make_unique<CudaStopwatch>(*this, device_);
   }
 
   [[nodiscard]] Memory allocate_on_host(std::int64_t bytes) override { return pinned_memory(bytes); }

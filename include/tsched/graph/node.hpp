@@ -45,6 +45,8 @@ struct Origin {
   std::string_view op{};
   Phase phase = Phase::forward;
   Policy policy = Policy::automatic;
+  /// It is backward's own copy of a forward node.
+  bool unsaved = false;
   /// The innermost checkpoint region, or 0.
   int region = 0;
   /// While a graph is measured, the node that this one works for.

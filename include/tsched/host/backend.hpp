@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "tsched/host/step.hpp"
+#include "tsched/host/stopwatch.hpp"
 
 namespace tsched::detail::host {
 
@@ -36,6 +37,7 @@ class HostQueue final : public Queue {
   void upload(std::byte* to, std::span<const std::byte> data) override { std::ranges::copy(data, to); }
   void download(std::span<std::byte> to, const std::byte* from) override { std::copy_n(from, to.size(), to.begin()); }
   void wait() override {}
+  [[nodiscard]] std::unique_ptr<Stopwatch> make_stopwatch() override { return std::make_unique<HostStopwatch>(); }
 
   [[nodiscard]] Memory allocate_on_host(std::int64_t bytes) override { return allocate(bytes); }
   void watch(Ranks /*ranks*/) override {}

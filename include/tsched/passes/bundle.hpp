@@ -73,6 +73,9 @@ class Bundler {
         continue;
       }
       bundles.back().kernel.traffic += job.kernel.traffic;
+      bundles.back().kernel.fused_bytes += job.kernel.fused_bytes;
+      bundles.back().kernel.parameter.clear();
+      for (const Origin& op : job.kernel.ops) bundles.back().kernel.add_op(op);
       bundles.back().task.rerun = std::max(bundles.back().task.rerun, job.task.rerun);
       bundles.back().kernel.accounts.insert(bundles.back().kernel.accounts.end(), job.kernel.accounts.begin(),
                                             job.kernel.accounts.end());

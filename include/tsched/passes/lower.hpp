@@ -12,6 +12,7 @@
 #include "tsched/passes/effects.hpp"
 #include "tsched/passes/materialize.hpp"
 #include "tsched/passes/order_jobs.hpp"
+#include "tsched/passes/provenance.hpp"
 
 namespace tsched::detail {
 
@@ -26,7 +27,11 @@ struct LoweringOptions {
 class Lowering {
  public:
   Lowering(const Graph& graph, const Fusion& fusion)
-      : data_(&data_of(graph)), fusion_(&fusion), seeded_(seeded_nodes(*data_)), storage_(data_->entries.size()) {
+      : data_(&data_of(graph)),
+        fusion_(&fusion),
+        provenance_(*data_),
+        seeded_(seeded_nodes(*data_)),
+        storage_(data_->entries.size()) {
     for (const ValueTable::Entry& entry : data_->entries) {
       if (entry.type.elements() >= std::int64_t{1} << 30) index_type_ = DType::i64;
     }
@@ -60,6 +65,7 @@ class Lowering {
   std::size_t store(ValueId id) {
     if (!storage_[id]) {
       storage_[id] = Storage{buffers().size(), Layout::packed(data_->type(id).sizes())};
+      plan_.contents[buffers().size()] = {data_->producer(id).origin, data_->type(id)};
       buffers().push_back({.bytes = data_->type(id).bytes()});
     }
     return storage_[id]->buffer;
@@ -162,6 +168,7 @@ class Lowering {
     job.kernel.subject = subject_of(named);
     job.task.name = job.kernel.origin.op;
     for (const ValueId id : group.members) take_origin(job, data_->entries[id].node);
+    provenance_.note_fused(job.kernel, group, *fusion_, storage_);
     const Region& region = job.kernel.regions[0];
     for (const Region::Slot& slot : region.slots) {
       const std::int64_t touched = region.elements() * bits_of(slot.dtype) / 8;
@@ -174,6 +181,7 @@ class Lowering {
     const Node& node = data_->nodes[index];
     Job job{.task = {.name = std::string(node.op.name())}, .kernel = {.origin = node.origin, .op = node.op}};
     take_origin(job, index);
+    provenance_.note_library(job.kernel, index);
     job.kernel.input_count = own_inputs(*data_, node);
     for (const bool written : {false, true}) {
       const std::vector<ValueId>& ids = written ? node.results : node.inputs;
@@ -248,6 +256,7 @@ class Lowering {
 
   const GraphData* data_;
   const Fusion* fusion_;
+  Provenance provenance_;
   std::vector<bool> seeded_;
   StorageMap storage_;
   DType index_type_ = DType::i32;

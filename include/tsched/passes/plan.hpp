@@ -25,6 +25,11 @@ struct KernelOperand {
   Layout layout{};
 };
 
+[[nodiscard]] inline bool is_same_op(const Origin& a, const Origin& b) {
+  return a.op == b.op && a.unsaved == b.unsaved && a.site.line() == b.site.line() &&
+         std::string_view(a.site.file_name()) == b.site.file_name();
+}
+
 /// What one task runs: fused regions that do not depend on each other, or one op that a backend has a kernel for.
 /// Its arguments are the task's reads and then its writes.
 struct Kernel {
@@ -48,6 +53,14 @@ struct Kernel {
   std::size_t number = 0;
   /// For messages: the tensor that a fused kernel's origin reduces or gives.
   std::string subject{};
+  /// See `Report::Step`.
+  std::vector<Origin> ops{};
+  std::string parameter{};
+  std::int64_t fused_bytes = 0;
+
+  void add_op(const Origin& one) {
+    if (std::ranges::none_of(ops, [&](const Origin& other) { return is_same_op(one, other); })) ops.push_back(one);
+  }
 
   [[nodiscard]] Signature signature() const {
     Signature types;
@@ -88,16 +101,23 @@ struct External {
   std::size_t buffer = 0;
 };
 
+/// What a buffer holds.
+struct Content {
+  Origin origin{};
+  TensorType type{};
+};
+
 /// All that a backend needs to run a graph, as plain data. Kernel i belongs to task i.
 struct Plan {
   algo::TaskGraph tasks{};
   std::vector<Kernel> kernels{};
   std::vector<External> externals{};
+  /// By buffer, for the report.
+  std::map<std::size_t, Content> contents{};
   /// For a split step, whether each task belongs to backward.
   std::vector<bool> in_backward{};
   /// For a loop's body: stacks that are only a carry as each step takes it, by their position among the outputs. The
-  /// body
-  /// does not compute them.
+  /// body does not compute them.
   std::map<std::size_t, std::size_t> histories{};
   algo::Schedule schedule{};
 

@@ -1,42 +1,111 @@
 #pragma once
 
-#include <algorithm>
+#include <cstddef>
 #include <cstdint>
-#include <cstdio>
+#include <iosfwd>
 #include <map>
-#include <ostream>
-#include <sstream>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "tsched/core/linkage.hpp"
 #include "tsched/core/tensor_type.hpp"
 
 namespace tsched {
 
-/// What a program does in one run. Printing it gives a summary.
+/// What a program does in one run, and why. Printing it gives a summary.
 struct Report {
+  /// An op as the user wrote it.
+  struct Source {
+    std::string name{};
+    Site site{};
+    /// Backward computes it again, in place of reading what forward saved.
+    bool unsaved = false;
+  };
+
   struct Step {
     /// The op that the user wrote, or for a library kernel the op that it runs.
     std::string name{};
     /// Its shapes and the user's line.
     std::string description{};
+    Site site{};
+    /// One that it reads or has the gradient of, which tells the layers of one line apart. Or empty.
+    std::string parameter{};
+    /// The ops that it does work for.
+    std::vector<Source> ops{};
     std::string method{};
+    /// For a transfer, such as "collectives".
+    std::string channel{};
+    /// Why it is in no CUDA graph, or empty.
+    std::string obstacle{};
     int stream = 0;
+    /// The step before it on its stream or in its body, and those of other streams that it waits for.
+    std::vector<std::size_t> after{};
     /// Alone on the device: measured on a GPU, and estimated otherwise.
     double microseconds = 0;
+    /// Predicted, in microseconds, beside the other streams' steps. A body's steps divide their loop's time.
+    double start = 0;
+    double end = 0;
     /// The least that it must read and write.
     std::int64_t bytes = 0;
+    /// Of the values that pass between its ops without being stored.
+    std::int64_t fused_bytes = 0;
     bool fused = false;
     bool backward = false;
+    bool update = false;
+    /// The memory budget added it.
+    bool recomputed = false;
+    /// It is on the chain of steps that decides the predicted time.
+    bool critical = false;
     /// How many loops and branches hold it. A body's steps follow their loop's, whose time includes theirs.
     int depth = 0;
   };
 
-  /// A forward value that backward reads.
+  /// A tensor in memory. One that is recomputed is a new buffer each time. A body's lie in their loop's workspace.
+  struct Buffer {
+    /// Those up to `workspace` lie in the arena. `state` is all but parameters, and `kept` what an op asks to keep.
+    enum class Kind : std::uint8_t {
+      forward,
+      saved,
+      recomputed,
+      backward,
+      workspace,
+      input,
+      output,
+      parameter,
+      state,
+      kept,
+      host
+    };
+
+    Kind kind = Kind::forward;
+    /// The name of an input or of state, or else the op that made it.
+    std::string name{};
+    Site site{};
+    TensorType type{};
+    std::int64_t bytes = 0;
+    std::int64_t offset = 0;
+    std::vector<std::size_t> writers{};
+    std::vector<std::size_t> readers{};
+    /// When it holds its bytes, on the steps' clock.
+    double start = 0;
+    double end = 0;
+    /// It is on the device when the arena is fullest.
+    bool at_peak = false;
+    /// In the arena, why fusion has not kept it out of memory.
+    std::string reason{};
+
+    [[nodiscard]] bool in_arena() const { return kind <= Kind::workspace; }
+  };
+
+  /// A forward value that backward needs.
   struct Saved {
     /// An input's name, or the op that made it.
     std::string name{};
     TensorType type{};
+    Site site{};
+    /// Why it is saved, or why it is not.
+    std::string reason{};
   };
 
   /// Something that is done in a slower way than a single CUDA graph on the caller's memory.
@@ -51,9 +120,12 @@ struct Report {
   std::string device{};
   std::string preset{};
   std::vector<Size> sizes{};
-  /// In launch order.
+  /// In launch order. Steps and buffers name steps by their places here.
   std::vector<Step> steps{};
+  std::vector<Buffer> buffers{};
+  /// What backward reads from memory, and what it computes again.
   std::vector<Saved> saved{};
+  std::vector<Saved> unsaved{};
   /// How often each rewrite and decomposition applied.
   std::map<std::string, int> rules{};
   /// The user's passes, as they ran.
@@ -68,7 +140,12 @@ struct Report {
   int waits = 0;
   /// Steps that the memory budget added.
   int recomputed = 0;
+  /// The budget, or the device's room where the plan had to be made to fit that.
+  std::optional<std::int64_t> memory_budget{};
+  /// On a GPU, also for a program that runs on the host.
   double predicted_microseconds = 0;
+  /// Runs 1, 2, 4, 8 and so on of each plan are timed. This is the median of those of the last five that have ended.
+  std::optional<double> measured_microseconds{};
   /// The predicted time of each channel's ops, such as "collectives", and for how long nothing but they run.
   std::map<std::string, double> channel_microseconds{};
   double exposed_microseconds = 0;
@@ -85,66 +162,17 @@ struct Report {
   [[nodiscard]] std::int64_t peak_bytes() const { return state_bytes + io_bytes + arena_bytes; }
 };
 
-namespace detail {
+/// A summary that fits a screen, whatever the size of the plan.
+[[nodiscard]] TSCHED_API std::string to_string(const Report& report);
+TSCHED_API std::ostream& operator<<(std::ostream& out, const Report& report);
 
-[[nodiscard]] inline std::string with_unit(double value, const char* unit) {
-  std::array<char, 64> text{};
-  std::snprintf(text.data(), text.size(), "%.2f %s", value, unit);
-  return text.data();
-}
+/// One page that needs no other file: the streams' timeline, the critical path, a map of the arena, and all reasons.
+[[nodiscard]] TSCHED_API std::string to_html(const Report& report);
 
-[[nodiscard]] inline std::string byte_count(std::int64_t bytes) {
-  const auto count = static_cast<double>(bytes);
-  return bytes < 1 << 20 ? with_unit(count / 1024, "KiB") : with_unit(count / (1 << 20), "MiB");
-}
+/// The predicted timeline as Chrome's JSON trace events, which Perfetto opens.
+[[nodiscard]] TSCHED_API std::string to_trace(const Report& report);
 
-}  // namespace detail
-
-inline std::ostream& operator<<(std::ostream& out, const Report& report) {
-  using detail::byte_count;
-  std::int64_t fused = 0;
-  double serial = 0;
-  for (const Report::Step& step : report.steps) {
-    fused += step.fused ? 1 : 0;
-    serial += step.depth == 0 ? step.microseconds : 0;
-  }
-  std::int64_t saved = 0;
-  for (const Report::Saved& value : report.saved) saved += value.type.bytes();
-  std::vector<std::string> rules;
-  for (const auto& [name, count] : report.rules) rules.push_back(detail::cat(name, " x", count));
-
-  out << "device   " << report.device << '\n'
-      << "steps    " << report.steps.size() << " (" << fused << " fused, " << report.recomputed
-      << " recomputed for the budget) on " << report.streams << " streams, with " << report.waits << " waits\n"
-      << "memory   " << byte_count(report.peak_bytes()) << ": state " << byte_count(report.state_bytes)
-      << ", inputs and outputs " << byte_count(report.io_bytes) << ", arena " << byte_count(report.arena_bytes) << " ("
-      << byte_count(report.unshared_bytes) << " without reuse)\n"
-      << "saved    " << report.saved.size() << " values for backward, " << byte_count(saved) << '\n';
-  if (!rules.empty()) out << "rules    " << detail::join(rules) << '\n';
-  if (!report.passes.empty()) out << "passes   " << detail::join(report.passes) << '\n';
-  if (report.captured_parts != 1) out << "capture  " << report.captured_parts << " CUDA graphs\n";
-  for (const Report::Fallback& fallback : report.fallbacks) {
-    out << "fallback " << fallback.subject << ": " << fallback.reason << " (" << fallback.count << " calls)\n";
-  }
-  if (report.host_bytes > 0) out << "host     " << byte_count(report.host_bytes) << " offloaded\n";
-  std::vector<std::string> channels;
-  for (const auto& [name, time] : report.channel_microseconds) {
-    channels.push_back(detail::cat(name, " ", detail::with_unit(time / 1e3, "ms")));
-    serial -= time;
-  }
-  if (!channels.empty()) {
-    out << "transfer " << detail::join(channels) << "; " << detail::with_unit(report.exposed_microseconds / 1e3, "ms")
-        << " not hidden by " << detail::with_unit(serial / 1e3, "ms") << " of compute\n";
-  }
-  if (report.device == "host") return out;
-  return out << "time     " << detail::with_unit(report.predicted_microseconds / 1e3, "ms") << " predicted, "
-             << detail::with_unit(serial / 1e3, "ms") << " on one stream\n";
-}
-
-inline std::string to_string(const Report& report) {
-  std::ostringstream text;
-  text << report;
-  return text.str();
-}
+/// The steps and what flows between them, for Graphviz.
+[[nodiscard]] TSCHED_API std::string to_dot(const Report& report);
 
 }  // namespace tsched

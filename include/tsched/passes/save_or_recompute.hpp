@@ -65,6 +65,16 @@ class SavingProblem {
     return {in_memory ? once : 2 * once, stays ? algo::Side::before : algo::Side::either};
   }
 
+  /// For the report: which of the rules in `describe` keeps a value of the partitioned graph.
+  [[nodiscard]] const char* why_saved(ValueId id) const {
+    const Op& op = data_->producer(id).op;
+    if (data_->type(id).dtype == DType::bit) return "it is a mask, at one bit an element";
+    if (facts_[id].leaves_region) return "it leaves a checkpoint";
+    if (facts_[id].is_statistic) return "it is a reduction's result";
+    if (!op.has_formula() || op.taps() > 1) return "it is costly to compute again";
+    return facts_[id].stored ? "it is written to memory in any case" : "computing it again would not move fewer bytes";
+  }
+
   /// Views and constants have no bytes to save, and tags or a checkpoint region can forbid it.
   [[nodiscard]] bool never_saved(ValueId id) const {
     const Node& node = data_->producer(id);

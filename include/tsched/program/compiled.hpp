@@ -30,6 +30,7 @@ class Compiled final : public Runtime {
   }
 
   [[nodiscard]] const State& state() const override { return cache_.state(); }
+  [[nodiscard]] const std::vector<Size>& sizes() const override { return cache_.sizes(); }
   [[nodiscard]] const Report& report() const override { return cache_.report(); }
   [[nodiscard]] const algo::TaskGraph& tasks() const override { return cache_.current().planned.plan.tasks; }
   [[nodiscard]] const algo::Schedule& schedule() const override { return cache_.current().planned.plan.schedule; }

@@ -32,7 +32,11 @@ class Exchange {
     commit();
     count_fallbacks();
     copy_in();
-    executable.run();
+    if (recording) {
+      executable.run();
+    } else {
+      cache_->current().timers[static_cast<std::size_t>(half)].run(executable);
+    }
     copy_out();
   }
 

@@ -12,6 +12,8 @@
 #include "tsched/options.hpp"
 #include "tsched/passes/bind_sizes.hpp"
 #include "tsched/passes/decompose.hpp"
+#include "tsched/passes/describe_buffers.hpp"
+#include "tsched/passes/describe_saved.hpp"
 #include "tsched/passes/differentiate_control.hpp"
 #include "tsched/passes/halves.hpp"
 #include "tsched/passes/lower.hpp"
@@ -68,7 +70,7 @@ class Pipeline {
     graph = run_passes(Pass::On::joint, std::move(graph));
     graph = partitioned(graph);
     graph = run_passes_on_halves(std::move(graph));
-    report().saved = describe_saved(graph);
+    describe_saved(graph, !options_->partitioner, report());
     graph = place_results(graph);
     plan(graph, room);
     planned_.graph = std::make_shared<const Graph>(std::move(graph));
@@ -202,6 +204,7 @@ class Pipeline {
     const Matches outer_matches = report().rules;
     const auto make_plan = [&](std::optional<std::int64_t> budget) {
       report().rules = outer_matches;
+      report().memory_budget = budget;
       plan = lowered(graph, {.spares = budget.has_value(), .split = how_.split}, report().rules);
       std::tie(kernels, choices) = costed(plan);
       report().io_bytes = 0;
@@ -216,7 +219,7 @@ class Pipeline {
     make_plan(options_->memory_budget);
 
     if (report().state_bytes + report().io_bytes + plan.schedule.arena_bytes > room) make_plan(room);
-    describe(choices);
+    describe(graph, choices);
     dump_kernels(kernels, choices);
   }
 
@@ -250,10 +253,11 @@ class Pipeline {
     algo::verify(plan.tasks, plan.schedule, planning);
   }
 
-  void describe(const std::vector<KernelChoice>& choices) {
+  void describe(const Graph& graph, const std::vector<KernelChoice>& choices) {
     report().device = store_->queue->name();
     report().preset = options_->preset;
-    describe_schedule(planned_.plan, choices, report());
+    describe_schedule(planned_.plan, choices, *options_->capture, report());
+    BufferLister(planned_.plan, data_of(graph), options_->fuse, report()).run();
     for (const Half half : {Half::forward, Half::backward}) {
       for (const Part& part : parts_of(planned_.plan, half, *options_->capture))
         report().captured_parts += part.captured ? 1 : 0;

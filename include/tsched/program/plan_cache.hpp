@@ -116,6 +116,7 @@ class PlanCache {
     report.io_bytes = held_bytes() - arena_bytes_;
     report.plans = static_cast<int>(variants_.size());
     report.captures = captures_;
+    report.measured_microseconds = current().measured_microseconds();
     return report;
   }
 

@@ -40,6 +40,8 @@ class Runtime {
   [[nodiscard]] virtual Resident result(const std::string& name, bool is_input, std::optional<std::uint64_t> run) = 0;
 
   [[nodiscard]] virtual const State& state() const = 0;
+  /// Those of the last call.
+  [[nodiscard]] virtual const std::vector<Size>& sizes() const = 0;
   [[nodiscard]] virtual const Report& report() const = 0;
   [[nodiscard]] virtual const algo::TaskGraph& tasks() const = 0;
   [[nodiscard]] virtual const algo::Schedule& schedule() const = 0;

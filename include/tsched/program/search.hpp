@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tsched/dist/passes.hpp"
+#include "tsched/io/report_text.hpp"
 #include "tsched/program/pipeline.hpp"
 
 namespace tsched::detail {

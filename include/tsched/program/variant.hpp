@@ -4,11 +4,13 @@
 #include <array>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "tsched/graph/binding.hpp"
 #include "tsched/program/planned.hpp"
+#include "tsched/program/run_timer.hpp"
 
 namespace tsched::detail {
 
@@ -112,11 +114,12 @@ struct Variant {
   std::vector<PortUse> uses{};
   /// The half of each step that is not captured, in the order of the report's first fallbacks.
   std::vector<Half> uncaptured{};
+  std::array<RunTimer, 2> timers;
   std::array<Captures, 2> captures{};
 
   /// Adds to the ports any that the plan is the first to use.
-  Variant(Planned made, bool with_update, std::vector<Port>& ports, const Queue& queue)
-      : planned(std::move(made)), updates(with_update) {
+  Variant(Planned made, bool with_update, std::vector<Port>& ports, Queue& queue)
+      : planned(std::move(made)), updates(with_update), timers{RunTimer(queue), RunTimer(queue)} {
     const Plan& plan = planned.plan;
     std::vector<std::size_t> use_of(plan.tasks.buffers.size(), SIZE_MAX);
     for (const External& external : plan.externals) {
@@ -140,6 +143,14 @@ struct Variant {
       if (plan.kernels[task].obstacle().empty()) continue;
       uncaptured.push_back(!plan.in_backward.empty() && plan.in_backward[task] ? Half::backward : Half::forward);
     }
+  }
+
+  /// Of both halves together.
+  [[nodiscard]] std::optional<double> measured_microseconds() const {
+    const std::optional<double> forward = timers[0].microseconds();
+    if (!forward || planned.plan.in_backward.empty()) return forward;
+    const std::optional<double> backward = timers[1].microseconds();
+    return backward ? std::optional(*forward + *backward) : std::nullopt;
   }
 
  private:
