@@ -12,6 +12,7 @@
 
 #include "step_options.hpp"
 #include "task_json.hpp"
+#include "time_copies.hpp"
 #include "time_step.hpp"
 #include "workloads.hpp"
 
@@ -174,6 +175,10 @@ void run(bench::StepOptions options) {
   } else {
     std::cout << step.report() << std::flush;
     if (free_before > 0) std::printf("driver   %.1f MiB less is free\n", free_before - free_mib(step.state().device()));
+#if TSCHED_HAS_CUDA
+    if (step.state().device() == ts::Device::cuda && step.report().host_bytes > 0)
+      std::printf("copies   %.3f ms alone, in both directions at once\n", time_copies(step.report()));
+#endif
     std::printf("%s: %.3f ms a step in %.1f MiB, compiled in %.1f s\n", options.workload.c_str(), step_ms, peak_mib,
                 compile_s);
   }

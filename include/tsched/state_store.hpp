@@ -131,22 +131,20 @@ struct StateStore {
   /// agree with them.
   [[nodiscard]] std::int64_t missing_bytes(const GraphData& graph, bool on_host = false) const {
     std::int64_t missing = 0;
-    for (const Node& node : graph.nodes) {
-      const auto* declared = node.op.as<ReadState>();
-      if (declared == nullptr) continue;
-      const Entry wanted = entry_for(*declared, graph.type(node.results[0]));
-      const auto known = entries.find(declared->key);
+    for (const auto& [key, node] : declarations(graph)) {
+      const Entry wanted = entry_for(graph, *node);
+      const auto known = entries.find(key);
       if (known == entries.end()) {
         if (wanted.placement.on_host == on_host)
           missing = checked_add(missing, round_up(wanted.held.bytes(), buffer_alignment));
       } else if (known->second.type != wanted.type) {
-        fail("state '", declared->key, "' is ", wanted.type, " at ", node.origin.site, ", but the shared state has ",
+        fail("state '", key, "' is ", wanted.type, " at ", node->origin.site, ", but the shared state has ",
              known->second.type);
       } else if (known->second.file_axes != wanted.file_axes) {
-        fail("state '", declared->key, "' has the file axes [", join(wanted.file_axes), "] at ", node.origin.site,
+        fail("state '", key, "' has the file axes [", join(wanted.file_axes), "] at ", node->origin.site,
              ", but the shared state has [", join(known->second.file_axes), "]");
       } else if (known->second.placement != wanted.placement) {
-        fail("state '", declared->key, "' at ", node.origin.site,
+        fail("state '", key, "' at ", node->origin.site,
              " is sharded or offloaded in another way than in the shared state");
       }
     }
@@ -160,18 +158,20 @@ struct StateStore {
     const std::array fresh{allocate(graph, missing[0], false), allocate(graph, missing[1], true)};
     std::array next{fresh[0].get(), fresh[1].get()};
     std::map<std::string, Entry> added;
-    for (const Node& node : graph.nodes) {
-      const auto* declared = node.op.as<ReadState>();
-      if (declared == nullptr || entries.contains(declared->key)) continue;
-      if (passed_over_optimizer && declared->role == Role::progress && declared->key.starts_with(optimizer_prefix)) {
+    for (const auto& declaration : declarations(graph)) {
+      const std::string& key = declaration.first;
+      const Node* node = declaration.second;
+      if (entries.contains(key)) continue;
+      Entry& entry = added[key] = entry_for(graph, *node);
+      const Initializer& initial = node->op.as<ReadState>()->options.initial;
+      if (passed_over_optimizer && entry.role == Role::progress && key.starts_with(optimizer_prefix)) {
         fail("a checkpoint was loaded into this state before it had an optimizer. To resume, load it after compiling; ",
              R"(to start a new optimizer, load it with {.skip = {"optimizer"}})");
       }
-      Entry& entry = added[declared->key] = entry_for(*declared, graph.type(node.results[0]));
       std::byte*& place = next[entry.placement.on_host ? 1 : 0];
       entry.address = std::exchange(place, place + round_up(entry.held.bytes(), buffer_alignment));
       queue->upload(entry.address,
-                    on_behalf_of(node.origin, [&] { return first_values(*declared, entry, seed); }).bytes());
+                    on_behalf_of(node->origin, [&] { return first_values(key, initial, entry, seed); }).bytes());
     }
     if (added.empty()) return;
     blocks.insert(blocks.end(), fresh.begin(), fresh.end());
@@ -212,7 +212,18 @@ struct StateStore {
     }
   }
 
-  [[nodiscard]] static Entry entry_for(const ReadState& declared, const TensorType& held) {
+  /// A node for each tensor, though it be read in pieces.
+  [[nodiscard]] static std::map<std::string, const Node*> declarations(const GraphData& graph) {
+    std::map<std::string, const Node*> found;
+    for (const Node& node : graph.nodes) {
+      if (const auto* read = node.op.as<ReadState>()) found.emplace(read->key, &node);
+    }
+    return found;
+  }
+
+  [[nodiscard]] static Entry entry_for(const GraphData& graph, const Node& node) {
+    const ReadState& declared = *node.op.as<ReadState>();
+    const TensorType& held = declared.piece ? declared.piece->whole : graph.type(node.results[0]);
     const Placement& placement = declared.placement;
     return {{held.dtype, placement.part_of.value_or(held.shape)},
             held,
@@ -222,17 +233,18 @@ struct StateStore {
   }
 
   /// An element's value follows from its index in the whole tensor, so a rank makes only its own part.
-  [[nodiscard]] Array first_values(const ReadState& declared, const Entry& entry, std::uint64_t seed) const {
-    if (declared.key == seed_key) return {std::vector{static_cast<std::int64_t>(seed)}, {}};
+  [[nodiscard]] Array first_values(const std::string& name, const Initializer& initial, const Entry& entry,
+                                   std::uint64_t seed) const {
+    if (name == seed_key) return {std::vector{static_cast<std::int64_t>(seed)}, {}};
     Array array(entry.held.dtype, entry.held.sizes());
-    const std::uint64_t key = hash_text(declared.key, seed);
+    const std::uint64_t key = hash_text(name, seed);
     const std::int64_t first = entry.placement.part_of ? rank() * array.size() : 0;
     with_element(entry.held.dtype, [&]<Element T>(T) {
       auto* values = reinterpret_cast<T*>(array.bytes().data());
       for (std::int64_t i = 0, count = std::min(array.size(), entry.type.elements() - first); i < count; ++i) {
-        const double value = declared.options.initial(mix(key, first + i));
+        const double value = initial(mix(key, first + i));
         if (Integer<T> && !can_hold(entry.held.dtype, value))
-          fail("'", declared.key, "' is ", entry.type, ", and cannot start at ", value);
+          fail("'", name, "' is ", entry.type, ", and cannot start at ", value);
         values[i] = convert<T>(value);
       }
     });

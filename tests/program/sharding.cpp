@@ -168,6 +168,51 @@ TEST_CASE("at stage 3 a rank holds its share, gathers narrowed parameters again,
   CHECK_REFUSED(ts::simulate(stack.g, {.sharding = {.stage = 4}}), "0 to 3");
 }
 
+TEST_CASE("two ranks drop what one would drop in the whole batch, in a loop and in attention") {
+  using cases::batch;
+  ts::Graph g;
+  const auto x = g.input<float, Shape<batch, 4, 2, 8>>("x");
+  const auto step = [](const auto& h) { return dropout(h, 0.25) + 1; };
+  const auto looped = g.output(ts::scan(x, ts::Steps<2>{}, step));
+  const auto attended = g.output(attention(x, x, x, {.dropout = 0.5}));
+  ts::Program alone = ts::compile(g, {.sizes = {batch = 2}, .device = Device::host});
+  alone(x = Floats(128, 1));
+  const std::array wanted{alone.read(looped), alone.read(attended)};
+  std::array<std::array<Floats, 2>, 2> halves;
+  on_ranks(2, [&](const ts::Ranks& ranks, Device device) {
+    ts::Program own = ts::compile(g, {.sizes = {batch = 1}, .device = device, .sharding = {ranks}});
+    own(x = Floats(64, 1));
+    halves[ranks->rank()] = {own.read(looped), own.read(attended)};
+  });
+  for (const int output : {0, 1}) {
+    CHECK(halves[0][output] != halves[1][output]);
+    for (std::size_t i = 0; i < 128; ++i)
+      CHECK(halves[i / 64][output].at(i % 64) == doctest::Approx(wanted[output][i]));
+  }
+}
+
+TEST_ON_DEVICES("large offloaded slots move in pieces, and are saved whole") {
+  for (const ts::TrainingOptions& how :
+       {ts::TrainingOptions{}, ts::TrainingOptions{.accumulate = 2, .clip_norm = 0.1}}) {
+    ts::Graph g;
+    const auto w = g.parameter<float, Shape<37, 29>>("w", {ts::nn::normal(0, 1)});
+    ts::minimize(mean(sin(w) * w), ts::AdamW{.rate = 0.1}, how);
+    const auto trained = [&](bool offloads) {
+      ts::Program step = ts::compile(g, {.device = device,
+                                         .sharding = {.bucket_bytes = 4096},
+                                         .offload = {offloads, offloads && how.accumulate > 1}});
+      for (int run = 0; run < 4; ++run) step();
+      // Each slot has five pieces, and a bucket takes four.
+      if (offloads) CHECK(cases::collectives(step.report(), "offload") >= 3);
+      ts::Arrays arrays;
+      for (const char* name : {"w", "optimizer.exp_avg.w", "optimizer.exp_avg_sq.w"})
+        arrays[name] = step.state().get(name);
+      return arrays;
+    };
+    cases::require_close(trained(true), trained(false), "in pieces");
+  }
+}
+
 TEST_ON_DEVICES("offloading changes no result, and meets a budget that recomputing cannot") {
   const Stack stack(DType::f32, is_sanitized ? 2 : 8);
   ts::Options options{.deterministic = true, .device = device};

@@ -1,5 +1,6 @@
 // tsched-ranks CASE [host|cuda], under mpirun: the cases of ranks_cases.hpp on real processes.
 
+#include <cstring>
 #include <filesystem>
 #include <iostream>
 #include <thread>
@@ -38,6 +39,19 @@ void dropped_early(ts::Ranks ranks, ts::Device device) {
   throw std::runtime_error("thrown on purpose");
 }
 
+#if TSCHED_HAS_NCCL
+/// A communicator that the user has made, and that stays theirs.
+void own_communicator(const ts::Ranks& ranks) {
+  ncclUniqueId id{};
+  require(ncclGetUniqueId(&id) == ncclSuccess, "NCCL's id");
+  std::memcpy(&id, ranks->exchange(std::as_bytes(std::span(&id, 1))).data(), sizeof id);
+  ncclComm_t comm = nullptr;
+  require(ncclCommInitRank(&comm, ranks->size(), id, ranks->rank()) == ncclSuccess, "NCCL's start");
+  for (int use = 0; use < 2; ++use) d1_two_uses_of_one_weight(ts::nccl_ranks(comm), ts::Device::cuda);
+  require(ncclCommDestroy(comm) == ncclSuccess, "NCCL's end");
+}
+#endif
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -56,6 +70,9 @@ int main(int argc, char** argv) try {
   d2_different_costs(ranks, device);
   d3_different_graphs(ranks, device);
   d4_every_stage_equals_one_rank(ranks, device);
+#if TSCHED_HAS_NCCL
+  if (device == ts::Device::cuda) own_communicator(ranks);
+#endif
   const std::string path = std::filesystem::temp_directory_path() / ("tsched-ranks-" + std::to_string(::getppid()));
   checkpoints_change_ranks(ranks, device, path);
   if (ranks->rank() == 0) std::filesystem::remove(path);

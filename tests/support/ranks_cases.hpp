@@ -135,14 +135,16 @@ inline void d4_every_stage_equals_one_rank(const ts::Ranks& ranks, ts::Device de
     for (const int stage : {0, 1, 2, 3}) {
       const std::string what = "D4 at stage " + std::to_string(stage) + " over " + std::to_string(accumulate);
       const bool offloads = stage + accumulate == 2 || stage + accumulate == 5;
-      ts::Program step = network.compile({.device = device,
-                                          .sharding = {ranks, stage, accumulate == 1 ? 512 : 1 << 20},
-                                          .offload = {offloads, offloads}});
+      const ts::Sharding sharding{.ranks = ranks,
+                                  .stage = stage,
+                                  .bucket_bytes = accumulate == 1 ? 512 : 1 << 20,
+                                  .reduce_every_run = stage == 2};
+      ts::Program step = network.compile({.device = device, .sharding = sharding, .offload = {offloads, offloads}});
       static_cast<void>(network.train(step, ranks, 0, 2));
       if (stage == 3) step.replan();
       require_close(network.train(step, ranks, 2, 5), wanted, what);
-      // The last run only accumulated, so until stage 2 it sent nothing but the loss.
-      if (accumulate == 2 && stage < 2)
+      // The last run only accumulated, so it reduced nothing but the loss.
+      if (accumulate == 2 && !sharding.reduce_every_run)
         require(collectives(step.report(), "all-reduce") == 1 && collectives(step.report(), "reduce-scatter") == 0,
                 what);
     }

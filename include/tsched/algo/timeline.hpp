@@ -181,13 +181,14 @@ class ListScheduler {
 
   [[nodiscard]] std::pair<double, std::size_t> key(std::size_t job) const { return {-priorities_[job], job}; }
 
-  /// Nothing is gained by running beside a job that fills the device, except by a job that is more urgent.
+  /// Nothing is gained by running beside a job that fills the device, except by a copy or a job that is more urgent.
   [[nodiscard]] bool has_room_for(std::size_t job) const {
     const auto& running = device_.running();
-    return running.size() < streams_ &&
-           std::none_of(
-               running.begin(), running.end(),
-               [&](const Device::Running& run) { return run.share >= 1 && priorities_[run.job] >= priorities_[job]; });
+    if (running.size() >= streams_) return false;
+    return jobs_.timings[job].share == 0 ||
+           std::none_of(running.begin(), running.end(), [&](const Device::Running& run) {
+             return run.share >= 1 && priorities_[run.job] >= priorities_[job];
+           });
   }
 
   void start_what_fits() {

@@ -22,6 +22,9 @@ struct Sharding {
   std::int64_t bucket_bytes = 32_MiB;
   /// NVLink's bus bandwidth between H100s, and the latency of one step round the ring.
   Link link{2, 360e3};
+  /// Under accumulation, each rank sums whole gradients of its own, which are reduced once an update. With this they
+  /// are reduced at every run, and from stage 1 on a rank holds only its part of the sums.
+  bool reduce_every_run = false;
 };
 
 /// What may lie in pinned host memory. Without a budget all that is named does, and with one whatever is fastest.

@@ -4,6 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include "tsched/dist/cut_slots.hpp"
+#include "tsched/dist/own_draws.hpp"
 #include "tsched/dist/regather.hpp"
 #include "tsched/dist/sequence.hpp"
 #include "tsched/dist/shard_state.hpp"
@@ -28,11 +30,14 @@ struct Choices {
   const auto keys = std::make_shared<std::set<std::string>>();
   const auto sequence = [bytes = sharding.bucket_bytes](const Graph& half) { return sequence_transfers(half, bytes); };
   return {
+      {"own draws", On::source, [=](const Graph& g) { return own_draws(g, rank); }},
       {"place state", On::source,
        [=](const Graph& g) {
          return StateSharding(g, sharding, host_link, choices.on_host, choices.accumulates).run();
        }},
-      {"narrow gathers", On::joint, [=](const Graph& g) { return narrow_gathers(g, rank); }},
+      // A bucket then holds a piece of each of several slots.
+      {"cut slots", On::source, [=](const Graph& g) { return SlotCutting(g, sharding.bucket_bytes / 4).run(); }},
+      {"narrow gathers", On::joint, narrow_gathers},
       {"bring again", On::joint, [=](const Graph& g) { return bring_again(g, choices.spare_bytes); }},
       {"offload saved", On::forward,
        [=](const Graph& g) { return offload_saved(g, choices.offloaded_share, host_link, keys); }},

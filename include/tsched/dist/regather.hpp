@@ -10,7 +10,7 @@
 #include "tsched/dist/transfers.hpp"
 #include "tsched/ops/gradient.hpp"
 #include "tsched/ops/layout.hpp"
-#include "tsched/ops/random.hpp"
+
 #include "tsched/passes/differentiate.hpp"
 #include "tsched/passes/transform.hpp"
 
@@ -20,12 +20,9 @@ namespace tsched::detail::dist {
   return op.as<Collect>() != nullptr && op.as<Collect>()->kind == Collective::all_gather;
 }
 
-/// A parameter that is narrowed for use is narrowed before it is sent. Each rank's random numbers follow the last
-/// one's.
-[[nodiscard]] inline Graph narrow_gathers(const Graph& joint, int rank) {
+/// A parameter that is narrowed for use is narrowed before it is sent.
+[[nodiscard]] inline Graph narrow_gathers(const Graph& joint) {
   return transform(joint, [&](const NodeView& node, const Call& call) -> std::optional<Values> {
-    if (node.op.as<Uniform>() != nullptr)
-      return Values{emit(Uniform{rank * call.results[0].elements()}, call.inputs, call.results[0])};
     if (node.op.as<Cast>() == nullptr || bits_of(call.results[0].dtype) >= bits_of(call.inputs[0].dtype()))
       return std::nullopt;
     const GraphData& data = data_of(call.graph);
@@ -80,9 +77,9 @@ using Offloaded = std::shared_ptr<std::set<std::string>>;
   const auto can_go = [](const NodeView& node) {
     if (node.op.as<op::Save>() == nullptr) return false;
     const Value x = node.inputs[0];
-    // Smaller copies are mostly latency.
+
     return !producer_of(x).is_source() && !is_gather(producer_of(x).op) && x.dtype() != DType::bit &&
-           x.type().bytes() >= 64_KiB;
+           x.type().bytes() >= least_moved_bytes;
   };
   double left = 0;
   for (const NodeView& node : nodes(forward))

@@ -3,8 +3,8 @@
 // The order of one half's transfers, which is the same on every rank because it follows from the graph alone.
 
 #include <algorithm>
-#include <deque>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "tsched/dist/transfers.hpp"
@@ -167,8 +167,7 @@ class EarlyPushes {
   void demand(std::size_t root) {
     supply(root);
     while (!ready_.empty()) {
-      const std::size_t i = ready_.front();
-      ready_.pop_front();
+      const std::size_t i = ready_.extract(ready_.begin()).value();
       if (!pushes(i)) {
         supply(i);
       } else if (!order_.is_done(i)) {
@@ -204,7 +203,7 @@ class EarlyPushes {
 
   void release(std::size_t i) {
     for (const std::size_t reader : readers_[i]) {
-      if (--waiting_[reader] == 0 && floats_[reader]) ready_.push_back(reader);
+      if (--waiting_[reader] == 0 && floats_[reader]) ready_.insert(reader);
     }
   }
 
@@ -213,7 +212,8 @@ class EarlyPushes {
   /// How many inputs that follow from the half's own work each node still lacks.
   std::vector<int> waiting_;
   std::vector<std::vector<std::size_t>> readers_;
-  std::deque<std::size_t> ready_;
+  /// In the graph's order, which finishes one tensor's update before it starts the next.
+  std::set<std::size_t> ready_;
   std::map<std::string_view, Reordering::Bucket> buckets_;
 };
 

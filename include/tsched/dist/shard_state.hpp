@@ -20,6 +20,15 @@ namespace tsched::detail::dist {
   return key.starts_with("optimizer.") && std::ranges::count(key, '.') > 1;
 }
 
+/// Some of x's elements in row-major order, as a vector. Those past its end are zeros, unless all of x is one value.
+[[nodiscard]] inline Value flat_range(Value x, std::int64_t first, std::int64_t end) {
+  const Node producer = producer_of(x);
+  const Value source = producer.op.as<Broadcast>() != nullptr ? data_of(x.graph()).value(producer.inputs[0]) : x;
+  if (source.type().elements() == 1) return broadcast(reshape(source, {}), {end - first});
+  const Value flat = reshape(x, {x.type().count()});
+  return slice(end > x.type().elements() ? pad(flat, 0, 0, end - x.type().elements()) : flat, 0, first, end);
+}
+
 /// Before autodiff: puts state where it lies, and averages gradients over the ranks.
 ///
 /// It knows no optimizer. A value that is the same on all ranks and follows elementwise from parts is computed as a
@@ -27,8 +36,8 @@ namespace tsched::detail::dist {
 /// made of every value, and the unused one is dead code.
 class StateSharding {
  public:
-  /// Says whether state of that key lies on the host.
-  using OnHost = std::function<bool(const ReadState&)>;
+  /// Says whether state of so many bytes lies on the host.
+  using OnHost = std::function<bool(const ReadState&, std::int64_t)>;
 
   StateSharding(const Graph& source, Sharding sharding, Link host_link, OnHost on_host, bool accumulates)
       : sharding_(std::move(sharding)),
@@ -36,7 +45,7 @@ class StateSharding {
         on_host_(std::move(on_host)),
         nodes_(nodes(source)),
         graph_(empty_like(source)),
-        reduces_late_(accumulates && sharding_.stage < 2) {}
+        reduces_late_(accumulates && !sharding_.reduce_every_run) {}
 
   [[nodiscard]] Graph run() && {
     for (const NodeView& node : nodes_) {
@@ -75,10 +84,7 @@ class StateSharding {
   [[nodiscard]] Value part_of(const Forms& x) const {
     if (x.part) return x.part;
     const std::int64_t size = part_size(x.whole.type());
-    const Node producer = producer_of(x.whole);
-    const Value source = producer.op.as<Broadcast>() != nullptr ? data_of(graph_).value(producer.inputs[0]) : x.whole;
-    if (source.type().elements() == 1) return broadcast(reshape(source, {}), {size});
-    return slice(padded(x.whole), 0, sharding_.ranks->rank() * size, (sharding_.ranks->rank() + 1) * size);
+    return flat_range(x.whole, sharding_.ranks->rank() * size, (sharding_.ranks->rank() + 1) * size);
   }
 
   [[nodiscard]] Forms averaged(Value x, bool scatters) const {
@@ -146,7 +152,8 @@ class StateSharding {
     const bool is_sharded =
         ranks() > 1 && !is_own_sum &&
         (is_slot(read.key) ? sharding_.stage >= 1 : read.role == Role::parameter && sharding_.stage == 3);
-    const Placement placement{on_host_(read), is_sharded ? std::optional(type.shape) : std::nullopt, is_own_sum};
+    const Placement placement{on_host_(read, type.bytes()), is_sharded ? std::optional(type.shape) : std::nullopt,
+                              is_own_sum};
     read.placement = placements_[read.key] = placement;
     Value held = data_of(graph_).declare(read, is_sharded ? TensorType{type.dtype, {part_size(type)}} : type, {});
     if (placement.on_host) held = moved(false, held);

@@ -65,6 +65,9 @@ struct Collect {
   }
 };
 
+/// A smaller copy is mostly latency.
+inline constexpr std::int64_t least_moved_bytes = 64_KiB;
+
 struct Move {
   std::string_view name;
   bool to_host = false;

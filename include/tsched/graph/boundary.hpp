@@ -70,12 +70,19 @@ struct ReadInput {
   Part part = Part::own;
 };
 
+/// A state tensor may be read and assigned in runs of consecutive elements, each a state of its own to the planner.
+struct StatePiece {
+  TensorType whole;
+  std::int64_t first = 0;
+};
+
 struct ReadState {
   static constexpr std::string_view name = "state";
   std::string key;
   Role role = Role::buffer;
   VariableOptions options{};
   Placement placement{};
+  std::optional<StatePiece> piece{};
 };
 
 struct WriteOutput {
@@ -91,7 +98,19 @@ struct WriteInput {
 struct WriteState {
   static constexpr std::string_view name = "assign";
   std::string key;
+  std::optional<StatePiece> piece{};
 };
+
+/// What a graph knows an op of its boundary by, such as "input 'x'".
+template <class Boundary>
+  requires requires(const Boundary& op) { op.key; }
+[[nodiscard]] std::string title_of(const Boundary& op) {
+  const std::string title = cat(Boundary::name, " '", op.key, "'");
+  if constexpr (requires { op.piece; }) {
+    if (op.piece) return cat(title, " from element ", op.piece->first);
+  }
+  return title;
+}
 
 }  // namespace detail
 

@@ -90,7 +90,7 @@ struct GraphData : ValueTable {
   /// Reads the input or state of that key. Asking again gives the same value, which is how weights are shared.
   template <Operation Read>
   Value declare(Read read, const TensorType& declared, Site site) {
-    const auto [entry, added] = named.try_emplace(cat(Read::name, " '", read.key, "'"), nodes.size());
+    const auto [entry, added] = named.try_emplace(title_of(read), nodes.size());
     if (added) return add(std::move(read), {}, {declared}, site)[0];
     const Node& first = nodes[entry->second];
     if (type(first.results[0]) != declared) {
@@ -101,7 +101,7 @@ struct GraphData : ValueTable {
 
   template <Operation Write>
   void define(Write write, Value x, Site site) {
-    const std::string key = cat(Write::name, " '", write.key, "'");
+    const std::string key = title_of(write);
     if (named.contains(key)) fail(key, " at ", site, " repeats the one at ", nodes[named[key]].origin.site);
     add(std::move(write), {x}, {}, site);
     named[key] = nodes.size() - 1;

@@ -31,6 +31,8 @@ struct AttentionForm {
   double scale = 1;
   /// If not 0, the one input has this many heads of q, and then those of k and of v.
   std::int64_t packed_queries = 0;
+  /// Whose rows of the batch these are, for dropout.
+  int rank = 0;
 
   bool operator==(const AttentionForm&) const = default;
   [[nodiscard]] std::size_t sources() const { return packed_queries == 0 ? 3 : 1; }
@@ -109,7 +111,7 @@ class PlainAttention {
 
   [[nodiscard]] Value dropped(Value x) const {
     if (form_.dropout == 0) return x;
-    return where(form_.dropout <= emit(Uniform{}, {key_}, x.type()), x * (1 / (1 - form_.dropout)), 0);
+    return where(form_.dropout <= emit(Uniform{form_.rank}, {key_}, x.type()), x * (1 / (1 - form_.dropout)), 0);
   }
 
   AttentionForm form_;

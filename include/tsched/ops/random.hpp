@@ -24,12 +24,13 @@ struct RandomKey {
 /// A pure function of the key and the element's index, so it may be recomputed like any other op.
 struct Uniform {
   static constexpr std::string_view name = "uniform";
-  /// The index of its first element in the batch of all ranks.
-  std::int64_t first = 0;
+  /// Its elements follow those of the ranks before, as its rows do in the whole batch.
+  int rank = 0;
   bool operator==(const Uniform&) const = default;
 
   [[nodiscard]] Scalar element(const Cursor& at) const {
     const Scalar index = at.offset().scalar();
+    const std::int64_t first = rank * at.result().elements();
     return unit_interval(mix(at.load(0, {}), first == 0 ? index : index.to(DType::i64) + static_cast<double>(first)));
   }
 };

@@ -117,7 +117,12 @@ class Fuser {
     for (ValueId id = 0; id < fusion_.anchors.size(); ++id) {
       const std::optional<Anchor>& anchor = fusion_.anchors[id];
       if (!anchor || (reductions_only && !data_->producer(id).op.is_reduction())) continue;
+      // Gathers may read quite different places, which is no reason to wait for another's transfer.
+      const bool follows_transfer = std::ranges::any_of(anchor->accesses, [&](const Access& access) {
+        return !data_->producer(access.value).op.traits().channel.empty();
+      });
       for (const Access& access : anchor->accesses) {
+        if (follows_transfer && !access.layout) continue;
         if (4 * data_->type(access.value).elements() < product(anchor->domain) || product(anchor->domain) == 1)
           continue;
         auto& earlier = readers[access.value];

@@ -78,6 +78,12 @@ class Lowering {
     return buffer;
   }
 
+  std::size_t expose_state(const std::string& key, const std::optional<StatePiece>& piece, ValueId id) {
+    const std::size_t buffer = expose(External::Kind::state, key, id);
+    if (piece) plan_.externals.back().offset = piece->first * bits_of(piece->whole.dtype) / 8;
+    return buffer;
+  }
+
   void assign_storage() {
     std::map<std::string, std::size_t> state;
     std::map<std::string, std::size_t> inputs;
@@ -101,10 +107,10 @@ class Lowering {
       }
       if (const auto* write = node.op.as<WriteOutput>()) expose(External::Kind::output, write->key, node.inputs[0]);
       if (const auto* read = node.op.as<ReadState>())
-        state[read->key] = expose(External::Kind::state, read->key, node.results[0]);
+        state[title_of(WriteState{read->key, read->piece})] = expose_state(read->key, read->piece, node.results[0]);
       if (const auto* write = node.op.as<WriteState>()) {
-        const std::size_t next = expose(External::Kind::state, write->key, node.inputs[0]);
-        buffers()[next].replaces = state.at(write->key);
+        const std::size_t next = expose_state(write->key, write->piece, node.inputs[0]);
+        buffers()[next].replaces = state.at(title_of(*write));
       }
     }
     for (const Node& node : data_->nodes) keep_bytes(node);

@@ -117,7 +117,7 @@ class JobOrder {
       order = trial;
       buffers()[between[i]] = {
           .bytes = last.type.bytes(), .external = true, .replaces = std::exchange(old, between[i])};
-      plan_->externals.push_back({last.kind, last.key, last.type, between[i]});
+      plan_->externals.push_back({last.kind, last.key, last.type, between[i], last.offset});
     }
   }
 

@@ -99,6 +99,8 @@ struct External {
   std::string key{};
   TensorType type{};
   std::size_t buffer = 0;
+  /// Where a piece of a state begins, in bytes.
+  std::int64_t offset = 0;
 };
 
 /// What a buffer holds.

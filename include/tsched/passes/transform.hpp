@@ -18,6 +18,7 @@ namespace detail {
 
 [[nodiscard]] inline const Op& op_of(const OpView& op);
 [[nodiscard]] inline const Origin& origin_of(const NodeView& node);
+[[nodiscard]] inline NodeView with_op(NodeView node, Op op);
 
 template <Operation... Keyed>
 [[nodiscard]] std::string key_in(const Op& op) {
@@ -53,6 +54,7 @@ class OpView {
 
  private:
   friend class NodeView;
+  friend NodeView detail::with_op(NodeView node, detail::Op op);
   friend const detail::Op& detail::op_of(const OpView& op);
 
   explicit OpView(detail::Op op) : op_(std::move(op)) {}
@@ -114,6 +116,11 @@ class NodeView {
 
 inline const detail::Op& detail::op_of(const OpView& op) { return op.op_; }
 inline const detail::Origin& detail::origin_of(const NodeView& node) { return node.origin_; }
+
+inline NodeView detail::with_op(NodeView node, Op op) {
+  node.op = OpView(std::move(op));
+  return node;
+}
 
 /// For a pass that puts nodes in an order of its own, with `NodeView::repeat`.
 [[nodiscard]] inline Graph empty_like(const Graph& graph) { return detail::Rebuild(graph).finish(); }

@@ -81,7 +81,7 @@ class PlanCache {
     std::vector<std::byte*> externals(plan.tasks.buffers.size());
     for (const External& external : plan.externals) {
       if (external.kind == External::Kind::state)
-        externals[external.buffer] = store_of(state_).at(external.key).address;
+        externals[external.buffer] = store_of(state_).at(external.key).address + external.offset;
     }
     for (std::size_t i = 0; i < addresses.size(); ++i) {
       for (const std::size_t buffer : variant.uses[i].buffers) externals[buffer] = addresses[i];

@@ -124,8 +124,9 @@ class Search final : public Planner {
                             const Tactic& tactic) const {
     Options options = options_;
     if (distributes()) {
-      const auto on_host = [&](const ReadState& state) {
+      const auto on_host = [&](const ReadState& state, std::int64_t bytes) {
         if (store_->entries.contains(state.key)) return store_->at(state.key).placement.on_host;
+        if (options.memory_budget && bytes < dist::least_moved_bytes) return false;
         return dist::is_slot(state.key) ? tactic.optimizer_on_host
                                         : state.role == Role::parameter && tactic.parameters_on_host;
       };
@@ -146,7 +147,7 @@ class Search final : public Planner {
     const Offload& offload = options_.offload;
     text = cat(options_.sharding.stage, " ", options_.sharding.bucket_bytes, " ", options_.memory_budget.value_or(-1),
                " ", options_.seed, " ", *options_.streams, " ", *options_.scheme, offload.optimizer, offload.parameters,
-               offload.activations, options_.deterministic, split_);
+               offload.activations, options_.sharding.reduce_every_run, options_.deterministic, split_);
     agreement_.require_same("options", hash_text(text));
   }
 
