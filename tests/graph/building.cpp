@@ -15,6 +15,7 @@ TEST_CASE("ops give the shapes that their types say") {
   CHECK(shape(ts::avg_pool2d<ts::Pair{9, 8}>(x)) == "f32[batch, 1, 1, 6]");
   CHECK(shape(ts::reshape<Shape<batch * 9, 48>>(x)) == "f32[9*batch, 48]");
   CHECK(shape(ts::transpose<-1, 0, 1, 2>(x)) == "f32[6, batch, 9, 8]");
+  CHECK(shape(transpose(Value(x), {0, -1, 1, -2})) == "f32[batch, 6, 9, 8]");
   CHECK(shape(ts::pad<0, 1, 2>(ts::max<1, -1>(x))) == "f32[3+batch, 8]");
   CHECK(shape(ts::argmax(x)) == "i32[batch, 9, 8]");
   CHECK(shape(ts::slice<-1, 2, 3>(x) < ts::sum<0, 1, 2>(x)) == "bool[batch, 9, 8, 6]");

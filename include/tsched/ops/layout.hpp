@@ -10,7 +10,7 @@
 
 namespace tsched {
 
-inline Value transpose(Value x, const std::vector<int>& axes, Site site = Site::current());
+inline Value transpose(Value x, const std::vector<int>& order, Site site = Site::current());
 inline Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, Site site = Site::current());
 inline Value pad(Value x, int axis, std::int64_t before, std::int64_t after, Site site = Site::current());
 
@@ -131,11 +131,13 @@ struct Total<First, Second, Rest...> : Total<Plus<First, Second>, Rest...> {};
 
 }  // namespace detail
 
-/// Axis i of the result is axis `axes[i]` of x.
-inline Value transpose(Value x, const std::vector<int>& axes, Site site) {
+/// Axis i of the result is axis `order[i]` of x.
+inline Value transpose(Value x, const std::vector<int>& order, Site site) {
   const Dims from = x.shape();
+  detail::Axes axes = order;
+  for (int& axis : axes) axis += axis < 0 ? x.rank() : 0;
   if (!detail::is_permutation(axes, from.size())) {
-    detail::reject("transpose", x, site, "[", detail::join(axes), "] does not reorder the axes of ", x.type());
+    detail::reject("transpose", x, site, "[", detail::join(order), "] does not reorder the axes of ", x.type());
   }
   if (std::ranges::is_sorted(axes)) return x;
   TensorType result{x.dtype()};
@@ -189,8 +191,7 @@ auto transpose(const Tensor<T, S>& x, Site site = Site::current()) {
   } else {
     static_assert(sizeof...(Order) == S::rank && detail::distinct_axes<S::rank, Order...>,
                   "transpose: name every axis once");
-    const std::vector<int> axes{(Order < 0 ? Order + S::rank : Order)...};
-    return Tensor<T, detail::Permuted<S, Order...>>(transpose(Value(x), axes, site));
+    return Tensor<T, detail::Permuted<S, Order...>>(transpose(Value(x), {Order...}, site));
   }
 }
 
