@@ -123,6 +123,17 @@ auto block(const std::string& name, const X& x) {
   return silu(ts::nn::group_norm<2>(name + ".norm", ts::nn::conv2d<Channels, 3>(name + ".conv", x)));
 }
 
+TEST_CASE("a second derivative through a norm's statistics is refused, not left out") {
+  for (const std::string norm : {"group_norm", "batch_norm"}) {
+    ts::Graph g;
+    const auto x = g.input<float, Shape<2, 3, 4>>("x");
+    const auto y = norm == "group_norm" ? ts::nn::group_norm<2>("n", x) : ts::nn::batch_norm("n", x);
+    const auto slope = gradient(sum(y * y * y), x);
+    g.output(gradient(sum(slope * slope), x));
+    CHECK_REFUSED(ts::compile(g, {.device = Device::host}), norm + " at", "no second derivative");
+  }
+}
+
 TEST_ON_DEVICES("a small U-Net learns to take the noise off stripes") {
   namespace nn = ts::nn;
   using Images = Shape<2, 8, 8, 1>;

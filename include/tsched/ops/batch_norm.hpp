@@ -23,6 +23,13 @@ namespace detail {
   return reshape(sum_keeping(x, first_axes(x.rank() - 1)), {x.shape().back()});
 }
 
+/// A norm's results after the first are statistics, which only its own gradient differentiates through.
+inline void refuse_second_derivative(const Backward& b) {
+  for (std::size_t i = 1; i < b.grads.size(); ++i) {
+    if (b.grad(i)) fail("its statistics have no gradient, so it has no second derivative");
+  }
+}
+
 /// x * scale + shift for x of any real type, with f32 factors.
 [[nodiscard]] inline Value normalize(Value x, Value mean, Value scale, Value bias, Site site = {}) {
   return multiply_add(x, scale, subtract(bias, multiply(mean, scale, site), site), site);
@@ -60,7 +67,7 @@ struct BatchNorm {
 
   static Values gradient(const Backward& b) {
     using namespace detail;
-    if (b.grad(1) || b.grad(2) || b.grad(3)) fail("the batch's statistics have no gradient");
+    refuse_second_derivative(b);
     const Value x = b.input(0);
     const Value mean = b.result(1);
     const Value inverse = b.result(3);

@@ -48,6 +48,7 @@ struct ConvNorm {
 
   /// The convolution's output gradient would be scale * grad + slope * (y - mean) + level, channel by channel.
   static Values gradient(const Backward& b) {
+    refuse_second_derivative(b);
     const Value x = b.input(0);
     const Value filter = b.input(1);
     const Value w = widen(as_matrix(filter));

@@ -54,6 +54,7 @@ struct GroupNorm {
 
   [[nodiscard]] Values gradient(const Backward& b) const {
     using namespace detail;
+    refuse_second_derivative(b);
     const Value x = b.input(0);
     const Value weight = b.input(1);
     const Value mean = b.result(1);
