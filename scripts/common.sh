@@ -7,9 +7,6 @@ jobs=${TSCHED_JOBS:-$(nproc)}
 
 has_program() { command -v "$1" >/dev/null; }
 
-# Prints the newest version of an LLVM tool that is installed, or fails.
-newest() { command -v "$1"-{22,21,20,19} | sed -n 1p; }
-
 # Looks where the compiler does, and in the folders that CMake takes from the environment.
 has_header() {
   local prefixes=${CMAKE_PREFIX_PATH:-}
@@ -53,7 +50,7 @@ install_dependencies() {
 install_test_tools() {
   has_program mpicxx && has_program mpirun || install_packages libopenmpi-dev openmpi-bin ||
     echo "Going on without MPI: there will be one rank only." >&2
-  newest clang++ >/dev/null || install_packages clang-19 ||
+  has_program clang++-19 || install_packages clang-19 ||
     echo "Going on without Clang: the headers will not be compiled alone." >&2
 }
 

@@ -129,7 +129,7 @@ endforeach()
 tsched_add_compiler_test(link/nvcc NEEDS_NVCC COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link_without_cmake.sh ${TSCHED_NVCC})
 
 add_test(NAME headers/layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/headers/layers.sh ${PROJECT_SOURCE_DIR})
-find_program(TSCHED_CLANG NAMES clang++-22 clang++-21 clang++-20 clang++-19)
+find_program(TSCHED_CLANG clang++-19)
 set(widest $<IF:$<TARGET_EXISTS:tsched::distributed>,tsched::distributed,tsched::tsched>)
 set(definitions $<TARGET_PROPERTY:${widest},INTERFACE_COMPILE_DEFINITIONS>)
 add_test(NAME headers/alone COMMAND_EXPAND_LISTS
