@@ -37,6 +37,7 @@ using FieldOrders = std::tuple<
                         .channel{}, .capturable{}, .warm_up{}, .workspace{}, .microseconds{}, .share{}}),
     decltype(ts::VariableOptions{.initial{}, .file_axes{}}),
     decltype(ts::TrainingOptions{.accumulate{}, .clip_norm{}, .schedule{}, .frozen{}, .loss_scaling{}, .name{}}),
+    decltype(ts::LoadOptions{.skip{}}),
     decltype(ts::LossScaling{.initial{}, .growth_interval{}}),
     decltype(ts::Sgd{.rate{}, .momentum{}, .weight_decay{}, .nesterov{}}),
     decltype(ts::AdamW{.rate{}, .beta1{}, .beta2{}, .epsilon{}, .weight_decay{}}),
