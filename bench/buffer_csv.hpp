@@ -5,7 +5,7 @@
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
-#include <fstream>
+#include <exception>
 #include <iomanip>
 #include <optional>
 #include <ostream>
@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "text_file.hpp"
 #include "tsched/algo/pack_problem.hpp"
 #include "tsched/core/error.hpp"
 
@@ -22,8 +23,8 @@ namespace tsched::bench {
 
 /// The rows of a file with the columns id, lower, upper and size.
 struct BufferTable {
-  static constexpr std::size_t max_file_bytes = std::size_t{256} << 20U;
   static constexpr std::size_t max_rows = 1'000'000;
+  static constexpr std::size_t max_lines = 4'000'000;
   static constexpr std::size_t max_columns = 16'384;
 
   std::vector<std::string> ids;
@@ -39,16 +40,6 @@ using Row = std::vector<std::string>;
   return text.substr(0, text.find_last_not_of(" \t") + 1);
 }
 
-[[nodiscard]] inline std::string lower_case(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return text;
-}
-
-/// Enough of a field for a message.
-[[nodiscard]] inline std::string excerpt(const std::string& field) {
-  return "'" + (field.size() > 40 ? field.substr(0, 40) + "..." : field) + "'";
-}
-
 /// Splits text into rows, and knows the line that each began on.
 class Reader {
  public:
@@ -59,6 +50,7 @@ class Reader {
   std::optional<Row> next() {
     while (!rest_.empty()) {
       row_line_ = line_;
+      if (line_ > BufferTable::max_lines) fail("more than ", BufferTable::max_lines, " lines");
       Row row;
       do {
         if (row.size() == BufferTable::max_columns) fail("more than ", BufferTable::max_columns, " columns");
@@ -134,18 +126,24 @@ struct Header {
 /// Titles may come first, so the header is the early row, under any delimiter, that names most of the columns.
 [[nodiscard]] inline Header find_header(std::string_view text, std::string_view file) {
   Header best{{text, file, ','}, {}};
+  std::exception_ptr unreadable;
   for (const char delimiter : {',', ';', '\t', '|'}) {
     Reader reader(text, file, delimiter);
-    for (int tried = 0; tried < 20; ++tried) {
-      std::optional<Row> row = reader.next();
-      if (!row) break;
-      for (std::string& name : *row) name = lower_case(name);
-      if (Header header{reader, std::move(*row)}; header.known() > best.known()) best = std::move(header);
-      if (best.known() == column_names.size()) return best;
+    try {
+      for (int tried = 0; tried < 20; ++tried) {
+        std::optional<Row> row = reader.next();
+        if (!row) break;
+        for (std::string& name : *row) name = lower_case(name);
+        if (Header header{reader, std::move(*row)}; header.known() > best.known()) best = std::move(header);
+        if (best.known() == column_names.size()) return best;
+      }
+    } catch (const Error&) {  // Quotes need not pair up under the wrong delimiter.
+      if (!unreadable) unreadable = std::current_exception();
     }
   }
-  if (best.known() == 0) best.reader.fail("expected the header id,lower,upper,size");
-  return best;
+  if (best.known() > 0) return best;
+  if (unreadable) std::rethrow_exception(unreadable);
+  best.reader.fail("expected the header id,lower,upper,size");
 }
 
 [[nodiscard]] inline std::int64_t integer(const Reader& reader, std::string_view column, const std::string& field) {
@@ -168,9 +166,7 @@ struct Header {
 
 /// `file` is the name that errors give.
 [[nodiscard]] inline BufferTable parse_buffers(std::string_view text, std::string_view file) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  if (text.find('\0') != std::string_view::npos) detail::fail(file, ": is UTF-16 or binary; save it as CSV in UTF-8");
-  csv::Header header = csv::find_header(text, file);
+  csv::Header header = csv::find_header(naming(file, [&] { return as_utf8(text); }), file);
   csv::Reader& reader = header.reader;
   const std::size_t id = header.column("id"), lower = header.column("lower"), upper = header.column("upper"),
                     size = header.column("size");
@@ -188,13 +184,13 @@ struct Header {
     const algo::Lifetime lifetime{number(lower), number(upper), number(size)};
     if (lifetime.size < 0) reader.fail("the size ", lifetime.size, " is negative");
     if (lifetime.upper < lifetime.lower) reader.fail("upper ", lifetime.upper, " is before lower ", lifetime.lower);
-    if (!table.ids.empty() && lifetime.size == total && csv::lower_case((*row)[id]) == "total") {
+    if (!table.ids.empty() && lifetime.size == total && lower_case((*row)[id]) == "total") {
       reader.fail("this row is the sum of those above; remove it, or give the buffer another id");
     }
     if (__builtin_add_overflow(total, lifetime.size, &total)) reader.fail("the sum of the sizes overflows 64 bits");
     if ((*row)[id].empty()) reader.fail("the id is empty");
     if (const auto [first, fresh] = lines.emplace((*row)[id], reader.line()); !fresh) {
-      reader.fail("the id ", csv::excerpt((*row)[id]), " is already used on line ", first->second);
+      reader.fail("the id ", excerpt((*row)[id]), " is already used on line ", first->second);
     }
     table.ids.push_back(std::move((*row)[id]));
     table.lifetimes.push_back(lifetime);
@@ -203,17 +199,7 @@ struct Header {
 }
 
 [[nodiscard]] inline BufferTable read_buffers(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) detail::fail(path, ": cannot be opened");
-  std::string text;
-  for (std::array<char, 1 << 16> chunk{}; file.read(chunk.data(), chunk.size()) || file.gcount() > 0;) {
-    text.append(chunk.data(), static_cast<std::size_t>(file.gcount()));
-    if (text.size() > BufferTable::max_file_bytes) {
-      detail::fail(path, ": is larger than ", BufferTable::max_file_bytes >> 20U, " MiB");
-    }
-  }
-  if (file.bad()) detail::fail(path, ": cannot be read");
-  return parse_buffers(text, path);
+  return parse_buffers(naming(path, [&] { return read_text(path); }), path);
 }
 
 /// The table's rows, each with its offset.

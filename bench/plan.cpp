@@ -1,10 +1,7 @@
 // tsched-plan: plans a task graph from a JSON file, checks the plan, and prints it.
 
-#include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <string>
 #include <string_view>
@@ -25,23 +22,8 @@ constexpr std::string_view description = R"(
 Reads  {"tasks": [{"name": "conv1", "us": 12.5, "bytes": 1024, "inputs": [0, 3]}, ...]}
 Prints {"arena_bytes": 4096, "steps": [{"task": 0, "stream": 1, "waits": [2], "offset": 0}, ...]}
 Unless told otherwise it uses one stream, no budget and high effort. Concurrency may double the arena, where that pays.
-A file may hold 256 MiB.
+A file may hold 256 MiB and 8,000,000 values, nested 64 deep.
 )";
-
-algo::TaskGraph read_graph(const std::string& path) try {
-  constexpr std::size_t most_bytes = std::size_t{256} << 20U;
-  std::ifstream file(path, std::ios::binary);
-  if (!file || std::filesystem::is_directory(path)) fail("cannot be read");
-  std::string text;
-  for (std::string chunk(std::size_t{1} << 16U, ' '); file;) {
-    file.read(chunk.data(), std::ssize(chunk));
-    text.append(chunk, 0, static_cast<std::size_t>(file.gcount()));
-    if (text.size() > most_bytes) fail("is larger than 256 MiB");
-  }
-  return tsched::bench::parse_task_json(text);
-} catch (const tsched::Error& error) {
-  fail(path, ": ", error.what());
-}
 
 algo::ScheduleOptions read_options(const tsched::bench::CommandLine& line) {
   const std::string effort = line.text("--effort").value_or("high");
@@ -61,7 +43,7 @@ int main(int argc, char** argv) try {
     return 0;
   }
   const algo::ScheduleOptions options = read_options(line);
-  const algo::TaskGraph graph = read_graph(line.operand("file"));
+  const algo::TaskGraph graph = tsched::bench::read_task_json(line.operand("file"));
   const algo::Schedule plan = algo::schedule(graph, options);
   algo::verify(graph, plan, options);
   if (!(std::cout << tsched::bench::plan_json(plan) << std::flush)) fail("the output cannot be written");

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -29,8 +32,15 @@ namespace detail {
 /// A file that is unpacked on the way if it is gzip.
 class Stream {
  public:
-  explicit Stream(const std::string& path) : path_(path), file_(gzopen(path.c_str(), "rb"), gzclose) {
-    if (!file_) fail_with_errno();
+  /// Opens without blocking, so that a named pipe is refused instead of awaited.
+  explicit Stream(const std::string& path) : path_(path), file_(nullptr, gzclose) {
+    const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) fail_with_errno();
+    file_.reset(gzdopen(descriptor, "rb"));
+    if (!file_) ::close(descriptor);
+    struct stat status = {};
+    if (!file_ || ::fstat(descriptor, &status) != 0) fail_with_errno();
+    if (!S_ISREG(status.st_mode)) fail("cannot read the file: not a regular file");
   }
 
   [[noreturn]] void fail(const std::string& why) const { throw std::runtime_error(path_ + ": " + why); }
@@ -78,13 +88,15 @@ class Stream {
 
   Bytes result;
   std::int64_t count = 1;
+  std::int64_t span = 1;  // An empty file's other extents must not overflow either.
   for (int axis = 0; axis < rank; ++axis) {
     file.read(word);
     std::int64_t extent = 0;
     for (const std::uint8_t digit : word) extent = extent * 256 + digit;
     result.shape.push_back(extent);
     count *= extent;
-    if (count > max_values) file.fail("more than the limit of " + std::to_string(max_values) + " values");
+    span *= std::max<std::int64_t>(extent, 1);
+    if (span > max_values) file.fail("more than the limit of " + std::to_string(max_values) + " values");
   }
 
   // Memory follows the data that is there, not what the header claims.

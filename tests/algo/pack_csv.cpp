@@ -19,6 +19,7 @@ TEST_CASE("buffer CSV: the ways that files get saved all read alike") {
            "sep=;\nID;Lower;UPPER;Size\n;;;\na;0;3;8,0\n\nb;-1;2;16;\n",
            "Buffers, by size\n\nsize\tnote\tupper\tlower\tid\n8\t\t3\t0\ta\n16.0\tx\t2\t-1\tb\n",
            "\"id\", \"lower\", upper , size\n\"a\",\"0\", 3 ,+8\nb,-1,2,\"16\"\n",
+           "id;lower;upper;size;note\na;0;3;8;\"wide,\"\nb;-1;2;16\n",
        }) {
     CAPTURE(std::string(text));
     const BufferTable table = parse_buffers(text, "x.csv");
@@ -32,6 +33,11 @@ TEST_CASE("buffer CSV: ids come back as they were given") {
   std::ostringstream out;
   write_buffers(out, table, {{3, 0}, 5});
   CHECK(out.str() == "id,lower,upper,size,offset\n\"a,\"\"b\"\"\",0,1,2,3\n007,0,1,3,0\n");
+
+  const BufferTable odd{{"<b>\r\n'x'", "\"", "a;b|c"}, {{0, 1, 1}, {0, 1, 1}, {0, 1, 1}}};
+  out.str("");
+  write_buffers(out, odd, {{0, 1, 2}, 3});
+  CHECK(parse_buffers(out.str(), "x.csv").ids == odd.ids);
 }
 
 TEST_CASE("buffer CSV: an error names the file and the line") {
@@ -53,7 +59,10 @@ TEST_CASE("buffer CSV: an error names the file and the line") {
   refused(header + "a,2,1,1\n", "x.csv:2: upper 1 is before lower 2");
   refused(header + "a,0,1,1\na,0,1,1\n", "x.csv:3: the id 'a' is already used on line 2");
   refused(header + "\"a,0,1,1\n", "x.csv:2: a quote is never closed");
-  CHECK_THROWS_WITH((void)read_buffers("no/such.csv"), "no/such.csv: cannot be opened");
+  refused("\"id,lower,upper,size\n", "x.csv:1: a quote is never closed");
+  refused(header + '"' + std::string(BufferTable::max_lines, '\n') + "a\",0,1,1\n\n", "more than 4000000 lines");
+  refused(header + std::string(BufferTable::max_columns, ','), "x.csv:2: more than 16384 columns");
+  CHECK_THROWS_WITH((void)read_buffers("no/such.csv"), "no/such.csv: cannot open the file: No such file or directory");
 }
 
 }  // namespace pack_csv_test

@@ -19,6 +19,17 @@ TEST_CASE("a generated graph survives a trip through JSON") {
   }
 }
 
+TEST_CASE("task JSON: keys may have any letter case, and names stay text") {
+  const TaskGraph graph = parse_task_json(
+      "\xEF\xBB\xBF\r\n{\"Tasks\": [\r\n\r\n"
+      R"({"NAME": "<a \"b\">\n\\", "Us": 1.5, "Bytes": 9007199254740993, "Inputs": [], "note": {"x": [null]}}]})");
+  REQUIRE(graph.tasks.size() == 1);
+  CHECK(graph.tasks[0].name == "<a \"b\">\n\\");
+  CHECK(graph.tasks[0].cost == 1.5);
+  CHECK(graph.buffers[0].bytes == (std::int64_t{1} << 53) + 1);
+  CHECK(parse_task_json(task_json(graph)).tasks[0].name == graph.tasks[0].name);
+}
+
 TEST_CASE("any task graph flattens to tasks whose inputs come first") {
   const TaskGraph graph = random_tasks(3, 60);
   const TaskGraph flat = parse_task_json(task_json(graph));
@@ -33,7 +44,11 @@ TEST_CASE("bad JSON is an error that names the task") {
     CHECK_THROWS_WITH_AS((void)parse_task_json(R"({"tasks": [{"name": "a", )" + fields + "}]}"),
                          doctest::Contains(words), tsched::Error);
   };
-  refused(R"("us": 1, "bytes": 1, "inputs": [)", "not valid JSON");
+  refused(R"("us": 1, "bytes": 1, "inputs": [)", "invalid JSON at byte 58: parse error at line 1, column 58");
+  refused(R"("us": 1, "US": 2, "bytes": 1, "inputs": [])", "task 0 ('a') has \"us\" twice");
+  refused(R"("note": )" + std::string(100'000, '['), "nested more than 64 deep");
+  CHECK_THROWS_WITH((void)parse_task_json(std::string("{\"tasks\": []}\0x", 15)),
+                    doctest::Contains("UTF-16 or binary"));
   refused(R"("us": 1e999, "bytes": 1, "inputs": [])", "overflow");
   refused(R"("us": 1, "inputs": [])", "task 0 ('a') has no \"bytes\"");
   refused(R"("us": "1", "bytes": 1, "inputs": [])", "a duration that is not a number");

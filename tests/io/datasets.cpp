@@ -59,7 +59,8 @@ TEST_SUITE("io") {
 
   TEST_CASE("a missing or damaged IDX file is named") {
     const Scratch scratch;
-    for (const std::string& path : {scratch.path("missing"), scratch.folder()}) {
+    REQUIRE(::mkfifo(scratch.path("pipe").c_str(), 0600) == 0);
+    for (const std::string& path : {scratch.path("missing"), scratch.folder(), scratch.path("pipe")}) {
       check_refused<std::runtime_error>([&] { return idx::read(path); }, path, "cannot read the file");
     }
     check_unreadable("<html>", "not an IDX file");
@@ -68,6 +69,9 @@ TEST_SUITE("io") {
     check_unreadable(idx_file({3}, "1234"), "more values than its header says");
     check_unreadable(idx_file({1U << 30U}, "1234"), "ends too early");
     check_unreadable(idx_file({1U << 30U, ~0U, ~0U}, ""), "more than the limit");
+    check_unreadable(idx_file({0, ~0U, ~0U, ~0U}, ""), "more than the limit");
+    check_unreadable(gzipped(idx_file({(1U << 30U) + 1}, "")), "more than the limit");
+    check_unreadable(gzipped(idx_file({3}, std::string(1'000'000, '\0'))), "more values than its header says");
 
     const std::string plain = idx_file({2, 3}, "123456");
     std::string packed = gzipped(plain);

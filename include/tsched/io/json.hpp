@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <exception>
 #include <nlohmann/json.hpp>
@@ -12,14 +13,15 @@
 
 namespace tsched::detail {
 
-/// As much of JSON as a file header needs. Unlike `nlohmann::json` it keeps repeated keys, so they can be refused,
+/// As much of JSON as our files need. Unlike `nlohmann::json` it keeps repeated keys, so they can be refused,
 /// and it is quick to compile.
 struct Json {
-  /// A `count` is an integer from 0 to 2^63 - 1. Remaining numbers and booleans are `other`.
-  enum class Kind : std::uint8_t { null, count, string, array, object, other };
+  /// A `count` is an integer from 0 to 2^63 - 1, and any other number is a `real`.
+  enum class Kind : std::uint8_t { null, boolean, count, real, string, array, object };
 
   Kind kind = Kind::null;
   std::int64_t count = 0;
+  double real = 0;  ///< of a count too
   std::string text;
   std::string key;  ///< its name in the enclosing object
   std::vector<Json> children;
@@ -39,13 +41,18 @@ class JsonBuilder {
   [[nodiscard]] Json take() { return std::move(document_.children.front()); }
 
   bool null() { return add(Json::Kind::null); }
-  bool boolean(bool /*value*/) { return add(Json::Kind::other); }
-  bool binary(nlohmann::json::binary_t& /*value*/) { return add(Json::Kind::other); }
-  bool number_float(double /*value*/, const std::string& /*text*/) { return add(Json::Kind::other); }
-  bool number_integer(std::int64_t /*negative*/) { return add(Json::Kind::other); }
+  bool boolean(bool /*value*/) { return add(Json::Kind::boolean); }
+  static bool binary(nlohmann::json::binary_t& /*value*/) { return false; }  // text has none
+  bool number_float(double value, const std::string& /*text*/) {
+    add(Json::Kind::real);
+    newest().real = value;
+    return true;
+  }
+  bool number_integer(std::int64_t negative) { return number_float(static_cast<double>(negative), {}); }
   bool number_unsigned(std::uint64_t value) {
-    add(std::in_range<std::int64_t>(value) ? Json::Kind::count : Json::Kind::other);
+    add(std::in_range<std::int64_t>(value) ? Json::Kind::count : Json::Kind::real);
     newest().count = static_cast<std::int64_t>(value);
+    newest().real = static_cast<double>(value);
     return true;
   }
   bool string(std::string& text) {
@@ -61,8 +68,12 @@ class JsonBuilder {
   bool start_object(std::size_t /*size*/) { return enter(Json::Kind::object); }
   bool end_array() { return leave(); }
   bool end_object() { return leave(); }
-  static bool parse_error(std::size_t position, const std::string& /*token*/, const std::exception& /*error*/) {
-    fail("invalid JSON at byte ", position);
+  static bool parse_error(std::size_t position, const std::string& /*token*/, const std::exception& error) {
+    // The parser's message starts with a code, and may quote a token of any length.
+    std::string_view cause = error.what();
+    cause.remove_prefix(cause.find(' ') + 1);
+    fail("invalid JSON at byte ", position, ": ",
+         cause.substr(0, std::min<std::size_t>(cause.find("; last read"), 200)));
   }
 
  private:
