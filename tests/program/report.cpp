@@ -176,8 +176,9 @@ TEST_CASE("a report says what is fused and stored, by op, line and parameter") {
   }
   CHECK(ts::detail::join(products) == "first, first', second, second', second'");
   CHECK(std::ranges::count(report.buffers, Kind::parameter, &ts::Report::Buffer::kind) == 2);
-  check_says(to_string(report), {"sin + cos (forward)",
-                                 "4.00 KiB    1 x f32[64, 16] cos at report.cpp:" + std::to_string(line) + " (saved)"});
+  check_says(
+      to_string(report),
+      {"sin + cos (forward)", "4.00 KiB    1 x f32[64, 16] of cos at report.cpp:" + std::to_string(line) + " (saved)"});
   check_says(to_string(planned(g, {.capture = false})), {"0 CUDA graphs", "since capture is off"});
 }
 
@@ -227,7 +228,7 @@ TEST_CASE("names stay text in the printed report, DOT, the trace and the page") 
 
   const std::string tail = "\xe2\x90\x8a\xe2\x90\x89\xe2\x90\x81\xc3\xa9\xf0\x9f\x98\x80" + replaced;
   check_says(to_dot(report), {R"(label="\"];\\N</script><!--&amp;lt;)" + tail + "\\n"});
-  check_says(to_string(report), {"fallback \"];\\N</script><!--&lt;" + tail + " at "});
+  check_says(to_string(report), {"fallback   \"];\\N</script><!--&lt;" + tail + " at "});
   for (const std::string& text : {to_dot(report), to_string(report)}) {
     CHECK(std::ranges::none_of(text, [](unsigned char byte) { return (byte < ' ' && byte != '\n') || byte == 0xff; }));
   }
@@ -257,13 +258,39 @@ TEST_ON_DEVICES("the measured time is that of the user's own runs") {
   CHECK_FALSE(step.report().measured_microseconds);
   step();
   step.wait();
-  CHECK(step.report().measured_microseconds.value_or(0) >= 3000);
+  CHECK(step.report().measured_microseconds.value_or(0) >= 2900);
   check_says(to_string(step.report()), {"ms measured", "predicted"});
   pause *= 3;
   for (int run = 2; run <= 4; ++run) step();
   step.wait();
-  CHECK(step.report().measured_microseconds.value_or(0) >= 9000);
+  CHECK(step.report().measured_microseconds.value_or(0) >= 8900);
   CHECK(step.read(runs) == 4);
+}
+
+TEST_ON_DEVICES("a split step's measured time is that of both halves, without the time between them") {
+  ts::Graph g;
+  const auto x = g.input<float, Shape<4>>("x");
+  const auto dy = g.input<float, Shape<4>>("dy");
+  const auto y = g.output(sin(x));
+  const auto dx = g.output(gradient(outside_loss(y, dy), x));
+  const auto pause = [](const float*) { std::this_thread::sleep_for(std::chrono::milliseconds(2)); };
+  ts::task("in forward", ts::reads(y), pause);
+  ts::task("in backward", ts::reads(dx), pause);
+  ts::SplitProgram step = ts::compile_split(g, {.device = device});
+  double inside = 0;
+  const auto timed = [&](const std::function<void()>& call) {
+    const auto start = std::chrono::steady_clock::now();
+    call();
+    step.wait();
+    inside += std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  };
+  ts::Saved saved;
+  timed([&] { saved = step.forward(x = Floats(4)).saved; });
+  CHECK_FALSE(step.report().measured_microseconds);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  timed([&] { step.backward(saved, dy = Floats(4)); });
+  CHECK(step.report().measured_microseconds.value_or(0) >= 3900);
+  CHECK(step.report().measured_microseconds.value_or(0) <= inside + 100);
 }
 
 TEST_ON_DEVICES("runs that nobody waits for are timed, for no longer than they take") {

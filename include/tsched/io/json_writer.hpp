@@ -54,7 +54,7 @@ class JsonText {
   [[nodiscard]] static JsonText array(const Items& items, Convert convert = {}) {
     JsonText result;
     for (const auto& item : items) {
-      const JsonText value = convert(item);
+      const JsonText& value = convert(item);
       if (!result.text_.empty()) result.text_ += value.text_[0] == '{' ? ",\n" : ",";
       result.text_ += value.text_;
     }

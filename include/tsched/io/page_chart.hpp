@@ -65,7 +65,8 @@ const yOf = offset => mapTop + (1 - offsets.shareOf(offset)) * mapHeight;
 /* Boxes are cut just outside the view, where a canvas is still exact, and are never too thin to see. */
 function box(item, top, bottom) {
   const x = Math.max(xOf(item.start), gutter - 4), right = Math.min(xOf(item.end), width + 4);
-  return right < gutter || x > width ? null : {item, x, y: top, w: Math.max(right - x, 0.7), h: Math.max(bottom - top, 0.5)};
+  if (right < gutter || x > width) return null;
+  return {item, x, y: top, w: Math.max(right - x, 0.7), h: Math.max(bottom - top, 0.5)};
 }
 function stepBox(step, within = streamLanes[step.stream]) {
   const top = within.top + step.depth * rowHeight;
@@ -121,7 +122,7 @@ function drawBoxes(boxes) {
     const {item, x, y, w, h} = each;
     pen.globalAlpha = !bright || bright.has(item) ? 1 : 0.35;
     fill(item.kind, x, y, w > 3 ? w - 1 : w, h > 3 ? h - 1 : h);
-    if (item.critical) fill('critical', x, y + h - 3, w, 2);
+    if (item.critical && y > criticalLane.top) fill('critical', x, y + h - 3, w, 2);
     caption(each);
   }
   Object.assign(pen, {globalAlpha: 1, strokeStyle: colours.text, lineWidth: 1.5});
@@ -138,7 +139,8 @@ function drawWaits() {
     const isAtHand = [hovered, chosen].some(item => item === from || item === to);
     if (!isAtHand && waits.length > 40) continue;
     const side = Math.sign(middle(to) - middle(from)) * (rowHeight / 2 - 1);
-    const x0 = Math.max(xOf(from.end) - 2, -1e4), x1 = xOf(to.start) + 1, y0 = middle(from) + side, y1 = middle(to) - side;
+    const x0 = Math.max(xOf(from.end) - 2, -1e4), x1 = xOf(to.start) + 1;
+    const y0 = middle(from) + side, y1 = middle(to) - side;
     Object.assign(pen, {globalAlpha: isAtHand ? 1 : 0.45, fillStyle: colours.text, lineWidth: 1});
     pen.beginPath();
     pen.moveTo(x0, y0);
@@ -163,7 +165,8 @@ function drawAxes() {
   for (const tick of times.ticks(step)) {
     fill('line', Math.round(xOf(tick)), axisHeight - 16, 1, mapTop - axisHeight - 8);
     fill('line', Math.round(xOf(tick)), mapTop, 1, mapHeight);
-    if (xOf(tick) < width - 60) text('quiet', `${(tick / unit).toFixed(decimals)} ${name}`, xOf(tick) + 5, axisHeight - 11);
+    const label = `${(tick / unit).toFixed(decimals)} ${name}`;
+    if (xOf(tick) < width - 60) text('quiet', label, xOf(tick) + 5, axisHeight - 11);
   }
   text('text', 'arena offset', gutter - 8, mapTop - 14, 'right');
   if (!arena.length) return text('quiet', 'Nothing lies in the arena.', gutter + 12, mapTop + 16);

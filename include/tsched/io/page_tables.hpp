@@ -32,7 +32,8 @@ const lengthOf = item => item.end - item.start;
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? '' : 's'}`;
 const brief = value => value.toFixed(value < 10 ? 2 : value < 100 ? 1 : 0);
 const time = us => us < 1e3 ? `${brief(us)} \u00b5s` : us < 1e6 ? `${brief(us / 1e3)} ms` : `${brief(us / 1e6)} s`;
-const byteUnit = bytes => [[2 ** 30, 'GiB'], [2 ** 20, 'MiB'], [1024, 'KiB']].find(([unit]) => bytes >= unit) ?? [1, 'B'];
+const byteUnit = bytes =>
+  [[2 ** 30, 'GiB'], [2 ** 20, 'MiB'], [1024, 'KiB']].find(([unit]) => bytes >= unit) ?? [1, 'B'];
 function size(bytes) {
   const [unit, name] = byteUnit(bytes);
   return `${unit === 1 ? bytes : brief(bytes / unit)} ${name}`;
@@ -109,7 +110,8 @@ function addRanking(title, note, format, rows) {
     const bar = painted(element('div', ''), kind ?? 'saved');
     bar.style.width = `${100 * weight / (rows[0].weight || 1)}%`;
     const row = element('tr', item ? 'link' : '', element('td', 'number', format(weight)), element('td', 'share', bar),
-      element('td', 'number quiet', count ? `${count} \u00d7` : ''), element('td', '', ...(label ?? nameOf(item).slice(1))));
+      element('td', 'number quiet', count ? `${count} \u00d7` : ''),
+      element('td', '', ...(label ?? nameOf(item).slice(1))));
     if (item) row.onclick = () => reveal(item);
     return row;
   }));
@@ -120,19 +122,20 @@ const reruns = steps.filter(step => step.forBudget);
 const uncaptured = outerSteps.filter(step => step.obstacle);
 
 function writeTiles() {
-  const tile = (title, figure, note) => element('div', 'card', element('span', 'quiet', title), element('b', '', figure),
-    element('span', 'quiet', note));
+  const tile = (title, figure, note) =>
+    element('div', 'card', element('span', 'quiet', title), element('b', '', figure), element('span', 'quiet', note));
   const predicted = plan.device === 'host' ? 'predicted for a GPU' : 'predicted';
   byId('tiles').append(
     plan.measured === null ?
       tile(`Time, ${predicted}`, time(plan.predicted), `${time(sum(outerSteps, step => step.alone))} on one stream`) :
       tile('Time, measured', time(plan.measured), `${time(plan.predicted)} ${predicted}`),
     tile('Memory', size(plan.totalBytes), plan.budget === null ? `arena ${size(plan.arenaBytes)}` :
-      `of a budget of ${size(plan.budget)}`),
+      `of ${size(plan.budget)}, ${counted(reruns.length, 'step')} rerun`),
     tile('Steps', steps.length, `${counted(plan.streams, 'stream')}, ${counted(plan.waits, 'wait')}`),
-    tile('Fused', counted(sum(fusedSteps, step => step.ops.length), 'op'), `into ${counted(fusedSteps.length, 'kernel')}`),
-    tile('Saved for backward', size(sum(plan.saved, bytesOf)), `${counted(plan.saved.length, 'value')}, ` +
-      `${plan.unsaved.length + reruns.length} recomputed`),
+    tile('Fused', counted(sum(fusedSteps, step => step.ops.length), 'op'),
+      `into ${counted(fusedSteps.length, 'kernel')}`),
+    tile('Saved for backward', size(sum(plan.saved, bytesOf)), counted(plan.saved.length, 'value') +
+      (plan.unsaved.length ? `, and ${plan.unsaved.length} recomputed` : '')),
     tile(plan.device === 'host' ? 'Captured, on a GPU' : 'Captured', counted(plan.graphs, 'CUDA graph'),
       uncaptured.length ? `and ${counted(uncaptured.length, 'step')} launched singly` : 'the whole step'));
 }
@@ -147,11 +150,12 @@ function writeTables() {
   const rest = plan.totalBytes - sum(live, bytesOf);
   if (rest > 0) kinds.push({kind: 'other', weight: rest, label: ['the rest', quiet('gaps, staging, other plans')]});
 
-  addRanking('Memory at the peak', `The arena takes ${size(plan.arenaBytes)}, and would take ${size(plan.unsharedBytes)} ` +
-    `without reuse.${plan.hostBytes ? ` ${size(plan.hostBytes)} more lie on the host.` : ''}`, size, kinds);
+  addRanking('Memory at the peak',
+    `The arena takes ${size(plan.arenaBytes)}, and would take ${size(plan.unsharedBytes)} without reuse.` +
+    (plan.hostBytes ? ` ${size(plan.hostBytes)} more lie on the host.` : ''), size, kinds);
   addRanking('Largest buffers at the peak', 'Click one to see it.', size, singly(live, bytesOf));
   addRanking('Time by kernel', 'Each as if it ran alone.', time, byTitle(outerSteps, step => step.alone));
-  addRanking('Critical path', `${counted(criticalSteps.length, 'step')} of ${outerSteps.length} decide the predicted time.`,
+  addRanking('Critical path', `The ${counted(criticalSteps.length, 'step')} that the predicted time rests on.`,
     time, singly(criticalSteps, lengthOf));
   addRanking('Fused', 'By the bytes that pass between ops without being stored.', size,
     byTitle(fusedSteps, step => step.fusedBytes));
@@ -171,7 +175,8 @@ function writeTables() {
   }
   if (plan.rules.length + plan.passes.length) {
     addCard('Rules and passes', 'How the graph was rewritten.',
-      [...plan.rules.map(rule => row(`${rule.count} \u00d7`, rule.name)), ...plan.passes.map(name => row('pass', name))]);
+      [...plan.rules.map(rule => row(`${rule.count} \u00d7`, rule.name)),
+       ...plan.passes.map(name => row('pass', name))]);
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <algorithm>
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -20,8 +20,8 @@ class DotWriter {
     text_ = cat("digraph plan {\n  graph [fontname=Helvetica, labelloc=t, ranksep=0.3, label=",
                 label({heading_of(*report_)}), "];\n",
                 "  node [fontname=Helvetica, fontsize=10, shape=box, style=\"filled,rounded\", color=\"#8a93a3\"];\n"
-                "  edge [fontname=Helvetica, fontsize=8, arrowsize=0.6, color=\"#5b6472\"];\n");
-    // With its usual effort, dot takes minutes over the long edges from forward to backward.
+                "  edge [arrowsize=0.6, color=\"#5b6472\"];\n");
+    // The long edges from forward to backward make dot slow at its usual effort.
     if (report_->steps.size() > 200) text_ += "  graph [nslimit=0.2, mclimit=0.1, splines=line];\n";
     write_steps();
     for (std::size_t i = 0; i < report_->buffers.size(); ++i) write_flow(i);
@@ -51,16 +51,31 @@ class DotWriter {
     return kind == "update" ? "#d3f0dc" : kind == "recomputed" ? "#e7dcfa" : "#e4e7ec";
   }
 
+  /// The type of each step's largest result.
+  [[nodiscard]] std::vector<std::string> result_types() const {
+    std::vector<std::string> types(report_->steps.size());
+    std::vector<std::int64_t> bytes(types.size());
+    for (const Report::Buffer& buffer : report_->buffers) {
+      for (const std::size_t writer : buffer.writers) {
+        if (buffer.kind == Report::Buffer::Kind::workspace || buffer.bytes <= bytes[writer]) continue;
+        bytes[writer] = buffer.bytes;
+        types[writer] = to_string(buffer.type);
+      }
+    }
+    return types;
+  }
+
   /// A loop or a branch shares a frame with its bodies' steps.
   void write_steps() {
     const std::vector<Report::Step>& steps = report_->steps;
+    const std::vector<std::string> results = result_types();
     for (std::size_t i = 0; i < steps.size(); ++i) {
       const Report::Step& step = steps[i];
       const int next_depth = i + 1 < steps.size() ? steps[i + 1].depth : 0;
       if (next_depth > step.depth) text_ += cat("  subgraph cluster_", i, " {\n  label=\"\"; style=rounded;\n");
       text_ +=
           cat("  step", i, " [label=",
-              label({title_of(step), step.parameter, short_site(step.site),
+              label({title_of(step), step.parameter, results[i], short_site(step.site),
                      cat(kind_name(step), ", stream ", step.stream, ", ", duration(step.microseconds))}),
               ", fillcolor=\"", colour_of(step), "\"", step.critical ? ", color=\"#d6334c\", penwidth=2" : "", "];\n");
       for (int depth = step.depth; depth > next_depth; --depth) text_ += "  }\n";
@@ -80,19 +95,15 @@ class DotWriter {
     if (buffer.kind == Kind::parameter || buffer.kind == Kind::state) return;
     for (const std::size_t writer : buffer.writers) {
       for (const std::size_t reader : buffer.readers) {
-        if (writer < reader) flows_[{writer, reader}].push_back(&buffer);
+        if (writer < reader) flows_[{writer, reader}] |= buffer.kind == Kind::saved;
       }
     }
   }
 
   /// One edge for all that flows between two steps, and a dashed one for an order that no data explains.
   void write_order() {
-    for (const auto& [ends, buffers] : flows_) {
-      const Report::Buffer& largest = *std::ranges::max(buffers, {}, &Report::Buffer::bytes);
-      const std::string others = buffers.size() > 1 ? cat(" + ", buffers.size() - 1, " more") : "";
-      text_ += cat("  step", ends.first, " -> step", ends.second, " [label=", label({cat(" ", largest.type, others)}),
-                   largest.kind == Report::Buffer::Kind::saved ? ", color=\"#1a9a94\"" : "", "];\n");
-    }
+    for (const auto& [ends, is_saved] : flows_)
+      text_ += cat("  step", ends.first, " -> step", ends.second, is_saved ? " [color=\"#1a9a94\"]" : "", ";\n");
     const std::vector<Report::Step>& steps = report_->steps;
     for (std::size_t i = 0; i < steps.size(); ++i) {
       const auto dashed = [&](std::size_t from) { text_ += cat("  step", from, " -> step", i, " [style=dashed];\n"); };
@@ -109,7 +120,8 @@ class DotWriter {
 
   const Report* report_;
   std::string text_;
-  std::map<std::pair<std::size_t, std::size_t>, std::vector<const Report::Buffer*>> flows_;
+  /// From a step to a step, and whether a saved value is among what flows.
+  std::map<std::pair<std::size_t, std::size_t>, bool> flows_;
 };
 
 }  // namespace tsched::detail

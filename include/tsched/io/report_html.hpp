@@ -35,7 +35,7 @@ namespace tsched::detail {
   return JsonText::object({{"title", buffer.name},
                            {"kind", kind_name(buffer.kind)},
                            {"site", short_site(buffer.site)},
-                           {"type", to_string(buffer.type)},
+                           {"type", type_of(buffer)},
                            {"bytes", buffer.bytes},
                            {"inArena", buffer.in_arena()},
                            {"offset", buffer.offset},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <string_view>
@@ -25,7 +26,7 @@ class ReportText {
     write_capture();
     write_fusion();
     write_values("saved", " for backward, ", report_->saved);
-    write_values("unsaved", " that backward computes again, ", report_->unsaved);
+    write_values("recomputed", " by backward, in place of saving ", report_->unsaved);
     write_budget();
     write_memory();
     write_peak();
@@ -58,7 +59,7 @@ class ReportText {
   }
 
   void line(std::string_view topic, const std::string& rest) {
-    text_ += cat(topic, padding(topic, 9), legible(rest, 1000), "\n");
+    text_ += cat(topic, padding(topic, 11), legible(rest, 1000), "\n");
   }
 
   void entries(const Tallies& tallies) {
@@ -66,7 +67,7 @@ class ReportText {
       if (shown++ == most_entries) return;
       const std::string size = byte_count(tally.bytes);
       const std::string count = cat(tally.count);
-      line("", cat(padding(size, 12), size, padding(count, 5), count, " x ", what));
+      line("", cat(padding(size, 10), size, padding(count, 5), count, " x ", what));
     }
   }
 
@@ -105,13 +106,15 @@ class ReportText {
     if (report_->device == "host") text += " on a GPU";
     if (!obstacles.empty()) {
       text += cat(", and ", counted(std::ssize(obstacles), "step"), " launched singly");
-      if (std::ranges::count(obstacles, obstacles[0]) == std::ssize(obstacles)) text += ", since " + obstacles[0];
+      if (report_->captured_parts == 0 && std::ranges::count(obstacles, obstacles[0]) == std::ssize(obstacles))
+        text += ", since " + obstacles[0];
     }
-    line("capture", text);
+    line("captured", text);
     for (std::size_t shown = 0; const Report::Fallback& fallback : report_->fallbacks) {
       if (shown++ == most_entries)
         return line("fallback", cat("and ", report_->fallbacks.size() - most_entries, " more"));
-      line("fallback", cat(fallback.subject, ": ", fallback.reason, " (", counted(fallback.count, "call"), ")"));
+      const std::string calls = fallback.count > 0 ? cat(" (", counted(fallback.count, "call"), ")") : "";
+      line("fallback", cat(fallback.subject, ": ", fallback.reason, calls));
     }
   }
 
@@ -165,7 +168,7 @@ class ReportText {
       if (!buffer.at_peak) continue;
       add(kinds[kind_name(buffer.kind)], buffer.bytes);
       const std::string source = title_of(Report::Source{buffer.name, buffer.site});
-      add(tensors[cat(buffer.type, " ", source, " (", kind_name(buffer.kind), ")")], buffer.bytes);
+      add(tensors[cat(type_of(buffer), " of ", source, " (", kind_name(buffer.kind), ")")], buffer.bytes);
     }
     std::vector<std::string> parts;
     for (const auto& [kind, tally] : largest_first(kinds)) parts.push_back(cat(kind, " ", byte_count(tally.bytes)));

@@ -33,13 +33,20 @@ namespace tsched::detail {
     if (std::ranges::find(names, op.name) == names.end()) names.push_back(op.name);
   }
   if (!step.fused || names.empty()) return step.name;
-  if (names.size() <= most) return join(names, " + ");
-  return cat(step.name, " + ", names.size() - 1, " more");
+  if (names.size() > most) {
+    names[most - 1] = cat(names.size() - most + 1, " more");
+    names.resize(most);
+  }
+  return join(names, " + ");
 }
 
 [[nodiscard]] inline std::string title_of(const Report::Source& op) {
   const std::string site = short_site(op.site);
   return cat(op.name, site.empty() ? "" : " at ", site, op.unsaved ? ", recomputed" : "");
+}
+
+[[nodiscard]] inline std::string type_of(const Report::Buffer& buffer) {
+  return buffer.kind == Report::Buffer::Kind::workspace ? "scratch" : to_string(buffer.type);
 }
 
 /// The device and the sizes.

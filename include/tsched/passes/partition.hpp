@@ -96,7 +96,7 @@ class Partitioning {
       pending.pop_back();
       if (copies_.contains(copy)) continue;
       Origin origin = data_->nodes[copy.first].origin;
-      origin.unsaved = origin.phase == Phase::forward;
+      origin.unsaved = origin.phase == Phase::forward && reader.phase == Phase::backward;
       origin.phase = reader.phase;
       copies_[copy] = rebuild_.copy(copy.first, late_inputs(copy.first, copy.second), origin);
     }

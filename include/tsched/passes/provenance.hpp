@@ -18,12 +18,14 @@ class Provenance {
       const Node& node = data.nodes[i];
       const auto* state = node.op.as<ReadState>();
       if (state != nullptr && state->role == Role::parameter) parameters_.insert(reads_[i] = state->key);
-      if (node.inputs.size() == 1) reads_[i] = reads_[node_of(node.inputs[0])];
+      const auto reads_alike = [&](ValueId input) { return reads_[node_of(input)] == reads_[node_of(node.inputs[0])]; };
+      if (!node.inputs.empty() && std::ranges::all_of(node.inputs, reads_alike))
+        reads_[i] = reads_[node_of(node.inputs[0])];
     }
     for (std::size_t i = data.nodes.size(); i-- > 0;) trace_update(i);
   }
 
-  void note_library(Kernel& kernel, std::size_t node) const { note(kernel, {node}); }
+  void note_library(Kernel& kernel, std::size_t node) const { note(kernel, std::vector{node}); }
 
   /// The kernel computes the group's members, and every formula between them and the other anchors.
   void note_fused(Kernel& kernel, const Group& group, const Fusion& fusion, const StorageMap& storage) const {
@@ -43,7 +45,13 @@ class Provenance {
       }
     }
     for (const ValueId id : passed) kernel.fused_bytes += data_->type(id).bytes();
-    note(kernel, nodes);
+    // What runs at every point goes first, and statistics and their updates after it.
+    std::vector<std::size_t> ordered(nodes.begin(), nodes.end());
+    std::ranges::stable_partition(ordered, [&](std::size_t index) {
+      const Node& node = data_->nodes[index];
+      return data_->type(node.op.is_reduction() ? node.inputs[0] : node.results[0]).elements() >= product(group.domain);
+    });
+    note(kernel, ordered);
   }
 
  private:
@@ -62,7 +70,7 @@ class Provenance {
     }
   }
 
-  void note(Kernel& kernel, const std::set<std::size_t>& nodes) const {
+  void note(Kernel& kernel, const std::vector<std::size_t>& nodes) const {
     for (const std::size_t index : nodes) {
       const Node& node = data_->nodes[index];
       if (!node.op.is_view()) kernel.add_op(node.origin);
@@ -77,7 +85,7 @@ class Provenance {
 
   const GraphData* data_;
   std::set<std::string_view> parameters_;
-  /// For each node, the parameter that it is a cast or a view of, and the one whose update it leads to.
+  /// For each node, the one parameter that it is made from, and the one whose update it leads to.
   std::vector<std::string_view> reads_;
   std::vector<std::string_view> updates_;
 };
