@@ -8,7 +8,7 @@ namespace tsched::detail {
 inline constexpr std::string_view page_chart = R"js(
 const canvas = byId('chart');
 const pen = canvas.getContext('2d');
-const gutter = 84, axisHeight = 24, rowHeight = 20, laneGap = 4, mapHeight = 340;
+const gutter = 84, axisHeight = 24, rowHeight = 20, laneGap = 7, mapHeight = 340;
 
 /* The part of an axis that is in view. */
 class Span {
@@ -48,7 +48,7 @@ function lane(name, members, rows) {
   return made;
 }
 const criticalLane = lane('critical path', criticalSteps, 1);
-nextTop += laneGap;
+nextTop += 3;
 const streamLanes = Array.from({length: plan.streams}, (_, stream) => {
   const members = steps.filter(step => step.stream === stream);
   return lane(`stream ${stream}`, members, 1 + most(members, step => step.depth));
@@ -97,7 +97,7 @@ function clipped(top, bottom, paint) {
   pen.restore();
 }
 
-function caption({item, x, y, w, h}) {
+function caption({item, x, y, w, h}, colour) {
   const left = Math.max(x, gutter) + 4, room = x + w - left - 4;
   if (room < 24 || h < 12) return;
   const fits = words => pen.measureText(words).width <= room;
@@ -106,7 +106,7 @@ function caption({item, x, y, w, h}) {
   let words = parts.join(' \u00b7 ');
   const letters = [...item.title].slice(0, Math.floor(room / 4));
   for (; letters.length && !fits(words); letters.pop()) words = letters.slice(0, -1).join('') + '\u2026';
-  if (letters.length > 2 || words.startsWith(item.title)) text('ink', words, left, y + h / 2 + 0.5);
+  if (letters.length > 2 || words.startsWith(item.title)) text(colour, words, left, y + h / 2 + 0.5);
 }
 
 /* With a choice, what it touches stays bright. With a search, what matches does. */
@@ -120,10 +120,12 @@ function drawBoxes(boxes) {
   const bright = brightItems();
   for (const each of boxes) {
     const {item, x, y, w, h} = each;
-    pen.globalAlpha = !bright || bright.has(item) ? 1 : 0.35;
+    const isBright = !bright || bright.has(item);
+    pen.globalAlpha = isBright ? 1 : 0.35;
     fill(item.kind, x, y, w > 3 ? w - 1 : w, h > 3 ? h - 1 : h);
     if (item.critical && y > criticalLane.top) fill('critical', x, y + h - 3, w, 2);
-    caption(each);
+    pen.globalAlpha = isBright ? 1 : 0.6;
+    caption(each, isBright ? 'ink' : 'text');
   }
   Object.assign(pen, {globalAlpha: 1, strokeStyle: colours.text, lineWidth: 1.5});
   for (const {item, x, y, w, h} of boxes) {

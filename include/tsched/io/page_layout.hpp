@@ -51,7 +51,7 @@ button, tr.link { cursor: pointer; }
 button:hover, tr.link:hover { background: var(--lane); }
 canvas { display: block; width: 100%; margin: 4px 0; cursor: crosshair; touch-action: pan-y; outline: none; }
 .swatch { display: inline-block; width: 10px; height: 10px; margin-right: 5px; border-radius: 2px; }
-#legend { display: flex; flex-wrap: wrap; gap: 2px 12px; white-space: nowrap; }
+#legend { flex-basis: 300px; display: flex; flex-wrap: wrap; gap: 2px 12px; white-space: nowrap; }
 .rows { max-height: 270px; overflow-y: auto; }
 table { width: 100%; border-collapse: collapse; }
 td { padding: 3px 10px 3px 0; border-top: 1px solid var(--line); vertical-align: top; }
@@ -59,14 +59,14 @@ td.number { width: 1%; text-align: right; white-space: nowrap; }
 td.share { width: 70px; vertical-align: middle; }
 td.share div { height: 8px; min-width: 1px; border-radius: 2px; }
 #tip {
-  position: fixed; z-index: 1; width: max-content; max-width: min(500px, 90vw); pointer-events: none;
+  position: fixed; z-index: 1; width: max-content; max-width: min(620px, 90vw); pointer-events: none;
   box-shadow: 0 6px 24px #0004;
 }
 #chosen { margin-top: 8px; padding-top: 8px; border-top: 1px solid var(--line); }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 1px 12px; margin: 4px 0 0; }
 dt { color: var(--quiet); }
 dd { margin: 0; }
-dd .link { cursor: pointer; text-decoration: underline dotted var(--quiet); text-underline-offset: 3px; }
+#chosen .link { cursor: pointer; text-decoration: underline dotted var(--quiet); text-underline-offset: 3px; }
 </style>
 </head>
 <body>

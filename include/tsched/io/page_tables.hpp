@@ -8,8 +8,9 @@ namespace tsched::detail {
 inline constexpr std::string_view page_tables = R"js(
 'use strict';
 const byId = id => document.getElementById(id);
-const plan = JSON.parse(byId('plan').textContent, (key, value) => typeof value !== 'string' ? value :
-  value.replace(/[\x00-\x1f]/g, letter => String.fromCharCode(0x2400 + letter.charCodeAt(0))));
+const legible = words => (words.length > 600 ? `${words.slice(0, 300)}\u2026${words.slice(-200)}` : words)
+  .replace(/[\x00-\x1f]/g, letter => String.fromCharCode(0x2400 + letter.charCodeAt(0)));
+const plan = JSON.parse(byId('plan').textContent, (key, value) => typeof value === 'string' ? legible(value) : value);
 const {steps, buffers} = plan;
 const outerSteps = steps.filter(step => step.depth === 0);
 const criticalSteps = steps.filter(step => step.critical);
@@ -134,8 +135,8 @@ function writeTiles() {
     tile('Steps', steps.length, `${counted(plan.streams, 'stream')}, ${counted(plan.waits, 'wait')}`),
     tile('Fused', counted(sum(fusedSteps, step => step.ops.length), 'op'),
       `into ${counted(fusedSteps.length, 'kernel')}`),
-    tile('Saved for backward', size(sum(plan.saved, bytesOf)), counted(plan.saved.length, 'value') +
-      (plan.unsaved.length ? `, and ${plan.unsaved.length} recomputed` : '')),
+    tile('Saved for backward', size(sum(plan.saved, bytesOf)),
+      `${plan.saved.length} saved, ${plan.unsaved.length} recomputed`),
     tile(plan.device === 'host' ? 'Captured, on a GPU' : 'Captured', counted(plan.graphs, 'CUDA graph'),
       uncaptured.length ? `and ${counted(uncaptured.length, 'step')} launched singly` : 'the whole step'));
 }
