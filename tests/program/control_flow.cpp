@@ -237,6 +237,21 @@ TEST_CASE("a loop's gradient follows only what the loss reads, as it was written
   CHECK_REFUSED(ts::compile(g, {.device = Device::host}), "scan at", "no second derivative");
 }
 
+TEST_CASE("the gradient by a view or a constant includes what bodies add to it") {
+  ts::Graph g;
+  const auto x = g.input<float, Shape<2, 2>>("x");
+  const auto view = transpose(x);
+  const auto three = ts::full<float, Shape<2, 2>>(g, 3);
+  const auto looped = ts::scan(x * 0, ts::Steps<2>{}, [&](auto h) { return h + (h * 0 + view) * three; });
+  const auto loss = sum(looped + ts::cond(sum(x) > 0, [&] { return view * three; }, [&] { return view; }));
+  const auto by_view = g.output(gradient(loss, view));
+  const auto by_three = g.output(gradient(loss, three));
+  ts::Program step = ts::compile(g, {.device = Device::host});
+  step(x = Floats{1, 2, 3, 4});
+  CHECK(step.read(by_view) == Floats(4, 9));
+  CHECK(step.read(by_three) == Floats{3, 9, 6, 12});
+}
+
 TEST_CASE("a body sees overwritten tensors as they stand, and is refused what it cannot do") {
   ts::Graph g;
   const auto a = ts::full<float, Shape<>>(g, 1);

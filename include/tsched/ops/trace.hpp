@@ -88,8 +88,11 @@ class Trace {
         const std::size_t index = data_->entries[id].node;
         const Node& node = data_->nodes[index];
         if (given.contains(id) || inside_[index]) continue;
-        // Views and constants have no bytes to pass, so the body makes its own.
-        inside_[index] = varies[index] || node.op.is_view() || (node.inputs.empty() && node.op.has_formula());
+        // Views and constants have no bytes to pass, so the body makes its own. But a gradient may be asked for by a
+        // real one from outside, and would miss what flows into the body's copy.
+        const bool is_weightless = node.op.is_view() || (node.inputs.empty() && node.op.has_formula());
+        const bool may_repeat = index >= trace.first_ || !is_real(data_->type(id).dtype);
+        inside_[index] = varies[index] || (is_weightless && may_repeat);
         if (inside_[index]) {
           pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
         } else if (std::ranges::find(captured, id, &Value::id) == captured.end()) {
