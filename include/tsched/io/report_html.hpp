@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 #include "tsched/io/json_writer.hpp"
 #include "tsched/io/page_chart.hpp"
@@ -59,7 +60,9 @@ namespace tsched::detail {
   const auto fallback = [](const Report::Fallback& each) {
     return JsonText::object({{"subject", each.subject}, {"reason", each.reason}, {"count", each.count}});
   };
-  const auto rule = [](const auto& each) { return JsonText::object({{"name", each.first}, {"count", each.second}}); };
+  const auto rule = [](const std::pair<const std::string, int>& each) {
+    return JsonText::object({{"name", each.first}, {"count", each.second}});
+  };
   return JsonText::object({{"heading", heading_of(report)},
                            {"device", report.device},
                            {"predicted", report.predicted_microseconds},
