@@ -221,6 +221,7 @@ TEST_CASE("names stay text in the printed report, DOT, the trace and the page") 
   };
   const Json trace = Json::parse(to_trace(report));
   CHECK(std::ranges::any_of(trace.at("traceEvents"), is_the_task("name")));
+  CHECK(occurrences(to_trace(report), R"(\\)") == 0);
   const std::string page = to_html(report);
   const Json data = data_of_page(page);
   CHECK(std::ranges::any_of(data.at("steps"), is_the_task("title")));

@@ -26,10 +26,11 @@ class JsonText {
     for (std::string_view rest = text; !rest.empty();) {
       const auto byte = static_cast<unsigned char>(rest[0]);
       const std::size_t length = character_length(rest);
-      if (byte < ' ' || byte == '<' || byte == 0x7f) {
+      // Perfetto misses the end of a string that ends in two backslashes.
+      if (byte < ' ' || byte == '<' || byte == '\\' || byte == 0x7f) {
         text_ += cat("\\u00", digits[byte / 16], digits[byte % 16]);
       } else {
-        if (byte == '"' || byte == '\\') text_ += '\\';
+        if (byte == '"') text_ += '\\';
         text_ += length > 0 ? rest.substr(0, length) : "\\ufffd";
       }
       rest.remove_prefix(length > 0 ? length : 1);
