@@ -25,6 +25,13 @@ ts::Options varied(ts::Options options, std::uint64_t lot) {
   return options;
 }
 
+int scans_in_runs(const ts::Program& program) {
+  for (const auto& [rule, count] : program.report().rules) {
+    if (rule == "keep few carries") return count;
+  }
+  return 0;
+}
+
 void check_laws(Device device, std::uint64_t seed) {
   CAPTURE(seed);
   const auto lot = [seed](std::uint64_t number) { return ts::detail::mix(~seed, number); };
@@ -60,8 +67,15 @@ void check_laws(Device device, std::uint64_t seed) {
     CHECK(other.report().peak_bytes() <= options.memory_budget.value_or(INT64_MAX));
     CHECK(other.report().streams <= *options.streams);
     state.reseed(seed);
-    CHECK((first.run(other, sheet) == after_one));
-    CHECK((second.run(other, sheet) == after_two));
+    const Sheet::Results one = first.run(other, sheet);
+    const Sheet::Results two = second.run(other, sheet);
+    // A scan that a budget cuts into runs adds up an invariant's gradient run by run.
+    if (options.memory_budget && scans_in_runs(other) > scans_in_runs(plain)) {
+      CHECK(first.compare(one, 1, 4) + second.compare(two, 1, 4) == "");
+      return;
+    }
+    CHECK((one == after_one));
+    CHECK((two == after_two));
   };
   check_same(parallel, first, roomy);
   check_same(thrifty, first, tight);
