@@ -68,8 +68,9 @@ class ProgramBase {
 
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Variable<T, S>& variable) const {
-    store_of(state()).report_faults();
-    return unwrap<T, S>(store_of(state()).read(variable.name()));
+    const StateStore& store = store_of(state());
+    store.report_faults_before_reading(store.at(variable.name()).is_spread());
+    return unwrap<T, S>(store.read(variable.name()));
   }
 
   /// Changes state from the next run on, with no wait for the device.

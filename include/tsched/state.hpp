@@ -33,7 +33,7 @@ class State {
   [[nodiscard]] Device device() const { return store_->device; }
 
   [[nodiscard]] Array get(const std::string& name) const {
-    store_->report_faults();
+    store_->report_faults_before_reading(store_->at(name).is_spread());
     return store_->at(name).in_file_layout(store_->read(name));
   }
 
@@ -48,7 +48,9 @@ class State {
 
   /// The model alone, as PyTorch's `state_dict` has it.
   [[nodiscard]] Arrays weights() const {
-    store_->report_faults();
+    store_->report_faults_before_reading(std::ranges::any_of(store_->entries, [](const auto& item) {
+      return item.second.role != detail::Role::progress && item.second.is_spread();
+    }));
     return arrays(false);
   }
 

@@ -28,6 +28,9 @@ struct StateStore {
     Placement placement;
     std::byte* address = nullptr;
 
+    /// Reading it takes all ranks.
+    [[nodiscard]] bool is_spread() const { return placement.part_of || placement.averaged; }
+
     [[nodiscard]] Sizes file_sizes() const {
       Sizes sizes = type.sizes();
       for (std::size_t i = 0; i < file_axes.size(); ++i) sizes[i] = type.shape[file_axes[i]].value();
@@ -125,6 +128,12 @@ struct StateStore {
       queue->upload(at(key).address, Array(DType::i32, {}).bytes());
     }
     if (!raised.empty()) fail(join(raised, "; "));
+  }
+
+  /// If all ranks are about to read together, one's fault is thrown on all, or the others would wait for it.
+  void report_faults_before_reading(bool takes_all_ranks) const {
+    if (!takes_all_ranks || fault_keys.empty()) return report_faults();
+    together([&] { report_faults(); });
   }
 
   /// The bytes that a graph's state would add, on the device or the host. What it shares with earlier programs must

@@ -1,3 +1,4 @@
+#include <atomic>
 #include <barrier>
 #include <thread>
 
@@ -17,6 +18,7 @@ class Threads final : public ts::Communicator {
     explicit Shared(int count) : meeting(count), posted(count) {}
     std::barrier<> meeting;
     std::vector<std::span<const std::byte>> posted;
+    std::atomic<bool> deserted = false;
   };
 
   Threads(std::shared_ptr<Shared> shared, int rank) : shared_(std::move(shared)), rank_(rank) {}
@@ -27,6 +29,7 @@ class Threads final : public ts::Communicator {
   [[nodiscard]] std::vector<std::byte> exchange(std::span<const std::byte> mine) override {
     shared_->posted[rank_] = mine;
     shared_->meeting.arrive_and_wait();
+    if (shared_->deserted) throw std::logic_error("a rank has left");
     std::vector<std::byte> all;
     for (const auto theirs : shared_->posted) all.insert(all.end(), theirs.begin(), theirs.end());
     shared_->meeting.arrive_and_wait();
@@ -66,6 +69,8 @@ void on_ranks(int count, const std::function<void(const ts::Ranks&, Device)>& wo
       } catch (const std::exception& error) {
         errors[rank] = error.what();
       }
+      shared->deserted = true;
+      shared->meeting.arrive_and_drop();
     });
   }
   threads.clear();
@@ -95,6 +100,40 @@ struct Stack {
     return step.state().weights();
   }
 };
+
+/// A model that minimizes something of rows of three numbers.
+class Tiny {
+ public:
+  explicit Tiny(const std::function<void(Value)>& model) { model(x_); }
+
+  /// The weights after four runs on this rank's share of twelve rows.
+  [[nodiscard]] ts::Arrays trained(ts::Options options) const {
+    const ts::Ranks ranks = options.sharding.ranks;
+    Floats data(36 / (ranks ? ranks->size() : 1));
+    options.sizes = {cases::batch = std::ssize(data) / 3};
+    options.device = Device::host;
+    ts::Program step = ts::compile(graph_, options);
+    for (int run = 0; run < 4; ++run) {
+      for (std::size_t i = 0; i < data.size(); ++i)
+        data[i] = std::sin(static_cast<float>(run + 3 * (i + (ranks ? ranks->rank() : 0) * data.size())));
+      step(x_ = data);
+    }
+    return step.state().weights();
+  }
+
+  void check_trains_as_one_rank(int count, int stage, ts::Offload offload = {}) const {
+    const ts::Arrays wanted = trained({});
+    on_ranks(count, [&](const ts::Ranks& ranks, Device /*device*/) {
+      cases::require_close(trained({.sharding = {ranks, stage}, .offload = offload}), wanted, "as one rank");
+    });
+  }
+
+ private:
+  ts::Graph graph_;
+  ts::Input<float, Shape<cases::batch, 3>> x_ = graph_.input<float, Shape<cases::batch, 3>>("x");
+};
+
+Value weight(Value x, const std::string& name) { return parameter(x.graph(), name, {3}, ts::nn::normal(0, 1)); }
 
 TEST_CASE("D1 to D3: means over the ranks, one order of collectives, and ranks that disagree") {
   on_ranks(2, cases::d1_two_uses_of_one_weight);
@@ -189,6 +228,84 @@ TEST_CASE("two ranks drop what one would drop in the whole batch, in a loop and 
     for (std::size_t i = 0; i < 128; ++i)
       CHECK(halves[i / 64][output].at(i % 64) == doctest::Approx(wanted[output][i]));
   }
+}
+
+TEST_CASE("each of several optimizers accumulates over its own number of runs") {
+  const Tiny model([](Value x) {
+    const Value loss = mean(sin(x * weight(x, "a") + weight(x, "b")) * weight(x, "c"), {});
+    ts::minimize(loss, ts::Sgd{.rate = 1}, {.frozen = {"b", "c"}, .name = "first"});
+    ts::minimize(loss, ts::Sgd{.rate = 1}, {.accumulate = 2, .frozen = {"a", "c"}, .name = "second"});
+    ts::minimize(loss, ts::Sgd{.rate = 1}, {.accumulate = 3, .frozen = {"a", "b"}, .name = "third"});
+  });
+  model.check_trains_as_one_rank(2, 1);
+}
+
+/// It keeps the last weights and a value that is not elementwise, and its update is random.
+struct Unusual {
+  double rate = 0.1;
+
+  [[nodiscard]] static Value next(const ts::Trained& p, Value now, Value /*step*/) {
+    const Value last = p.slot("last");
+    const Value soft = p.slot("soft");
+    p.set(last, p.value);
+    p.set(soft, softmax(p.grad + soft, -1));
+    return p.value - now * dropout(p.grad + last + soft, 0.5);
+  }
+};
+
+TEST_CASE("ranks offload their parts of whole values, and draw the same numbers for weights and their updates") {
+  const Tiny model([](Value x) {
+    const Value w = parameter(x.graph(), "w", {3, 3}, ts::nn::normal(0, 1));
+    const Value y = ts::scan(x, ts::Steps<2>{}, [&](Value h) { return sin(matmul(h, dropout(w, 0.25))); });
+    ts::minimize(mean(dropout(y, 0.25), {}), Unusual{}, {.clip_norm = 0.1});
+  });
+  model.check_trains_as_one_rank(4, 1, {.optimizer = true});
+}
+
+TEST_CASE("one rank's fault is thrown on all that read with it, and a loop holds no mean over the ranks") {
+  ts::Graph g;
+  const auto x = g.input<float, Shape<>>("x");
+  const auto w = g.parameter<float, Shape<>>("w", {3.0});
+  fail_if(x > w, "x is too large");
+  ts::Graph looped;
+  looped.output(ts::scan(looped.input<float, Shape<>>("x"), ts::Steps<2>{}, [](auto h) { return mean_over_ranks(h); }));
+  std::array<std::vector<std::string>, 2> errors;
+  on_ranks(2, [&](const ts::Ranks& ranks, Device device) {
+    std::vector<std::string>& own = errors[ranks->rank()];
+    ts::Program step = ts::compile(g, {.device = device, .sharding = {ranks, 3}});
+    const auto after_run = [&](const std::function<void()>& read) {
+      step(x = Floats{ranks->rank() == 1 ? 4.0F : 0.0F});
+      own.push_back(error_of(read));
+    };
+    after_run([&] { static_cast<void>(step.read(w)); });
+    after_run([&] { static_cast<void>(step.state().get("w")); });
+    after_run([&] { static_cast<void>(step.state().weights()); });
+    cases::require(step.read(w) == 3, "the ranks go on");
+    own.push_back(error_of([&] { static_cast<void>(ts::compile(looped, {.device = device, .sharding = {ranks}})); }));
+  });
+  CHECK(errors[0] == errors[1]);
+  for (const int read : {0, 1, 2}) check_says(errors[0].at(read), {"rank 1: ", "x is too large"});
+  check_says(errors[0].at(3), {"scan at ", "mean_over_ranks at ", "take the mean outside"});
+}
+
+TEST_CASE("programs that offload and programs that do not count one accumulation") {
+  ts::Graph g;
+  const auto w = g.parameter<float, Shape<>>("w");
+  ts::minimize(w * 1, ts::Sgd{.rate = 1}, {.accumulate = 2});
+  ts::Program plain = ts::compile(g, {.device = Device::host});
+  ts::Program offloading = ts::compile(g, {.state = plain.state(), .offload = {.activations = true}});
+  for (ts::Program* step : {&offloading, &offloading, &plain, &offloading}) (*step)();
+  CHECK(plain.read(w) == -2);
+}
+
+TEST_CASE("a program finds state on the host, though the first program put none there") {
+  ts::Graph first;
+  static_cast<void>(first.variable<float, Shape<>>("unrelated"));
+  const ts::State state = ts::compile(first, {.device = Device::host}).state();
+  ts::Graph g;
+  const auto twice = g.output(g.parameter<float, Shape<>>("w", {3.0}) * 2);
+  CHECK(ts::compile(g, {.state = state, .offload = {.parameters = true}}).report().host_bytes > 0);
+  CHECK(ts::compile(g, {.state = state})().read(twice) == 6);
 }
 
 TEST_ON_DEVICES("large offloaded slots move in pieces, and are saved whole") {

@@ -17,8 +17,8 @@ namespace tsched::detail::dist {
 class SlotCutting {
  public:
   SlotCutting(const Graph& source, std::int64_t piece_bytes)
-      : nodes_(nodes(source)), graph_(empty_like(source)), piece_elements_(round_up(ceil_div(piece_bytes, 4), 64)) {
-    for (const NodeView& node : nodes_) {
+      : producers_(source), graph_(empty_like(source)), piece_elements_(round_up(ceil_div(piece_bytes, 4), 64)) {
+    for (const NodeView& node : producers_.all()) {
       const auto* read = node.op.as<ReadState>();
       const auto* move = node.op.as<Move>();
       const bool starts = read != nullptr && read->placement.on_host && is_slot(read->key) &&
@@ -32,7 +32,7 @@ class SlotCutting {
   }
 
   [[nodiscard]] Graph run() && {
-    for (const NodeView& node : nodes_) {
+    for (const NodeView& node : producers_.all()) {
       if (node.op.as<ReadState>() != nullptr && slots_.contains(node.key)) static_cast<void>(pieces(node.results[0]));
       if (is_slot_write(node) || (!node.results.empty() && cut_.contains(node.results[0].id()))) continue;
       Values inputs;
@@ -40,7 +40,7 @@ class SlotCutting {
       const Values results = node.repeat(graph_, inputs);
       for (std::size_t i = 0; i < results.size(); ++i) wholes_[node.results[i].id()] = results[i];
     }
-    for (const NodeView& node : nodes_) {
+    for (const NodeView& node : producers_.all()) {
       if (is_slot_write(node)) static_cast<void>(pieces(node.inputs[0]));
     }
     return std::move(graph_);
@@ -63,11 +63,10 @@ class SlotCutting {
 
   void note_write(const NodeView& write) {
     const Value offloaded = write.inputs[0];
-    const auto offload = std::ranges::find_if(
-        nodes_, [&](const NodeView& node) { return !node.results.empty() && node.results[0].id() == offloaded.id(); });
-    cut_[offloaded.id()].node = &*offload;
+    const NodeView& offload = producers_.of(offloaded);
+    cut_[offloaded.id()].node = &offload;
     cut_[offloaded.id()].writes.push_back(&write);
-    if (const auto next = cut_.find(offload->inputs[0].id()); next != cut_.end())
+    if (const auto next = cut_.find(offload.inputs[0].id()); next != cut_.end())
       next->second.offloads.push_back(offloaded);
   }
 
@@ -78,7 +77,7 @@ class SlotCutting {
   [[nodiscard]] Value whole(Value x) {
     if (!wholes_.contains(x.id())) {
       const Values all = pieces(x);
-      const Inheriting inheriting(data_of(graph_), producer_of(x).origin);
+      const Inheriting inheriting(data_of(graph_), origin_of(producers_.of(x)));
       wholes_[x.id()] = reshape(concat(all, 0), x.shape());
     }
     return wholes_.at(x.id());
@@ -95,8 +94,8 @@ class SlotCutting {
     const std::int64_t end = std::min(first + length_of_pieces(x), x.type().elements());
     const auto found = cut_.find(x.id());
     if (found == cut_.end()) {
-      const Inheriting inheriting(data_of(graph_), producer_of(x).origin);
-      return flat_range(wholes_.at(x.id()), first, end);
+      const Inheriting inheriting(data_of(graph_), origin_of(producers_.of(x)));
+      return flat_range(wholes_.at(producers_.unrepeated(x).id()), first, end);
     }
     Cut& cut = found->second;
     if (which < cut.pieces.size()) return cut.pieces[which];
@@ -120,12 +119,12 @@ class SlotCutting {
     return with_op(node, part);
   }
 
-  std::vector<NodeView> nodes_;
+  Producers producers_;
   Graph graph_;
   std::int64_t piece_elements_;
   std::set<std::string> slots_;
-  std::map<ValueId, Cut> cut_;
-  std::map<ValueId, Value> wholes_;
+  std::map<std::uint32_t, Cut> cut_;
+  std::map<std::uint32_t, Value> wholes_;
 };
 
 }  // namespace tsched::detail::dist

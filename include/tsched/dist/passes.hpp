@@ -2,6 +2,8 @@
 
 #include <functional>
 #include <memory>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "tsched/dist/cut_slots.hpp"
@@ -20,7 +22,8 @@ struct Choices {
   double offloaded_share = 0;
   /// For parameters that stay gathered from forward to backward.
   std::int64_t spare_bytes = 0;
-  bool accumulates = false;
+  /// Of the whole step, since a graph without its update no longer marks them.
+  std::set<std::string> sums{};
 };
 
 /// They follow the user's passes.
@@ -32,9 +35,7 @@ struct Choices {
   return {
       {"own draws", On::source, [=](const Graph& g) { return own_draws(g, rank); }},
       {"place state", On::source,
-       [=](const Graph& g) {
-         return StateSharding(g, sharding, host_link, choices.on_host, choices.accumulates).run();
-       }},
+       [=](const Graph& g) { return StateSharding(g, sharding, host_link, choices.on_host, choices.sums).run(); }},
       // A bucket then holds a piece of each of several slots.
       {"cut slots", On::source, [=](const Graph& g) { return SlotCutting(g, sharding.bucket_bytes / 4).run(); }},
       {"narrow gathers", On::joint, narrow_gathers},

@@ -2,38 +2,39 @@
 
 // Passes on the joint graph, and on the boundary between its halves.
 
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "tsched/dist/reading.hpp"
 #include "tsched/dist/transfers.hpp"
 #include "tsched/ops/gradient.hpp"
-#include "tsched/ops/layout.hpp"
-
-#include "tsched/passes/differentiate.hpp"
-#include "tsched/passes/transform.hpp"
 
 namespace tsched::detail::dist {
 
-[[nodiscard]] inline bool is_gather(const Op& op) {
+[[nodiscard]] inline bool is_gather(const OpView& op) {
   return op.as<Collect>() != nullptr && op.as<Collect>()->kind == Collective::all_gather;
 }
 
 /// A parameter that is narrowed for use is narrowed before it is sent.
 [[nodiscard]] inline Graph narrow_gathers(const Graph& joint) {
+  const Producers producers(joint);
+  std::map<std::uint32_t, Value> parts;
   return transform(joint, [&](const NodeView& node, const Call& call) -> std::optional<Values> {
-    if (node.op.as<Cast>() == nullptr || bits_of(call.results[0].dtype) >= bits_of(call.inputs[0].dtype()))
-      return std::nullopt;
-    const GraphData& data = data_of(call.graph);
-    std::vector<ValueId> views;
-    for (ValueId id = call.inputs[0].id(); data.producer(id).op.is_view(); id = data.producer(id).inputs[0])
-      views.push_back(id);
-    const Node gather = data.producer(data.base_of(call.inputs[0].id()));
-    if (!is_gather(gather.op)) return std::nullopt;
-    Value x = tsched::apply(*gather.op.as<Collect>(), cast(data.value(gather.inputs[0]), call.results[0].dtype));
+    if (is_gather(node.op)) parts[node.results[0].id()] = call.inputs[0];
+    if (!is_cast(node) || bits_of(call.results[0].dtype) >= bits_of(call.inputs[0].dtype())) return std::nullopt;
+    Values views;
+    Value base = node.inputs[0];
+    for (; producers.of(base).op.is_view(); base = producers.of(base).inputs[0]) views.push_back(base);
+    const auto part = parts.find(base.id());
+    if (part == parts.end()) return std::nullopt;
+    const DType narrow = call.results[0].dtype;
+    Value x = node.repeat({call.graph, {part->second}, {{narrow, part->second.shape()}}})[0];
+    x = tsched::apply(*producers.of(base).op.as<Collect>(), x);
     for (std::size_t i = views.size(); i-- > 0;)
-      x = emit(data.producer(views[i]).op, {x}, {x.dtype(), data.type(views[i]).shape});
+      x = producers.of(views[i]).repeat({call.graph, {x}, {{narrow, views[i].shape()}}})[0];
     return Values{x};
   });
 }
@@ -42,27 +43,21 @@ namespace tsched::detail::dist {
 /// `spare_bytes` of the last that forward gathers stay, since backward needs those first and cannot hide their time.
 [[nodiscard]] inline Graph bring_again(const Graph& joint, std::int64_t spare_bytes) {
   const std::vector<NodeView> all = nodes(joint);
-  std::set<ValueId> staying;
+  ValueSet staying;
   for (std::size_t i = all.size(); i-- > 0;) {
-    if (!is_gather(op_of(all[i].op)) || all[i].backward || all[i].results[0].type().bytes() > spare_bytes) continue;
+    if (!is_gather(all[i].op) || all[i].backward || all[i].results[0].type().bytes() > spare_bytes) continue;
     spare_bytes -= all[i].results[0].type().bytes();
-    staying.insert(all[i].results[0].id());
+    staying.add(all[i].results);
   }
-  std::set<ValueId> from_state;
-  std::set<ValueId> brought;
+  ValueSet from_state;
+  ValueSet brought;
   return transform(joint, [&](const NodeView& node, const Call& call) -> std::optional<Values> {
-    const auto is_in = [](const std::set<ValueId>& set) {
-      return [&set](const Value& x) { return set.contains(x.id()); };
-    };
-    const bool is_transfer = is_gather(op_of(node.op)) || node.op.as<Move>() != nullptr;
-    const bool is_plain = node.op.as<ReadState>() != nullptr || node.op.has_formula();
-    if (!(is_transfer || is_plain) || node.op.as<Seed>() != nullptr ||
-        !std::ranges::all_of(node.inputs, is_in(from_state)))
-      return std::nullopt;
-    const ValueId id = node.results[0].id();
-    from_state.insert(id);
-    if (staying.contains(id) || !(is_transfer || std::ranges::any_of(node.inputs, is_in(brought)))) return std::nullopt;
-    brought.insert(id);
+    const bool is_transfer = is_gather(node.op) || node.op.as<Move>() != nullptr;
+    const bool is_plain = node.op.as<ReadState>() != nullptr || (node.op.has_formula() && node.op.name() != "seed");
+    if (!(is_transfer || is_plain) || !from_state.has_all(node.inputs)) return std::nullopt;
+    from_state.add(node.results);
+    if (staying.has_any(node.results) || !(is_transfer || brought.has_any(node.inputs))) return std::nullopt;
+    brought.add(node.results);
     const Value again = node.repeat(call)[0];
     return Values{
         node.op.is_view() || origin_of(node).policy != Policy::automatic ? again : tag(again, Policy::must_recompute)};
@@ -74,15 +69,15 @@ using Offloaded = std::shared_ptr<std::set<std::string>>;
 
 /// The earliest go first, up to a share of the bytes, since backward needs those last.
 [[nodiscard]] inline Graph offload_saved(const Graph& forward, double share, Link link, const Offloaded& keys) {
-  const auto can_go = [](const NodeView& node) {
+  const Producers producers(forward);
+  const auto can_go = [&](const NodeView& node) {
     if (node.op.as<op::Save>() == nullptr) return false;
     const Value x = node.inputs[0];
-
-    return !producer_of(x).is_source() && !is_gather(producer_of(x).op) && x.dtype() != DType::bit &&
+    return !is_source(producers.of(x)) && !is_gather(producers.of(x).op) && x.dtype() != DType::bit &&
            x.type().bytes() >= least_moved_bytes;
   };
   double left = 0;
-  for (const NodeView& node : nodes(forward))
+  for (const NodeView& node : producers.all())
     left += can_go(node) ? share * static_cast<double>(node.inputs[0].type().bytes()) : 0;
   keys->clear();
   return transform(forward, [&](const NodeView& node, const Call& call) -> std::optional<Values> {

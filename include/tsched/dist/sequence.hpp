@@ -7,9 +7,8 @@
 #include <set>
 #include <vector>
 
+#include "tsched/dist/reading.hpp"
 #include "tsched/dist/transfers.hpp"
-#include "tsched/ops/arithmetic.hpp"
-#include "tsched/passes/transform.hpp"
 
 namespace tsched::detail::dist {
 
@@ -24,7 +23,7 @@ class Reordering {
         done_(nodes_.size()),
         inputs_(nodes_.size()),
         pulls_(nodes_.size()) {
-    std::map<ValueId, std::size_t> producer;
+    std::map<std::uint32_t, std::size_t> producer;
     std::vector<bool> is_given(nodes_.size());
     std::int64_t total = 0;
     for (std::size_t i = 0; i < nodes_.size(); ++i) {
@@ -33,7 +32,7 @@ class Reordering {
       const bool follows_given =
           !inputs_[i].empty() && std::ranges::all_of(inputs_[i], [&](std::size_t k) -> bool { return is_given[k]; });
       pulls_[i] = follows_given && (kind(i) == "all-gather" || kind(i) == "reload");
-      is_given[i] = is_source(i) || pulls_[i] || (follows_given && nodes_[i].op.as<Cast>() != nullptr);
+      is_given[i] = is_source(i) || pulls_[i] || (follows_given && is_cast(nodes_[i]));
       total += kind(i).empty() ? 0 : bytes(i);
     }
     // A small model still gets several buckets, or nothing would overlap.
@@ -44,7 +43,7 @@ class Reordering {
   [[nodiscard]] const NodeView& node(std::size_t i) const { return nodes_[i]; }
   [[nodiscard]] const std::vector<std::size_t>& inputs(std::size_t i) const { return inputs_[i]; }
   [[nodiscard]] bool is_done(std::size_t i) const { return done_[i]; }
-  [[nodiscard]] bool is_source(std::size_t i) const { return nodes_[i].inputs.empty() && !nodes_[i].key.empty(); }
+  [[nodiscard]] bool is_source(std::size_t i) const { return dist::is_source(nodes_[i]); }
 
   /// The name of a transfer that is not ordered yet, or nothing.
   [[nodiscard]] std::string_view kind(std::size_t i) const {
@@ -124,7 +123,7 @@ class Reordering {
   std::vector<std::vector<std::size_t>> inputs_;
   std::vector<bool> pulls_;
   std::int64_t bucket_bytes_ = 0;
-  std::map<ValueId, Value> copies_;
+  std::map<std::uint32_t, Value> copies_;
 };
 
 /// Reductions, offloads and the update move up to where their inputs exist, a bucket at a time. What only they need,
@@ -140,7 +139,7 @@ class EarlyPushes {
       const auto is_lazy = [&](std::size_t k) { return !anchored[k]; };
       const bool is_view_of_pull = node.op.is_view() && is_lazy(order_.inputs(i)[0]);
       floats_[i] = !keeps_place && (node.update || !order_.kind(i).empty() || is_view_of_pull ||
-                                    (node.op.as<Cast>() != nullptr && is_lazy(order_.inputs(i)[0])));
+                                    (is_cast(node) && is_lazy(order_.inputs(i)[0])));
       for (const std::size_t input : order_.inputs(i)) {
         if (!anchored[input]) continue;
         ++waiting_[i];

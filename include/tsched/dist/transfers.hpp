@@ -103,4 +103,27 @@ struct Move {
 #endif
 };
 
+/// One rank's range of a vector. The fuser treats a slice that starts at 0 unlike others, and cannot see into this.
+struct OwnPart {
+  static constexpr std::string_view name = "own part";
+  int rank = 0;
+  int ranks = 1;
+
+  bool operator==(const OwnPart&) const = default;
+
+  [[nodiscard]] TensorType result(const Types& types) const { return {types[0].dtype, {types[0].elements() / ranks}}; }
+
+  void launch(const HostLaunch& at) const {
+    const auto [from, to] = Collect::messages(at)[0];
+    std::memcpy(to.data(), from.data() + rank * to.size(), to.size());
+  }
+
+#if TSCHED_HAS_CUDA
+  void launch(const CudaLaunch& at) const {
+    const auto [from, to] = Collect::messages(at)[0];
+    cudaMemcpyAsync(to.data(), from.data() + rank * to.size(), to.size(), cudaMemcpyDefault, at.stream());
+  }
+#endif
+};
+
 }  // namespace tsched::detail::dist

@@ -112,12 +112,14 @@ class Compiled final : public Runtime {
 
   /// A collective cannot be inside a conditional node, so the host counts along to choose the plan.
   [[nodiscard]] bool next_run_updates() {
-    const auto& [runs, counter] = cache_.accumulation();
-    if (runs == 1) return true;
+    if (!cache_.planner().plans_between_updates()) return true;
     if (cache_.queue().is_recording()) fail("a program that accumulates with ranks or offloading cannot be recorded");
     StateStore& store = store_of(state());
-    if (!store.counted.contains(counter)) store.counted[counter] = store.read(counter).values<std::int64_t>()[0];
-    return store.counted[counter] + 1 >= runs;
+    return std::ranges::any_of(cache_.planner().accumulations(), [&](const Accumulation& over) {
+      if (!store.counted.contains(over.counter))
+        store.counted[over.counter] = store.read(over.counter).values<std::int64_t>()[0];
+      return store.counted[over.counter] + 1 >= over.runs;
+    });
   }
 
   /// Finds each binding's port. An input that is left out goes on with the memory that it borrowed.
@@ -203,22 +205,28 @@ class Compiled final : public Runtime {
       }
       if (!reasons.empty()) fail("the program cannot be recorded into a capture: ", join(reasons, "; "));
     }
-    exchange_.run(half, given_, [&] {
-      runs_ += half == Half::forward ? 1 : 0;
-      awaits_backward_ = false;
-      for (const PortUse& use : variant.uses) {
-        if (use.half == half) cache_.ports()[use.port].run = 0;
-      }
-    });
+    std::map<std::string, std::int64_t>& counted = store_of(state()).counted;
+    try {
+      exchange_.run(half, given_, [&] {
+        runs_ += half == Half::forward ? 1 : 0;
+        awaits_backward_ = false;
+        for (const PortUse& use : variant.uses) {
+          if (use.half == half) cache_.ports()[use.port].run = 0;
+        }
+      });
+    } catch (...) {
+      counted.clear();  // The run may or may not have counted.
+      throw;
+    }
     for (const PortUse& use : variant.uses) {
       if (use.half == half) cache_.ports()[use.port].run = runs_;
     }
 
-    const bool is_last_half = half == Half::backward || variant.planned.plan.in_backward.empty();
-    if (cache_.accumulation().runs == 1 || !is_last_half) return;
-    std::map<std::string, std::int64_t>& counted = store_of(state()).counted;
-    if (const auto count = counted.find(cache_.accumulation().counter); count != counted.end())
-      count->second = variant.updates ? 0 : count->second + 1;
+    if (half == Half::forward && !variant.planned.plan.in_backward.empty()) return;
+    for (const Accumulation& over : cache_.planner().accumulations()) {
+      if (const auto count = counted.find(over.counter); count != counted.end())
+        count->second = count->second + 1 >= over.runs ? 0 : count->second + 1;
+    }
   }
 
   PlanCache cache_;

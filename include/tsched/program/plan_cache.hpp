@@ -19,7 +19,7 @@ class PlanCache {
       : state_(*options.state),
         planner_(std::move(planner)),
         budget_(options.memory_budget),
-        most_(options.cached_plans * (planner_->accumulation().runs > 1 ? 2 : 1)),
+        most_(options.cached_plans * (planner_->plans_between_updates() ? 2 : 1)),
         sizes_(options.sizes) {
     if (options.cached_plans < 1) fail("a program needs at least one cached plan, not ", options.cached_plans);
     const GraphData& data = data_of(graph);
@@ -48,7 +48,7 @@ class PlanCache {
   /// Those of the last call.
   [[nodiscard]] const std::vector<Size>& sizes() const { return sizes_; }
   [[nodiscard]] Variant& current() const { return *variants_.front(); }
-  [[nodiscard]] const Accumulation& accumulation() const { return planner_->accumulation(); }
+  [[nodiscard]] const Planner& planner() const { return *planner_; }
   [[nodiscard]] bool is_ready() const { return ready_; }
 
   /// Makes the plan for these sizes the current one, with its memory. The call's bindings must outlast that.

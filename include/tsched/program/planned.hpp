@@ -26,8 +26,9 @@ class Planner {
   /// `held` is what the program holds on the device already, and would give up for this plan.
   [[nodiscard]] virtual Planned plan(const std::vector<Size>& sizes, bool updates, std::int64_t held) = 0;
   virtual void measure_links() = 0;
-  /// If it has several runs, those between updates have a plan of their own.
-  [[nodiscard]] virtual const Accumulation& accumulation() const = 0;
+  [[nodiscard]] virtual const std::vector<Accumulation>& accumulations() const = 0;
+  /// Whether runs in which no optimizer that accumulates updates have a plan of their own.
+  [[nodiscard]] virtual bool plans_between_updates() const = 0;
 };
 
 /// The bytes outside the arena that a tensor of the plan takes.

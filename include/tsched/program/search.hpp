@@ -24,12 +24,13 @@ class Search final : public Planner {
         options_(std::move(options)),
         split_(split),
         store_(&store_of(*options_.state)),
-        agreement_(options_.sharding.ranks, store_->queue) {
-    if (distributes()) accumulation_ = dist::accumulation_in(graph_);
-  }
+        agreement_(options_.sharding.ranks, store_->queue),
+        accumulations_(dist::accumulations_in(graph_)),
+        distributes_(options_.sharding.ranks || options_.offload.any() || store_->host_bytes > 0) {}
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
-  [[nodiscard]] const Accumulation& accumulation() const override { return accumulation_; }
+  [[nodiscard]] const std::vector<Accumulation>& accumulations() const override { return accumulations_; }
+  [[nodiscard]] bool plans_between_updates() const override { return distributes_ && !accumulations_.empty(); }
   void measure_links() override {
     dist::measure_links(*store_->queue, agreement_, options_.sharding, options_.offload);
   }
@@ -89,8 +90,6 @@ class Search final : public Planner {
     bool has_sequel = false;
   };
 
-  [[nodiscard]] bool distributes() const { return options_.sharding.ranks || options_.offload.any(); }
-
   /// From less to more on the host, while that makes the plan faster or none has fitted.
   void try_offloading(bool scarce, const std::optional<Planned>& best,
                       const std::function<bool(const Tactic&)>& attempt) const {
@@ -123,7 +122,7 @@ class Search final : public Planner {
   [[nodiscard]] Planned run(const Graph& graph, const std::vector<Size>& sizes, std::int64_t room,
                             const Tactic& tactic) const {
     Options options = options_;
-    if (distributes()) {
+    if (distributes_) {
       const auto on_host = [&](const ReadState& state, std::int64_t bytes) {
         if (store_->entries.contains(state.key)) return store_->at(state.key).placement.on_host;
         if (options.memory_budget && bytes < dist::least_moved_bytes) return false;
@@ -131,7 +130,7 @@ class Search final : public Planner {
                                         : state.role == Role::parameter && tactic.parameters_on_host;
       };
       for (Pass& pass : dist::passes(options.sharding, options.offload.link,
-                                     {on_host, tactic.offloaded_share, tactic.spare_bytes, accumulation_.runs > 1}))
+                                     {on_host, tactic.offloaded_share, tactic.spare_bytes, dist::sums_in(graph_)}))
         options.passes.push_back(std::move(pass));
     }
     return Pipeline(make_backend_(agreement_), options, {split_, tactic.scarce, tactic.has_sequel}, agreement_)
@@ -157,7 +156,8 @@ class Search final : public Planner {
   bool split_;
   StateStore* store_;
   dist::Agreement agreement_;
-  Accumulation accumulation_;
+  std::vector<Accumulation> accumulations_;
+  bool distributes_;
 };
 
 }  // namespace tsched::detail
