@@ -94,10 +94,11 @@ inline Options compile_options(const CommandLine& line) {
 }
 
 inline StepOptions parse_step_options(int argc, char** argv) {
-  const CommandLine line(argc, argv, "see --help",
-                         {"--device", "--batch", "--dtype", "--streams", "--scheme", "--budget", "--shard",
-                          "--simulate", "--effort", "--without", "--steps", "--sgd", "--load", "--save", "--tasks", "--html", "--trace", "--dot"},
-                         {"--offload", "--no-fusion", "--no-reuse", "--deterministic", "--report", "--kernels", "--json"});
+  const CommandLine line(
+      argc, argv, "see --help",
+      {"--device", "--batch", "--dtype", "--streams", "--scheme", "--budget", "--shard", "--simulate", "--effort",
+       "--without", "--steps", "--sgd", "--load", "--save", "--tasks", "--html", "--trace", "--dot"},
+      {"--offload", "--no-fusion", "--no-reuse", "--deterministic", "--report", "--kernels", "--json"});
   StepOptions options;
   options.help = line.wants_help();
   if (options.help) return options;

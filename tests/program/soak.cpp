@@ -138,11 +138,17 @@ TEST_ON_DEVICES("calls at ever new sizes leak nothing") {
   ts::Graph g;
   const auto x = g.input<float, Shape<batch>>("x");
   const auto y = g.output(x + 1);
-  ts::Program step = ts::compile(g, {.sizes = {batch = 1024}, .device = device});
-  check_steady(device, 6, is_full_run() ? 100 : 6, [&](int round) {
+  const auto call = [&](ts::Program& step, int round) {
     const std::size_t count = 1024 - round;
     CHECK(step(x = Floats(count, 2)).keep(y).read() == Floats(count, 3));
-  });
+  };
+  const int settling = 6;
+  const int rounds = is_full_run() ? 100 : 6;
+  // NVRTC keeps some heap for each kernel that it builds, so another program fills the cache first.
+  ts::Program first = ts::compile(g, {.sizes = {batch = 1024}, .device = device});
+  for (int round = 0; round < settling + rounds && device == Device::cuda; ++round) call(first, round);
+  ts::Program step = ts::compile(g, {.sizes = {batch = 1024}, .device = device});
+  check_steady(device, settling, rounds, [&](int round) { call(step, round); });
 }
 
 TEST_ON_DEVICES("two threads compile and run their own programs at once") {
