@@ -105,7 +105,7 @@ struct WriteState {
 template <class Boundary>
   requires requires(const Boundary& op) { op.key; }
 [[nodiscard]] std::string title_of(const Boundary& op) {
-  const std::string title = cat(Boundary::name, " '", op.key, "'");
+  std::string title = cat(Boundary::name, " '", op.key, "'");
   if constexpr (requires { op.piece; }) {
     if (op.piece) return cat(title, " from element ", op.piece->first);
   }
