@@ -101,38 +101,6 @@ struct Stack {
   }
 };
 
-/// A model that minimizes something of rows of three numbers.
-class Tiny {
- public:
-  explicit Tiny(const std::function<void(Value)>& model) { model(x_); }
-
-  /// The weights after four runs on this rank's share of twelve rows.
-  [[nodiscard]] ts::Arrays trained(ts::Options options) const {
-    const ts::Ranks ranks = options.sharding.ranks;
-    Floats data(36 / (ranks ? ranks->size() : 1));
-    options.sizes = {cases::batch = std::ssize(data) / 3};
-    options.device = Device::host;
-    ts::Program step = ts::compile(graph_, options);
-    for (int run = 0; run < 4; ++run) {
-      for (std::size_t i = 0; i < data.size(); ++i)
-        data[i] = std::sin(static_cast<float>(run + 3 * (i + (ranks ? ranks->rank() : 0) * data.size())));
-      step(x_ = data);
-    }
-    return step.state().weights();
-  }
-
-  void check_trains_as_one_rank(int count, int stage, ts::Offload offload = {}) const {
-    const ts::Arrays wanted = trained({});
-    on_ranks(count, [&](const ts::Ranks& ranks, Device /*device*/) {
-      cases::require_close(trained({.sharding = {ranks, stage}, .offload = offload}), wanted, "as one rank");
-    });
-  }
-
- private:
-  ts::Graph graph_;
-  ts::Input<float, Shape<cases::batch, 3>> x_ = graph_.input<float, Shape<cases::batch, 3>>("x");
-};
-
 Value weight(Value x, const std::string& name) { return parameter(x.graph(), name, {3}, ts::nn::normal(0, 1)); }
 
 TEST_CASE("D1 to D3: means over the ranks, one order of collectives, and ranks that disagree") {
@@ -231,35 +199,19 @@ TEST_CASE("two ranks drop what one would drop in the whole batch, in a loop and 
 }
 
 TEST_CASE("each of several optimizers accumulates over its own number of runs") {
-  const Tiny model([](Value x) {
+  const cases::Tiny model([](Value x) {
     const Value loss = mean(sin(x * weight(x, "a") + weight(x, "b")) * weight(x, "c"), {});
     ts::minimize(loss, ts::Sgd{.rate = 1}, {.frozen = {"b", "c"}, .name = "first"});
     ts::minimize(loss, ts::Sgd{.rate = 1}, {.accumulate = 2, .frozen = {"a", "c"}, .name = "second"});
     ts::minimize(loss, ts::Sgd{.rate = 1}, {.accumulate = 3, .frozen = {"a", "b"}, .name = "third"});
   });
-  model.check_trains_as_one_rank(2, 1);
+  on_ranks(2, [&](const ts::Ranks& ranks, Device device) {
+    model.require_trains_as_one_rank({.device = device, .sharding = {ranks, 1}});
+  });
 }
 
-/// It keeps the last weights and a value that is not elementwise, and its update is random.
-struct Unusual {
-  double rate = 0.1;
-
-  [[nodiscard]] static Value next(const ts::Trained& p, Value now, Value /*step*/) {
-    const Value last = p.slot("last");
-    const Value soft = p.slot("soft");
-    p.set(last, p.value);
-    p.set(soft, softmax(p.grad + soft, -1));
-    return p.value - now * dropout(p.grad + last + soft, 0.5);
-  }
-};
-
 TEST_CASE("ranks offload their parts of whole values, and draw the same numbers for weights and their updates") {
-  const Tiny model([](Value x) {
-    const Value w = parameter(x.graph(), "w", {3, 3}, ts::nn::normal(0, 1));
-    const Value y = ts::scan(x, ts::Steps<2>{}, [&](Value h) { return sin(matmul(h, dropout(w, 0.25))); });
-    ts::minimize(mean(dropout(y, 0.25), {}), Unusual{}, {.clip_norm = 0.1});
-  });
-  model.check_trains_as_one_rank(4, 1, {.optimizer = true});
+  on_ranks(4, cases::parts_of_whole_values);
 }
 
 TEST_CASE("one rank's fault is thrown on all that read with it, and a loop holds no mean over the ranks") {

@@ -70,6 +70,7 @@ int main(int argc, char** argv) try {
   d2_different_costs(ranks, device);
   d3_different_graphs(ranks, device);
   d4_every_stage_equals_one_rank(ranks, device);
+  parts_of_whole_values(ranks, device);
 #if TSCHED_HAS_NCCL
   if (device == ts::Device::cuda) own_communicator(ranks);
 #endif

@@ -15,6 +15,7 @@ namespace ranks_cases {
 namespace ts = tsched;
 using Floats = std::vector<float>;
 using ts::Shape;
+using ts::Value;
 
 inline constexpr ts::Symbol<"batch"> batch;
 
@@ -69,6 +70,34 @@ struct Network {
     result["loss"] = {Floats{step.read(*loss)}, {}};
     return result;
   }
+};
+
+/// A model that minimizes something of rows of three numbers.
+class Tiny {
+ public:
+  explicit Tiny(const std::function<void(Value)>& model) { model(x_); }
+
+  /// The weights after four runs on this rank's share of twelve rows.
+  [[nodiscard]] ts::Arrays trained(ts::Options options) const {
+    const ts::Ranks ranks = options.sharding.ranks;
+    Floats data(36 / (ranks ? ranks->size() : 1));
+    options.sizes = {batch = std::ssize(data) / 3};
+    ts::Program step = ts::compile(graph_, options);
+    for (int run = 0; run < 4; ++run) {
+      for (std::size_t i = 0; i < data.size(); ++i)
+        data[i] = std::sin(static_cast<float>(run + 3 * (i + (ranks ? ranks->rank() : 0) * data.size())));
+      step(x_ = data);
+    }
+    return step.state().weights();
+  }
+
+  void require_trains_as_one_rank(const ts::Options& options) const {
+    require_close(trained(options), trained({.device = ts::Device::host}), "as one rank");
+  }
+
+ private:
+  ts::Graph graph_;
+  ts::Input<float, Shape<batch, 3>> x_ = graph_.input<float, Shape<batch, 3>>("x");
 };
 
 inline int collectives(const ts::Report& report, std::string_view name) {
@@ -149,6 +178,28 @@ inline void d4_every_stage_equals_one_rank(const ts::Ranks& ranks, ts::Device de
                 what);
     }
   }
+}
+
+/// It keeps the last weights and a value that is not elementwise, and its update is random.
+struct Unusual {
+  double rate = 0.1;
+
+  [[nodiscard]] static Value next(const ts::Trained& p, Value now, Value /*step*/) {
+    const Value last = p.slot("last");
+    const Value soft = p.slot("soft");
+    p.set(last, p.value);
+    p.set(soft, softmax(p.grad + soft, -1));
+    return p.value - now * dropout(p.grad + last + soft, 0.5);
+  }
+};
+
+inline void parts_of_whole_values(const ts::Ranks& ranks, ts::Device device) {
+  const Tiny model([](Value x) {
+    const Value w = x.graph().parameter<float, Shape<3, 3>>("w", {ts::nn::normal(0, 1)});
+    const Value y = ts::scan(x, ts::Steps<2>{}, [&](Value h) { return sin(matmul(h, dropout(w, 0.25))); });
+    ts::minimize(mean(dropout(y, 0.25), {}), Unusual{}, {.clip_norm = 0.1});
+  });
+  model.require_trains_as_one_rank({.device = device, .sharding = {ranks, 1}, .offload = {.optimizer = true}});
 }
 
 /// All ranks must see the one `path`.
