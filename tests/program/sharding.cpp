@@ -266,9 +266,9 @@ TEST_ON_DEVICES("large offloaded slots move in pieces, and are saved whole") {
     ts::Graph g;
     const auto w = g.parameter<float, Shape<37, 29>>("w", {ts::nn::normal(0, 1)});
     ts::minimize(mean(sin(w) * w), ts::AdamW{.rate = 0.1}, how);
-    const auto trained = [&](bool offloads) {
+    const auto trained = [&](bool offloads, std::int64_t bucket_bytes = 8192) {
       ts::Program step = ts::compile(g, {.device = device,
-                                         .sharding = {.bucket_bytes = 4096},
+                                         .sharding = {.bucket_bytes = bucket_bytes},
                                          .offload = {offloads, offloads && how.accumulate > 1}});
       for (int run = 0; run < 4; ++run) step();
       // Each slot has five pieces, and a bucket takes four.
@@ -278,7 +278,9 @@ TEST_ON_DEVICES("large offloaded slots move in pieces, and are saved whole") {
         arrays[name] = step.state().get(name);
       return arrays;
     };
-    cases::require_close(trained(true), trained(false), "in pieces");
+    const ts::Arrays wanted = trained(false);
+    cases::require_close(trained(true), wanted, "in pieces");
+    if (how.accumulate == 1) cases::require_close(trained(true, 1), wanted, "in the smallest pieces");
   }
 }
 

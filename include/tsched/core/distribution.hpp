@@ -18,7 +18,7 @@ struct Sharding {
   Ranks ranks{};
   /// What each rank holds only a part of: nothing (0), optimizer state (1), gradients too (2), or parameters too (3).
   int stage = 0;
-  /// Collectives of smaller tensors are merged up to about this size.
+  /// Collectives of smaller tensors are merged up to about this size, and offloading's copies up to half of it.
   std::int64_t bucket_bytes = 32_MiB;
   /// NVLink's bus bandwidth between H100s, and the latency of one step round the ring.
   Link link{2, 360e3};

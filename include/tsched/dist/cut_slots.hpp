@@ -17,7 +17,9 @@ namespace tsched::detail::dist {
 class SlotCutting {
  public:
   SlotCutting(const Graph& source, std::int64_t piece_bytes)
-      : producers_(source), graph_(empty_like(source)), piece_elements_(round_up(ceil_div(piece_bytes, 4), 64)) {
+      : producers_(source),
+        graph_(empty_like(source)),
+        piece_elements_(round_up(std::max<std::int64_t>(piece_bytes / 4, 1), 64)) {
     for (const NodeView& node : producers_.all()) {
       const auto* read = node.op.as<ReadState>();
       const auto* move = node.op.as<Move>();

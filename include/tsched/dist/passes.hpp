@@ -37,7 +37,7 @@ struct Choices {
       {"place state", On::source,
        [=](const Graph& g) { return StateSharding(g, sharding, host_link, choices.on_host, choices.sums).run(); }},
       // A bucket then holds a piece of each of several slots.
-      {"cut slots", On::source, [=](const Graph& g) { return SlotCutting(g, sharding.bucket_bytes / 4).run(); }},
+      {"cut slots", On::source, [=](const Graph& g) { return SlotCutting(g, sharding.bucket_bytes / 8).run(); }},
       {"narrow gathers", On::joint, narrow_gathers},
       {"bring again", On::joint, [=](const Graph& g) { return bring_again(g, choices.spare_bytes); }},
       {"offload saved", On::forward,

@@ -58,7 +58,9 @@ class Reordering {
   [[nodiscard]] bool fits(const Bucket& bucket, std::size_t next) const {
     std::int64_t total = bytes(next);
     for (const std::size_t i : bucket) total += bytes(i);
-    return bucket.empty() || (bucket.size() < 48 && total <= bucket_bytes_);
+    // A copy costs less to start than a collective, and nothing overlaps the last bucket.
+    const std::int64_t most = nodes_[next].op.as<Move>() != nullptr ? bucket_bytes_ / 2 : bucket_bytes_;
+    return bucket.empty() || (bucket.size() < 48 && total <= most);
   }
 
   [[nodiscard]] bool is_full(const Bucket& bucket) const { return !fits(bucket, bucket.back()); }
