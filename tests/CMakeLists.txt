@@ -45,7 +45,7 @@ function(tsched_add_sanitized_tests name sanitizers suites)
   set(target tsched-tests-${name})
   tsched_add_tests(${target} PREFIX ${name}/ SOURCES ${all_sources} LAUNCHER ${launcher} FILTER --test-suite-exclude=gpu
                    # These spend their time in the planner's search, which other cases reach too.
-                   "--test-case-exclude=P7*,S3*,on 8 tasks*,a budget never runs again*,a split step keeps*")
+                   "--test-case-exclude=P7*,S1:*,S3*,S4:*,on 8 tasks*,a budget never*,an impossible budget*,a split step keeps*")
   target_link_libraries(${target} PRIVATE tsched_headers)
   target_compile_definitions(${target} PRIVATE TSCHED_NO_CUDA _GLIBCXX_ASSERTIONS)
   # Instrumentation makes GCC see uninitialized values that are not there.
