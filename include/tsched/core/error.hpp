@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <initializer_list>
+#include <new>
 #include <source_location>
 #include <stdexcept>
 #include <string>
@@ -75,6 +76,16 @@ template <Printable... Parts>
 template <Printable... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   throw_error({parts...});
+}
+
+/// Runs the action. If the host's memory runs out, that becomes an Error which names the purpose: "plan the graph".
+template <std::invocable Action>
+decltype(auto) with_memory_to(std::string_view purpose, const Action& action) {
+  try {
+    return action();
+  } catch (const std::bad_alloc&) {
+    fail("the host has not enough memory to ", purpose);
+  }
 }
 
 template <class Range>
