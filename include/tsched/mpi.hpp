@@ -8,20 +8,25 @@
 #include <mpi.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
-#include <climits>
 #include <cstdlib>
 #include <cstring>
 #include <exception>
 #include <memory>
+#include <optional>
+#include <span>
+#include <string>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include "tsched/device.hpp"
 
 #if TSCHED_HAS_CUDA && !defined(TSCHED_NO_NCCL) && __has_include(<nccl.h>)
 #define TSCHED_HAS_NCCL 1
+#include "tsched/cuda/runtime.hpp"
 #include "tsched/nccl.hpp"
 #else
 #define TSCHED_HAS_NCCL 0
@@ -64,16 +69,18 @@ class MpiSession {
 class MpiRanks final : public Communicator {
  public:
   MpiRanks(MPI_Comm comm, std::chrono::milliseconds timeout) : timeout_(timeout) {
+    MPI_Query_thread(&thread_level_);
+    require_allowed_thread();
     MPI_Comm_rank(comm, &rank_);
     MPI_Comm_size(comm, &size_);
-    std::vector<MPI_Request> requests(1);
-    require(MPI_Comm_idup(comm, &comm_, requests.data()));
-    wait(requests);
-    MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
+    require(MPI_Comm_idup(comm, &lent_->comm, &lent_->request));
+    wait();
+    MPI_Comm_set_errhandler(lent_->comm, MPI_ERRORS_RETURN);
   }
 
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return size_; }
+  [[nodiscard]] bool allows_threads() const override { return thread_level_ >= MPI_THREAD_SERIALIZED; }
 
   [[nodiscard]] std::vector<std::byte> exchange(std::span<const std::byte> mine) override {
     std::vector<std::byte> all(mine.size() * size_);
@@ -82,30 +89,54 @@ class MpiRanks final : public Communicator {
     return all;
   }
 
+  /// In pieces, since MPI counts in `int`.
   void run(Collective kind, std::span<const Message> messages, std::optional<CudaStream> stream) override {
     if (stream) fail("MPI moves host memory, and this program runs on a GPU");
-    if (lost_) fail("the other ranks were lost");
-    int level = 0;
-    MPI_Query_thread(&level);
-    if (level < MPI_THREAD_SERIALIZED) fail("MPI must be started with at least MPI_THREAD_SERIALIZED");
-    std::vector<MPI_Request> requests;
-    for (const auto& [from, to] : messages) {
-      const std::size_t elements = kind == Collective::all_gather ? from.size() : to.size() / sizeof(float);
-      if (elements > INT_MAX) fail("MPI cannot move ", elements, " elements at once");
-      const auto count = static_cast<int>(elements);
-      MPI_Request* request = &requests.emplace_back();
-      require(kind == Collective::all_gather
-                  ? MPI_Iallgather(from.data(), count, MPI_BYTE, to.data(), count, MPI_BYTE, comm_, request)
-              : kind == Collective::all_reduce
-                  ? MPI_Iallreduce(from.data(), to.data(), count, MPI_FLOAT, MPI_SUM, comm_, request)
-                  : MPI_Ireduce_scatter_block(from.data(), to.data(), count, MPI_FLOAT, MPI_SUM, comm_, request));
+    if (!lent_) fail("the other ranks were lost");
+    require_allowed_thread();
+    const std::size_t piece = (std::size_t{4} << 20) / size_ * sizeof(float);
+    for (const Message& message : messages) {
+      const std::size_t part = std::min(message.from.size(), message.to.size());
+      for (std::size_t done = 0; done < part; done += piece)
+        run_piece(kind, message, part, done, std::min(piece, part - done));
     }
-    wait(requests);
   }
 
  private:
+  /// All that a request points to. A collective cannot be cancelled, so MPI is never given the caller's memory.
+  struct Lent {
+    MPI_Comm comm = MPI_COMM_NULL;
+    MPI_Request request = MPI_REQUEST_NULL;
+    std::vector<std::byte> from;
+    std::vector<std::byte> to;
+  };
+
+  /// Moves `bytes` of each part of the message, from `first` on.
+  void run_piece(Collective kind, const Message& message, std::size_t part, std::size_t first, std::size_t bytes) {
+    auto& [comm, request, from, to] = *lent_;
+    from.resize(message.from.size() / part * bytes);
+    to.resize(message.to.size() / part * bytes);
+    for (std::size_t i = 0; i < from.size() / bytes; ++i)
+      std::memcpy(&from[i * bytes], &message.from[i * part + first], bytes);
+    const auto count = static_cast<int>(kind == Collective::all_gather ? bytes : bytes / sizeof(float));
+    require(kind == Collective::all_gather
+                ? MPI_Iallgather(from.data(), count, MPI_BYTE, to.data(), count, MPI_BYTE, comm, &request)
+            : kind == Collective::all_reduce
+                ? MPI_Iallreduce(from.data(), to.data(), count, MPI_FLOAT, MPI_SUM, comm, &request)
+                : MPI_Ireduce_scatter_block(from.data(), to.data(), count, MPI_FLOAT, MPI_SUM, comm, &request));
+    wait();
+    for (std::size_t i = 0; i < to.size() / bytes; ++i)
+      std::memcpy(&message.to[i * part + first], &to[i * bytes], bytes);
+  }
+
+  void require_allowed_thread() const {
+    int is_main = 0;
+    if (allows_threads() || (MPI_Is_thread_main(&is_main) == MPI_SUCCESS && is_main != 0)) return;
+    fail("only the thread that started MPI may use these ranks; for others, start it with MPI_THREAD_SERIALIZED");
+  }
+
   [[noreturn]] void lose(const std::string& why) {
-    lost_ = true;
+    std::ignore = lent_.release();  // Any later call of MPI may go on with the request.
     MpiSession::shared().abandon();
     fail("rank ", rank_, " has lost the other ranks: ", why);
   }
@@ -118,20 +149,22 @@ class MpiRanks final : public Communicator {
     lose(text.data());
   }
 
-  void wait(std::vector<MPI_Request>& requests) {
+  void wait() {
     const auto start = std::chrono::steady_clock::now();
-    for (int done = 0; done == 0; std::this_thread::yield()) {
-      require(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE));
-      if (done == 0 && std::chrono::steady_clock::now() - start > timeout_)
+    for (int done = 0;; std::this_thread::yield()) {
+      require(MPI_Test(&lent_->request, &done, MPI_STATUS_IGNORE));
+      if (done != 0) return;
+      if (std::chrono::steady_clock::now() - start > timeout_)
         lose(cat("they did not answer in ", timeout_.count(), " ms"));
     }
   }
 
-  MPI_Comm comm_ = MPI_COMM_NULL;
+  /// Null once the other ranks are lost.
+  std::unique_ptr<Lent> lent_ = std::make_unique<Lent>();
   std::chrono::milliseconds timeout_;
+  int thread_level_ = MPI_THREAD_SINGLE;
   int rank_ = 0;
   int size_ = 1;
-  bool lost_ = false;
 };
 
 #if TSCHED_HAS_NCCL
@@ -148,10 +181,10 @@ class MpiRanks final : public Communicator {
     before += other < mpi.rank() ? 1 : 0;
   }
   int devices = 0;
-  NcclRanks::require(cudaGetDeviceCount(&devices));
-  NcclRanks::require(cudaSetDevice(before % devices));
+  cuda::check(cudaGetDeviceCount(&devices), "count the GPUs");
+  cuda::check(cudaSetDevice(before % devices), "switch devices");
   cudaDeviceProp own{};
-  NcclRanks::require(cudaGetDeviceProperties(&own, before % devices));
+  cuda::check(cudaGetDeviceProperties(&own, before % devices), "describe the device");
   const std::vector<std::byte> cards = mpi.exchange(std::as_bytes(std::span(own.uuid.bytes)));
   int sharing = 0;
   for (std::size_t at = 0; at < cards.size(); at += sizeof own.uuid)
@@ -163,11 +196,14 @@ class MpiRanks final : public Communicator {
   }
 
   ncclUniqueId id{};
-  if (mpi.rank() == 0) NcclRanks::require(ncclGetUniqueId(&id));
+  if (mpi.rank() == 0) nccl::require(ncclGetUniqueId(&id));
   std::memcpy(&id, mpi.exchange(std::as_bytes(std::span(&id, 1))).data(), sizeof id);
-  ncclComm_t comm = nullptr;
-  NcclRanks::require(ncclCommInitRank(&comm, mpi.size(), id, mpi.rank()));
-  return std::make_shared<NcclRanks>(comm, true, timeout);
+  try {
+    return NcclRanks::connect(nccl::start(id, mpi.size(), mpi.rank(), before % devices, timeout), true, timeout);
+  } catch (const Error&) {
+    MpiSession::shared().abandon();
+    throw;
+  }
 }
 #endif
 

@@ -47,6 +47,9 @@ class Communicator {
   /// Called again and again while the host waits for the device. It throws if the other ranks are lost, or have kept
   /// this one waiting too long, and then ends the collectives that are under way.
   virtual void check(std::chrono::steady_clock::duration /*waited*/) {}
+
+  /// If not, a program on the host has one stream, and so makes every call on its caller's thread.
+  [[nodiscard]] virtual bool allows_threads() const { return true; }
 };
 
 using Ranks = std::shared_ptr<Communicator>;
