@@ -86,16 +86,27 @@ if(TARGET tsched::distributed AND TSCHED_MPIRUN)
   target_include_directories(tsched-ranks PRIVATE .)
   target_compile_options(tsched-ranks PRIVATE $<$<BOOL:${TSCHED_QUICK_BUILD}>:-O0>)
   target_link_libraries(tsched-ranks PRIVATE tsched::precompiled tsched::distributed)
-  set(cases cases stops dropped)
-  set(endings "all cases hold.*all cases hold" "rank 0 has lost the other ranks" "thrown on purpose")
-  foreach(device host cuda)
-    foreach(case ending IN ZIP_LISTS cases endings)
-      add_test(NAME ranks/${case}/${device} COMMAND ${TSCHED_MPIRUN} -n 2 $<TARGET_FILE:tsched-ranks> ${case} ${device})
-      set_tests_properties(ranks/${case}/${device} PROPERTIES
-        PASS_REGULAR_EXPRESSION "${ending}" SKIP_REGULAR_EXPRESSION "there is no GPU" TIMEOUT 50
-        ENVIRONMENT "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1")
+
+  # mpirun must exit with `status`, and `ending` must have been printed `times` times.
+  function(tsched_add_ranks_tests)
+    cmake_parse_arguments(PARSE_ARGV 0 arg "" "STATUS;TIMES;ENDING" "CASES;DEVICES")
+    foreach(case IN LISTS arg_CASES)
+      foreach(device IN LISTS arg_DEVICES)
+        add_test(NAME ranks/${case}/${device}
+                 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ranks/expect.sh ${arg_STATUS} ${arg_TIMES} ${arg_ENDING}
+                         ${TSCHED_MPIRUN} -n 2 $<TARGET_FILE:tsched-ranks> ${case} ${device})
+        set_tests_properties(ranks/${case}/${device} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 100 PROCESSORS 2
+          ENVIRONMENT "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1")
+      endforeach()
     endforeach()
-  endforeach()
+  endfunction()
+
+  set(holds STATUS 0 TIMES 2 ENDING "the case holds")
+  tsched_add_ranks_tests(${holds} DEVICES host cuda CASES cases large)
+  tsched_add_ranks_tests(${holds} DEVICES host CASES sums late)
+  tsched_add_ranks_tests(${holds} DEVICES cuda CASES own nonblocking order)
+  tsched_add_ranks_tests(STATUS 1 TIMES 1 ENDING "rank 0 has lost the other ranks" DEVICES host cuda CASES stops)
+  tsched_add_ranks_tests(STATUS 1 TIMES 1 ENDING "thrown on purpose" DEVICES host cuda CASES dropped)
 endif()
 
 # A test that calls a compiler itself. Search paths travel in the environment, so the command is the one a user types.
