@@ -52,6 +52,8 @@ install_test_tools() {
     echo "Going on without MPI: there will be one rank only." >&2
   has_program clang++-19 || install_packages clang-19 ||
     echo "Going on without Clang: the headers will not be compiled alone." >&2
+  has_program chromium || install_packages chromium ||
+    echo "Going on without Chromium: the plan's page will not be run." >&2
 }
 
 # Takes CMake's options. A build folder that exists keeps its generator.
