@@ -127,7 +127,7 @@ void check_adds_up(const ts::Report& report) {
 }
 
 TEST_CASE("a report's timeline, critical path, arena and exports agree with its plan") {
-  for (std::uint64_t seed = 0; seed < (is_sanitized ? 2 : 8); ++seed) {
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
     CAPTURE(seed);
     Sheet sheet({seed});
     RandomProgram(sheet, seed, seed % 2 == 0).write();
