@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -15,19 +13,19 @@
 
 #include "tsched/host/step.hpp"
 #include "tsched/host/stopwatch.hpp"
+#include "tsched/io/host_memory.hpp"
 
 namespace tsched::detail::host {
 
 class HostQueue final : public Queue {
  public:
   [[nodiscard]] std::string name() const override { return "host"; }
-  [[nodiscard]] std::int64_t available_bytes() const override {
-    return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
-  }
+  [[nodiscard]] std::int64_t available_bytes() const override { return available_host_bytes(); }
 
   /// New memory is all NaNs, so that a read of something never written shows.
   [[nodiscard]] Memory allocate(std::int64_t bytes) override {
     static constexpr std::align_val_t alignment{buffer_alignment};
+    check_host_has(bytes);
     auto* memory = static_cast<std::byte*>(::operator new(bytes, alignment, std::nothrow));
     if (memory == nullptr) fail("the host has no room for ", bytes, " bytes");
     std::fill_n(memory, bytes, std::byte{0xff});
@@ -65,7 +63,6 @@ class HostExecutable final : public Executable {
  public:
   HostExecutable(const Plan& plan, std::vector<Arguments> arguments, Half half, std::optional<std::uint64_t> jitter)
       : steps_(plan.schedule.steps.size()), jitter_(jitter) {
-    keep_blas_to_one_thread();
     const auto [begin, end] = steps_in(plan, half);
     for (std::size_t i = begin; i < end; ++i) {
       const algo::Step& planned = plan.schedule.steps[i];
