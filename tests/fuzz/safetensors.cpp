@@ -13,10 +13,13 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::size_t end = text.starts_with('{') ? text.find('\n') : std::string_view::npos;
   const std::string path = fuzz::file_of(
       end == std::string_view::npos ? std::string(text) : joined(text.substr(0, end), text.substr(end + 1)));
-  const auto arrays = fuzz::unless_refused<tsched::Error>([&] { return tsched::detail::read_checkpoint(path); });
+  const auto arrays = fuzz::unless_refused<tsched::Error>([&] {
+    static_cast<void>(tsched::detail::open_checkpoint(path));
+    return tsched::read_safetensors(path);
+  });
   if (!arrays) return 0;
 
-  const std::vector<format::Entry> entries = format::lay_out(*arrays);
+  const std::vector<format::Entry> entries = format::lay_out(format::types_of(*arrays));
   std::string values;
   for (const format::Entry& entry : entries) {
     const auto bytes = arrays->at(entry.name).bytes();

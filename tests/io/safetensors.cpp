@@ -1,7 +1,6 @@
 #include "tsched/io/safetensors.hpp"
 
 #include <doctest/doctest.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -13,6 +12,7 @@
 namespace io_test::safetensors {
 namespace {
 
+namespace fs = std::filesystem;
 using tsched::Array;
 using tsched::Arrays;
 using tsched::DType;
@@ -51,24 +51,6 @@ Arrays one_of_each_type() {
   }
   return arrays;
 }
-
-/// Makes writes past `bytes` fail, as a full disk does.
-class FileSizeLimit {
- public:
-  explicit FileSizeLimit(rlim_t bytes) {
-    ::getrlimit(RLIMIT_FSIZE, &before_);
-    const rlimit limit{bytes, before_.rlim_max};
-    ::setrlimit(RLIMIT_FSIZE, &limit);
-  }
-  ~FileSizeLimit() {
-    ::setrlimit(RLIMIT_FSIZE, &before_);
-    std::signal(SIGXFSZ, handler_);
-  }
-
- private:
-  rlimit before_{};
-  void (*handler_)(int) = std::signal(SIGXFSZ, SIG_IGN);
-};
 
 /// Runs the action in a process that is killed when a file of its reaches 1,000 bytes.
 void kill_while_writing(const std::function<void()>& action) {
@@ -159,16 +141,18 @@ TEST_SUITE("io") {
     check("[1]", "[4]", "the offsets [4] are not a range");
     check("[1]", R"([0,4],"shape":[1])", R"("shape" is given twice)");
     check_unreadable(file_with(R"("dtype":"F32","shape":[1])"), R"(tensor "w": "data_offsets" is missing)");
-    check_unreadable(file_with(R"("dtype":"C64")"), R"(tensor "w": the dtype "C64" is not one of F32, F64)");
+    check_unreadable(file_with(R"("dtype":"U32","shape":[1],"data_offsets":[0,4])"),
+                     R"(tensor "w": tsched lacks its type "U32")");
     check_unreadable(file_of(R"({"w":3})"), R"(tensor "w": "dtype" is missing)");
   }
 
   TEST_CASE("F3: a wrong safetensors header is refused") {
-    check_unreadable("", "ends too early");
+    check_unreadable("", "is empty");
+    check_unreadable(std::string(100, '\0'), "starts with zeros");
     check_unreadable(raw<std::uint64_t>({3}) + "{}", "beyond the file");
-    check_unreadable(raw({~std::uint64_t{0}}) + "{}", "beyond the file");
+    check_unreadable(raw({~std::uint64_t{0}}) + "{}", "not a safetensors file");
     check_unreadable(file_of("[]"), "not a JSON object");
-    for (const char* header : {"", "{", "{}{}", "{\"\xff\":1}", "{\"a\":1e999}"}) {
+    for (const char* header : {" ", "{", "{}{}", "{\"\xff\":1}", "{\"a\":1e999}"}) {
       check_unreadable(file_of(header), "invalid JSON");
     }
     check_unreadable(file_of(std::string("{}\0x", 4)), "invalid JSON at byte 3");
@@ -196,7 +180,7 @@ TEST_SUITE("io") {
         file_of(tsched::detail::cat(R"({"w":{"dtype":"U8","shape":[)", bytes, R"(],"data_offsets":[0,)", bytes, "]}}"));
     const std::string path = scratch.write("sparse", header);
     std::filesystem::resize_file(path, header.size() + bytes);
-    check_refused<tsched::Error>([&] { return read_safetensors(path); }, path, "but the machine has");
+    check_refused<tsched::Error>([&] { return read_safetensors(path); }, path, "the host has no room");
   }
 
   TEST_CASE("only a regular file is read as safetensors, or replaced") {
@@ -205,10 +189,9 @@ TEST_SUITE("io") {
     check_refused<tsched::Error>([&] { return read_safetensors(missing); }, missing, "No such file");
     check_unwritable(missing, {}, "No such file");
     REQUIRE(::mkfifo(scratch.path("pipe").c_str(), 0600) == 0);
-    for (const std::string& path : {scratch.folder(), scratch.path("pipe")}) {
-      check_refused<tsched::Error>([&] { return read_safetensors(path); }, path, "not a regular file");
-      check_unwritable(path, {}, "not a regular file");
-    }
+    const std::string pipe = scratch.path("pipe");
+    check_refused<tsched::Error>([&] { return read_safetensors(pipe); }, pipe, "not a regular file");
+    for (const std::string& path : {scratch.folder(), pipe}) check_unwritable(path, {}, "not a regular file");
   }
 
   TEST_CASE("safetensors files read back as they were written") {
@@ -251,9 +234,9 @@ TEST_SUITE("io") {
   TEST_CASE("a writer that is killed leaves the last checkpoint whole") {
     const Scratch scratch;
     const std::string path = scratch.path("run");
-    tsched::detail::write_checkpoint(path, one_of_each_type());
-    kill_while_writing([&] { tsched::detail::write_checkpoint(path, {{"w", Array(DType::f32, {1000})}}); });
-    CHECK(tsched::detail::read_checkpoint(path) == one_of_each_type());
+    write_safetensors(path, one_of_each_type());
+    kill_while_writing([&] { write_safetensors(path, {{"w", Array(DType::f32, {1000})}}); });
+    CHECK(read_safetensors(path) == one_of_each_type());
     const tsched::detail::Descriptor nameless(::open(scratch.folder().c_str(), O_WRONLY | O_TMPFILE, 0600));
     CHECK(scratch.files() == (nameless.is_open() ? 1 : 2));
   }
@@ -278,12 +261,64 @@ TEST_SUITE("io") {
     CHECK(scratch.files() == 1);
   }
 
-  TEST_CASE("a private safetensors file stays private when it is replaced") {
+  TEST_CASE("a file that is replaced keeps its mode, and a new one follows the umask") {
+    const Scratch scratch;
+    const std::string path = scratch.path("model");
+    const mode_t umask = ::umask(027);
+    write_safetensors(path, {});
+    CHECK(fs::status(path).permissions() == fs::perms{0640});
+    for (const fs::perms mode : {fs::perms{0600}, fs::perms{0664}, fs::perms{0777}}) {
+      fs::permissions(path, mode);
+      write_safetensors(path, {});
+      CHECK(fs::status(path).permissions() == mode);
+    }
+    ::umask(umask);
+  }
+
+  TEST_CASE("a read-only file is not replaced, even through a link") {
     Scratch scratch;
     const std::string path = scratch.write("model", "old");
-    std::filesystem::permissions(path, std::filesystem::perms{0600});
-    write_safetensors(path, {});
-    CHECK(std::filesystem::status(path).permissions() == std::filesystem::perms{0600});
+    fs::permissions(path, fs::perms{0444});
+    fs::create_symlink("model", scratch.path("latest"));
+    for (const std::string& name : {path, scratch.path("latest")}) check_unwritable(name, {}, "read-only");
+    CHECK(contents_of(path) == "old");
+    CHECK(scratch.files() == 2);
+  }
+
+  TEST_CASE("a write goes through symbolic links, whether their target exists or not") {
+    const Scratch scratch;
+    fs::create_directory(scratch.path("runs"));
+    fs::create_symlink("runs/newest", scratch.path("latest"));
+    fs::create_symlink("../model", scratch.path("runs/newest"));
+    for (const Arrays& arrays : {Arrays{}, one_of_each_type()}) {
+      write_safetensors(scratch.path("latest"), arrays);
+      CHECK(read_safetensors(scratch.path("model")) == arrays);
+      CHECK((fs::is_symlink(scratch.path("latest")) && fs::is_symlink(scratch.path("runs/newest"))));
+    }
+    fs::create_symlink("loop", scratch.path("loop"));
+    check_unwritable(scratch.path("loop"), {}, "symbolic links");
+  }
+
+  TEST_CASE("a file of another format is named, with what to do about it") {
+    using namespace std::string_literals;
+    check_unreadable("PK\3\4\0\0\x08\x08\0\0archive/data.pkl"s, "torch.load");
+    check_unreadable("\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20", "pickle");
+    check_unreadable("version https://git-lfs.github.com/spec/v1\r\noid sha256:4d7a\r\nsize 12\r\n", "git lfs pull");
+    check_unreadable("GGUF\3\0\0\0\1\0\0\0"s, "a GGUF model");
+    check_unreadable("\n<!DOCTYPE html><html>", "HTML");
+    check_unreadable("Entry not found", R"(this is text, not safetensors: "Entry not found")");
+    check_unreadable(R"({"error":"Invalid credentials"})", "Invalid credentials");
+    check_unreadable("\xff\xfe{\0\"\0w\0e\0"s, "UTF-16");
+
+    // A header's size may start as any of these do.
+    for (const std::size_t size : std::array<std::size_t, 4>{'<', '{', 0x280, 0x8b1f})
+      CHECK(load(file_of("{}" + std::string(size - 2, ' '))).empty());
+  }
+
+  TEST_CASE("an F64 value beyond the range of f32 is refused, and infinity is kept") {
+    const std::string header = R"({"d":{"dtype":"F64","shape":[1],"data_offsets":[0,8]}})";
+    check_unreadable(file_of(header, raw({-1e300})), R"(tensor "d": the value -1e+300 does not fit in f32)");
+    CHECK(load(file_of(header, raw({HUGE_VAL}))).at("d") == Array(std::vector{HUGE_VALF}, {1}));
   }
 
   TEST_CASE("a cut safetensors file is refused, and a mutated one loads or is refused") {

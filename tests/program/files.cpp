@@ -1,5 +1,8 @@
+#include <sys/resource.h>
+
 #include "io/scratch.hpp"
 #include "support/testing.hpp"
+#include "support/usage.hpp"
 
 namespace file_tests {
 
@@ -174,5 +177,174 @@ TEST_CASE("an integer is refused where it would lose its value") {
     CHECK_REFUSED(program.state().set("small", {Sizes{1, value}, {2}}), "\"small\"", "does not fit in u8");
   CHECK(program.read(small) == std::vector<std::uint8_t>{0, 255});
 }
+
+/// A state of scalars that all start at `value`.
+ts::State scalars(const std::vector<std::string>& names, double value = 0) {
+  ts::Graph g;
+  for (const std::string& name : names) parameter(g, name, {}, value);
+  return ts::compile(g, {.device = Device::host}).state();
+}
+
+ts::Array scalar(float value) { return {Floats{value}, {}}; }
+
+TEST_CASE("names load with PyTorch's wrappers before them or inside them, and skip takes either spelling") {
+  ts::State state = scalars({"body.w", "fc.w"});
+  float value = 0;
+  for (const std::string wrapper : {"module.", "_orig_mod.", "module._orig_mod.", "_orig_mod.module.module."}) {
+    CAPTURE(wrapper);
+    ++value;
+    state.load({{wrapper + "body." + wrapper + "w", scalar(value)}, {wrapper + "fc.w", scalar(-value)}});
+    for (const std::string& head : {std::string("fc"), wrapper + "fc"}) {
+      state.load({{"body." + wrapper + "w", scalar(value)}, {wrapper + "fc.w", {}}, {wrapper + "aux.w", {}}},
+                 {.skip = {head, "aux"}});
+    }
+    CHECK(state.weights() == ts::Arrays{{"body.w", scalar(value)}, {"fc.w", scalar(-value)}});
+  }
+  CHECK_REFUSED(state.load({{"body.w", scalar(1)}, {"fc.w", scalar(1)}, {"module.fc.w", scalar(2)}}),
+                "1 unexpected: \"module.fc.w\"");
+  CHECK_REFUSED(state.load({{"body.w", scalar(1)}, {"_orig_mod.fc.w", scalar(1)}, {"module.fc.w", scalar(2)}}),
+                "2 unexpected");
+  CHECK_REFUSED(state.load({{"module.body.w", scalar(1)}, {"submodule.fc.w", scalar(1)}}), "1 missing: \"fc.w\"");
+}
+
+TEST_CASE("a model keeps those parts of its own names that look like wrappers") {
+  ts::State state = scalars({"w", "module.w", "a.module.b"});
+  float value = 0;
+  for (const std::string wrapper : {"", "module.", "_orig_mod.module."}) {
+    ts::Arrays wanted;
+    ts::Arrays given;
+    for (const char* name : {"w", "module.w", "a.module.b"}) wanted[name] = given[wrapper + name] = scalar(++value);
+    state.load(given);
+    CHECK(state.weights() == wanted);
+  }
+  CHECK_REFUSED(state.load({{"w", scalar(1)}, {"module.w", scalar(1)}, {"a.b", scalar(1)}}), "1 missing");
+}
+
+TEST_CASE("a tensor of a type that tsched lacks is an obstacle only if it is wanted") {
+  io_test::Scratch scratch;
+  for (const std::string type : {"F8_E4M3", "U16", "U64", "C64", "F4"}) {
+    const std::string odd = R"({"dtype":")" + type + R"(","shape":[],"data_offsets":)";
+    const std::string path = scratch.write(
+        "model.safetensors", file_of(R"({"q":)" + odd + R"([0,1]},"optimizer.exp_avg.w":)" + odd +
+                                         R"([1,2]},"w":{"dtype":"BF16","shape":[],"data_offsets":[2,4]}})",
+                                     "..@@"));
+    ts::State state = scalars({"q", "w"});
+    CHECK_REFUSED(state.load(path), "\"q\" is " + type + ", which tsched lacks");
+    state.load(scratch.folder(), {.skip = {"q"}});
+    CHECK(state.weights() == ts::Arrays{{"q", scalar(0)}, {"w", scalar(3)}});
+  }
+}
+
+TEST_CASE("a counter loads from a real that is a whole number") {
+  const Net net(Device::host, ts::Mode::training, 1);
+  const auto loaded = [&](float count, DType dtype) {
+    ts::Arrays arrays = net.state().weights();
+    arrays["bn.num_batches_tracked"] = scalar(count).cast(dtype);
+    net.state().load(arrays);
+    return net.state().get("bn.num_batches_tracked").values<std::int64_t>()[0];
+  };
+  for (const DType dtype : reals) {
+    CHECK(loaded(96, dtype) == 96);
+    for (const float count : {2.5F, NAN, -INFINITY})
+      CHECK_REFUSED(loaded(count, dtype), "bn.num_batches_tracked", "does not fit in i64");
+  }
+  CHECK(loaded(450'000, DType::fp16) == 65504);
+  CHECK_REFUSED(loaded(1e30F, DType::f32), "1e+30 does not fit in i64");
+}
+
+TEST_CASE("a finite value that would become infinite is refused, and nothing changes") {
+  ts::Graph g;
+  g.variable<std::int64_t, Shape<>>("count");
+  g.parameter<float, Shape<>>("full");
+  g.parameter<ts::fp16, Shape<>>("half");
+  ts::State state = ts::compile(g, {.device = Device::host}).state();
+  io_test::Scratch scratch;
+  const auto load = [&](std::array<double, 3> values) {
+    state.load(scratch.write("model", file_of(R"({"count":{"dtype":"F64","shape":[],"data_offsets":[0,8]},)"
+                                              R"("full":{"dtype":"F64","shape":[],"data_offsets":[8,16]},)"
+                                              R"("half":{"dtype":"F64","shape":[],"data_offsets":[16,24]}})",
+                                              {reinterpret_cast<const char*>(values.data()), sizeof values})));
+  };
+  const ts::Arrays before = state.weights();
+  CHECK_REFUSED(load({1, 1e300, 1}), "\"full\"", "1e+300 does not fit in f32");
+  CHECK_REFUSED(load({1, 1, -70000}), "\"half\"", "-70000 does not fit in fp16");
+  CHECK_REFUSED(state.set("half", scalar(65520)), "\"half\"", "65520 does not fit in fp16");
+  CHECK(state.weights() == before);
+
+  load({16'777'217, -HUGE_VAL, 65519});
+  CHECK(state.get("count").values<std::int64_t>()[0] == 16'777'217);
+  CHECK(state.get("full") == scalar(-INFINITY));
+  CHECK(state.get("half").values<float>()[0] == 65504);
+}
+
+TEST_CASE("a run resumes with a layer more or fewer, and with its first dropout") {
+  const auto train = [](bool grown) {
+    ts::Graph g;
+    const Value body = parameter(g, "body.w", {}, 1);
+    minimize(grown ? body + dropout(parameter(g, "extra.w", {}, 5), 0.5) : body, ts::Sgd{.rate = 1, .momentum = 0.5});
+    return ts::compile(g, {.device = Device::host, .seed = 7});
+  };
+  const io_test::Scratch scratch;
+  const std::string path = scratch.path("run");
+  ts::Program small = train(false);
+  small();
+  small.state().save(path);
+
+  ts::Program grown = train(true);
+  CHECK_REFUSED(grown.state().load(path), "missing: \"extra.w\"");
+  grown.state().load(path, {.skip = {"extra"}});
+  CHECK(grown.state().get("extra.w") == scalar(5));
+  CHECK(grown.state().get("random.seed").values<std::int64_t>()[0] == 7);
+  grown();
+  CHECK(grown.state().get("body.w") == scalar(-1.5));
+
+  grown.state().save(path);
+  small.state().load(path, {.skip = {"extra.w"}});
+  small();
+  CHECK(small.state().get("body.w") == scalar(-3.25));
+}
+
+/// Runs the action while the process may map only so many more bytes.
+std::string error_within(std::int64_t bytes, const std::function<void()>& action) {
+  rlimit before{};
+  REQUIRE(::getrlimit(RLIMIT_AS, &before) == 0);
+  const rlimit limit{static_cast<rlim_t>(Usage::now(Device::host).mapped_bytes + bytes), before.rlim_max};
+  REQUIRE(::setrlimit(RLIMIT_AS, &limit) == 0);
+  const std::shared_ptr<void> restore(nullptr, [&](void*) { ::setrlimit(RLIMIT_AS, &before); });
+  return error_of(action);
+}
+
+// A sanitizer's allocator ends the process when it finds no memory.
+TEST_CASE("saving and loading need memory for one tensor, and report a lack of it" * doctest::skip(is_sanitized)) {
+  // More than malloc keeps in reserve for a thread, so each copy is mapped anew.
+  constexpr std::int64_t bytes = 65 << 20;
+  ts::Graph g;
+  parameter(g, "a", {}, 1);
+  for (const char* name : {"b", "c"}) parameter(g, name, {bytes / 8}, 0, DType::i64);
+  ts::State state = ts::compile(g, {.device = Device::host}).state();
+  const io_test::Scratch scratch;
+  const std::string path = scratch.path("run");
+
+  CHECK(error_within(bytes * 3 / 2, [&] { state.save(path); }) == "nothing was thrown");
+  state.set("a", scalar(2));
+  check_says(error_within(bytes / 2, [&] { state.save(path); }), {"not enough memory to save"});
+  check_says(error_within(bytes / 2, [&] { state.load(path); }), {path, "not enough memory to load"});
+  check_says(error_within(bytes / 2, [&] { static_cast<void>(state.weights()); }), {"not enough memory"});
+  check_says(error_within(bytes / 2, [&] { static_cast<void>(ts::read_safetensors(path)); }), {"not enough memory"});
+  CHECK(state.get("a") == scalar(2));
+  CHECK(error_within(bytes * 3 / 2, [&] { state.load(path); }) == "nothing was thrown");
+  CHECK(state.get("a") == scalar(1));
+}
+
+#ifdef OPENBLAS_VERSION
+TEST_CASE("a host program leaves the threads of OpenBLAS to the application") {
+  const int before = openblas_get_num_threads();
+  openblas_set_num_threads(2);
+  const int chosen = openblas_get_num_threads();
+  Net(Device::host, ts::Mode::training, 1).step();
+  CHECK(openblas_get_num_threads() == chosen);
+  openblas_set_num_threads(before);
+}
+#endif
 
 }  // namespace file_tests

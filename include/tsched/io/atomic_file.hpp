@@ -12,9 +12,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include "tsched/core/hash.hpp"
@@ -27,6 +29,26 @@ enum class Durable : std::uint8_t { no, yes };
 
 /// Where the file system can, a draft has no name until it is whole, so that a killed writer leaves nothing behind.
 enum class Draft : std::uint8_t { nameless, named };
+
+/// The file that opening the path for writing would change: the end of its symbolic links, whether that exists or not.
+/// A rename asks only the folder's permission, so the file's own is checked here.
+[[nodiscard]] inline std::string writable_target(const std::string& path) {
+  struct stat old = {};
+  const bool exists = ::stat(path.c_str(), &old) == 0;
+  if (!exists && errno != ENOENT) fail_with_errno("write the file");                         // such as a loop of links
+  if (exists && (old.st_mode & 0222U) == 0) fail("cannot write the file: it is read-only");  // for root too
+  if (exists && ::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) fail_with_errno("write the file");
+
+  std::filesystem::path target = path;
+  std::error_code not_a_link;
+  for (int links = 0; links < 40; ++links) {  // Linux follows no more
+    const std::filesystem::path next = std::filesystem::read_symlink(target, not_a_link);
+    if (not_a_link) break;
+    target = target.parent_path() / next;
+  }
+  if (exists && ::access(target.c_str(), F_OK) != 0) fail("cannot replace a file that has no name");
+  return target;
+}
 
 /// New contents for a path. Until `commit` they go to a draft beside it, so a reader, or a crash, finds either the
 /// whole old file or the whole new one. Errors leave it to the caller to name the file.
@@ -48,12 +70,17 @@ class AtomicFile {
         return file_.is_open();
       });
     }
+    if (replacing) inherit(old);
     ::flock(file_.number(), LOCK_EX);  // tells other writers that this one lives
   }
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile() {
     if (!draft_.empty()) ::unlink(draft_.c_str());
+  }
+
+  void seek(std::int64_t offset) {
+    if (::lseek(file_.number(), offset, SEEK_SET) < 0) fail_with_errno("write the file");
   }
 
   void write(std::span<const std::byte> bytes) {
@@ -87,6 +114,14 @@ class AtomicFile {
     return cat(".tsched-", hash_text(path_.substr(folder().size())), "-");
   }
   [[nodiscard]] std::string link_to_file() const { return cat("/proc/self/fd/", file_.number()); }
+
+  /// The old file's owner, group and mode, whatever the umask, as far as this user and file system allow.
+  void inherit(const struct stat& old) const {
+    const bool has_group = ::fchown(file_.number(), old.st_uid, old.st_gid) == 0 ||
+                           ::fchown(file_.number(), static_cast<uid_t>(-1), old.st_gid) == 0;
+    // Another group gets no more than everyone had.
+    ::fchmod(file_.number(), old.st_mode & (has_group ? 0777U : 0707U | (old.st_mode & 07U) << 3U));
+  }
 
   template <std::predicate<const char*> Create>
   void name_draft(const Create& create) {

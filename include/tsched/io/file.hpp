@@ -43,7 +43,7 @@ class Descriptor {
   int number_;
 };
 
-/// A regular file, read from front to back. Errors leave it to the caller to name the file.
+/// A regular file. Errors leave it to the caller to name the file.
 class InputFile {
  public:
   /// Opens without blocking, so that a named pipe is refused instead of awaited.
@@ -51,10 +51,16 @@ class InputFile {
     struct stat status = {};
     if (!file_.is_open() || ::fstat(file_.number(), &status) != 0) fail_with_errno("open the file");
     if (!S_ISREG(status.st_mode)) fail("not a regular file");
-    remaining_ = status.st_size;
+    remaining_ = size_ = status.st_size;
   }
 
+  [[nodiscard]] std::int64_t size() const { return size_; }
   [[nodiscard]] std::int64_t remaining() const { return remaining_; }
+
+  void seek(std::int64_t offset) {
+    if (::lseek(file_.number(), offset, SEEK_SET) < 0) fail_with_errno("read the file");
+    remaining_ = size_ - offset;
+  }
 
   /// Fills all of `bytes`.
   void read(std::span<std::byte> bytes) {
@@ -70,6 +76,7 @@ class InputFile {
 
  private:
   Descriptor file_;
+  std::int64_t size_ = 0;
   std::int64_t remaining_ = 0;
 };
 

@@ -1,145 +1,141 @@
 #pragma once
 
-#include <bit>
+#include <algorithm>
+#include <concepts>
 #include <cstdint>
-#include <cstring>
 #include <map>
-#include <new>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "tsched/core/array.hpp"
 #include "tsched/io/arrays.hpp"
 #include "tsched/io/atomic_file.hpp"
-#include "tsched/io/file.hpp"
+#include "tsched/io/host_memory.hpp"
 #include "tsched/io/safetensors_header.hpp"
+#include "tsched/io/safetensors_model.hpp"
 
 namespace tsched {
 
 namespace detail::safetensors {
 
-static_assert(std::endian::native == std::endian::little, "tsched reads safetensors on little-endian machines only");
-
-inline void check_header_size(std::uint64_t bytes) {
-  if (bytes > max_header_bytes) fail("a header of ", bytes, " bytes is over the limit of ", max_header_bytes);
+/// Runs the action, and puts the path before its errors.
+template <std::invocable Action>
+decltype(auto) on_file(const std::string& path, std::string_view purpose, const Action& action) try {
+  return with_memory_to(purpose, action);
+} catch (const Error& error) {
+  fail(path, ": ", error.what());
 }
 
-[[nodiscard]] inline std::vector<Entry> read_header(InputFile& file, Contents contents) {
-  std::uint64_t size = 0;
-  file.read(std::as_writable_bytes(std::span(&size, 1)));
-  if (std::cmp_greater(size, file.remaining())) fail("a header of ", size, " bytes would end beyond the file");
-  check_header_size(size);
-  std::string text(size, ' ');
-  file.read(std::as_writable_bytes(std::span(text)));
-  return parse_header(text, file.remaining(), contents);
-}
-
-/// Linux grants more memory than it has, and kills the process that uses it.
-inline void check_fits_in_memory(const std::vector<Entry>& entries) {
-  const std::int64_t memory = std::int64_t{::sysconf(_SC_PHYS_PAGES)} * ::sysconf(_SC_PAGESIZE);
+[[nodiscard]] inline Arrays read_all(const LazyArrays& tensors) {
   std::int64_t bytes = 0;
-  for (const Entry& entry : entries) bytes += product(entry.shape) * bytes_of(entry.encoding.dtype);
-  if (memory > 0 && bytes > memory) fail("its tensors take ", bytes, " bytes, but the machine has ", memory);
-}
-
-inline void read_f64_as_f32(InputFile& file, std::span<std::byte> to) {
-  std::vector<double> wide;
-  while (!to.empty()) {
-    wide.resize(std::min<std::size_t>(to.size() / sizeof(float), 1U << 16U));
-    file.read(std::as_writable_bytes(std::span(wide)));
-    for (const double value : wide) {
-      const auto narrow = static_cast<float>(value);
-      std::memcpy(to.data(), &narrow, sizeof(float));
-      to = to.subspan(sizeof(float));
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.dtype) fail_in_tensor(name, cat("tsched lacks its type ", quote_json(tensor.type_name)));
+    bytes += product(tensor.shape) * bytes_of(*tensor.dtype);
+  }
+  check_host_has(bytes);
+  Arrays arrays;
+  for (const auto& [name, tensor] : tensors) {
+    try {
+      arrays[name] = tensor.read(*tensor.dtype);
+    } catch (const Error& error) {
+      fail_in_tensor(name, error.what());
     }
   }
+  return arrays;
 }
 
-[[nodiscard]] inline Array read_tensor(InputFile& file, const Entry& entry) {
-  Array array(entry.encoding.dtype, entry.shape);
-  if (entry.encoding.name == "F64") {
-    read_f64_as_f32(file, array.bytes());
-  } else {
-    file.read(array.bytes());
-  }
-  if (array.dtype() == DType::boolean) {  // kernels count on 0 or 1
-    for (std::byte& flag : array.bytes()) flag = static_cast<std::byte>(flag != std::byte{0});
-  }
-  return array;
-}
-
-[[nodiscard]] inline Entry describe(const std::string& name, const Array& array, std::int64_t begin) try {
+[[nodiscard]] inline Entry describe(const std::string& name, const TensorType& type, std::int64_t begin) try {
   if (name == metadata_key) fail("the format reserves this name");
   if (!is_utf8(name)) fail("a name must be UTF-8");
-  return {name, encoding_of(array.dtype()), array.shape(), begin, begin + std::ssize(array.bytes())};
+  const Sizes shape = type.sizes();
+  return {name,  std::string(encoding_of(type.dtype).name),    type.dtype, shape,
+          begin, begin + product(shape) * bytes_of(type.dtype)};
 } catch (const Error& error) {
   fail_in_tensor(name, error.what());
 }
 
 /// The widest elements go first, which leaves every tensor aligned.
-[[nodiscard]] inline std::vector<Entry> lay_out(const Arrays& arrays) {
+[[nodiscard]] inline std::vector<Entry> lay_out(const TensorTypes& types) {
   std::vector<Entry> entries;
   for (int bits = 64; bits > 0; bits /= 2) {
-    for (const auto& [name, array] : arrays) {
-      if (bits_of(array.dtype()) != bits) continue;
-      entries.push_back(describe(name, array, entries.empty() ? 0 : entries.back().end));
+    for (const auto& [name, type] : types) {
+      if (bits_of(type.dtype) != bits) continue;
+      entries.push_back(describe(name, type, entries.empty() ? 0 : entries.back().end));
     }
   }
   return entries;
 }
 
-[[nodiscard]] inline Arrays read(const std::string& path, Contents contents) try {
-  InputFile file(path);
-  const std::vector<Entry> entries = read_header(file, contents);
-  check_fits_in_memory(entries);
-  Arrays arrays;
-  for (const Entry& entry : entries) {
-    if (!arrays.emplace(entry.name, read_tensor(file, entry)).second) fail_in_tensor(entry.name, "is listed twice");
+[[nodiscard]] inline TensorTypes types_of(const Arrays& arrays) {
+  TensorTypes types;
+  for (const auto& [name, array] : arrays) types[name] = {array.dtype(), dims_of(array.shape())};
+  return types;
+}
+
+class Writer final : public TensorWriter {
+ public:
+  Writer(std::string path, const TensorTypes& types, Contents contents) : path_(std::move(path)) {
+    on_file(path_, "write the file", [&] {
+      const std::vector<Entry> entries = lay_out(types);
+      const std::string header = print_header(entries, contents);
+      const std::int64_t size = std::ssize(header);
+      // No file is replaced by one that is over the reader's limits.
+      check_header_size(size);
+      static_cast<void>(parse_header(header, entries.empty() ? 0 : entries.back().end, contents));
+      for (const Entry& entry : entries) offsets_[entry.name] = std::int64_t{sizeof size} + size + entry.begin;
+
+      file_.emplace(writable_target(path_), Durable::yes);
+      file_->write(std::as_bytes(std::span(&size, 1)));
+      file_->write(std::as_bytes(std::span(header)));
+    });
   }
-  return arrays;
-} catch (const Error& error) {
-  fail(path, ": ", error.what());
-} catch (const std::bad_alloc&) {
-  fail(path, ": there is not enough memory for its tensors");
-}
 
-inline void write(const std::string& path, const Arrays& arrays, Contents contents) try {
-  const std::vector<Entry> entries = lay_out(arrays);
-  const std::string header = print_header(entries, contents);
-  const std::uint64_t size = header.size();
-  // No file is replaced by one that is over the reader's limits.
-  check_header_size(size);
-  static_cast<void>(parse_header(header, entries.empty() ? 0 : entries.back().end, contents));
+  void write(const std::string& name, const Array& array) override {
+    on_file(path_, "write the file", [&] {
+      file_->seek(offsets_.at(name));
+      file_->write(array.bytes());
+    });
+  }
 
-  AtomicFile file(path, Durable::yes);
-  file.write(std::as_bytes(std::span(&size, 1)));
-  file.write(std::as_bytes(std::span(header)));
-  for (const Entry& entry : entries) file.write(arrays.at(entry.name).bytes());
-  file.commit();
-} catch (const Error& error) {
-  fail(path, ": ", error.what());
-}
+  void commit() override {
+    on_file(path_, "write the file", [&] { file_->commit(); });
+  }
+
+ private:
+  std::string path_;
+  std::map<std::string, std::int64_t> offsets_;
+  std::optional<AtomicFile> file_;
+};
 
 }  // namespace detail::safetensors
 
 // NOLINTBEGIN(misc-definitions-in-headers): see linkage.hpp
 
 TSCHED_API Arrays read_safetensors(const std::string& path) {
-  return detail::safetensors::read(path, detail::safetensors::Contents::tensors);
+  using namespace detail::safetensors;
+  return on_file(path, "read its tensors", [&] { return read_all(open_model(path, Contents::tensors)); });
 }
 
 TSCHED_API void write_safetensors(const std::string& path, const Arrays& arrays) {
-  detail::safetensors::write(path, arrays, detail::safetensors::Contents::tensors);
+  using namespace detail::safetensors;
+  Writer file(path, on_file(path, "write the file", [&] { return types_of(arrays); }), Contents::tensors);
+  for (const auto& [name, array] : arrays) file.write(name, array);
+  file.commit();
 }
 
-TSCHED_API Arrays detail::read_checkpoint(const std::string& path) {
-  return safetensors::read(path, safetensors::Contents::checkpoint);
+TSCHED_API detail::LazyArrays detail::open_checkpoint(const std::string& path) {
+  using namespace safetensors;
+  return on_file(path, "read the file", [&] { return open_model(path, Contents::checkpoint); });
 }
 
-TSCHED_API void detail::write_checkpoint(const std::string& path, const Arrays& arrays) {
-  safetensors::write(path, arrays, safetensors::Contents::checkpoint);
+TSCHED_API std::unique_ptr<detail::TensorWriter> detail::create_checkpoint(const std::string& path,
+                                                                           const TensorTypes& types) {
+  return std::make_unique<safetensors::Writer>(path, types, safetensors::Contents::checkpoint);
 }
 
 // NOLINTEND(misc-definitions-in-headers)

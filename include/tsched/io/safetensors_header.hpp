@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -47,15 +48,6 @@ inline constexpr std::array<Encoding, 10> encodings{{
     {"BOOL", 1, DType::boolean},
 }};
 
-[[nodiscard]] inline Encoding encoding_named(std::string_view name) {
-  std::string known;
-  for (const Encoding& encoding : encodings) {
-    if (encoding.name == name) return encoding;
-    known += cat(known.empty() ? "" : ", ", encoding.name);
-  }
-  fail("the dtype ", quote_json(name), " is not one of ", known);
-}
-
 [[nodiscard]] inline Encoding encoding_of(DType dtype) {
   for (const Encoding& encoding : encodings) {
     if (encoding.dtype == dtype) return encoding;
@@ -66,11 +58,17 @@ inline constexpr std::array<Encoding, 10> encodings{{
 /// One tensor. Offsets count from the end of the header.
 struct Entry {
   std::string name;
-  Encoding encoding;
+  std::string type_name;
+  /// Nothing for a type that tsched lacks, which matters only if the tensor is wanted.
+  std::optional<DType> dtype;
   Sizes shape;
   std::int64_t begin;
   std::int64_t end;
 };
+
+inline void check_header_size(std::int64_t bytes) {
+  if (bytes > max_header_bytes) fail("a header of ", bytes, " bytes is over the limit of ", max_header_bytes);
+}
 
 template <class Cause>
 [[noreturn]] void fail_in_tensor(std::string_view name, const Cause& cause) {
@@ -99,20 +97,24 @@ template <class Cause>
 }
 
 [[nodiscard]] inline Entry parse_entry(const Json& tensor) try {
-  const Encoding encoding = encoding_named(field(tensor, "dtype", Json::Kind::string).text);
+  const std::string& type_name = field(tensor, "dtype", Json::Kind::string).text;
   Sizes shape = counts(tensor, "shape");
   if (shape.size() > max_rank) fail(shape.size(), " axes are over the limit of ", max_rank);
   const Sizes offsets = counts(tensor, "data_offsets");
   if (offsets.size() > 2) fail("there are ", offsets.size(), " offsets, not 2");
   if (offsets.size() != 2 || offsets[0] > offsets[1]) fail("the offsets [", join(offsets), "] are not a range");
 
+  const auto* encoding = std::ranges::find(encodings, type_name, &Encoding::name);
+  if (encoding == encodings.end())
+    return {tensor.key, type_name, std::nullopt, std::move(shape), offsets[0], offsets[1]};
+
   // An empty tensor's other extents must not overflow either: strides are made of them.
-  std::int64_t span = encoding.bytes;
+  std::int64_t span = encoding->bytes;
   for (const std::int64_t extent : shape) span = checked_multiply(span, std::max<std::int64_t>(extent, 1));
-  const std::int64_t needed = product(shape) * encoding.bytes;
+  const std::int64_t needed = product(shape) * encoding->bytes;
   const std::int64_t given = offsets[1] - offsets[0];
   if (needed != given) fail("the shape [", join(shape), "] needs ", needed, " bytes, but its offsets span ", given);
-  return {tensor.key, encoding, std::move(shape), offsets[0], offsets[1]};
+  return {tensor.key, type_name, encoding->dtype, std::move(shape), offsets[0], offsets[1]};
 } catch (const Error& error) {
   fail_in_tensor(tensor.key, error.what());
 }
@@ -168,7 +170,7 @@ inline void check_version(const Json& metadata) {
     text += cat(quote_json(metadata_key), ":{", quote_json(version_key), ":", quote_json(checkpoint_version), "}");
   for (const Entry& entry : entries) {
     if (text.size() > 1) text += ',';
-    text += cat(quote_json(entry.name), R"(:{"dtype":")", entry.encoding.name, R"(","shape":[)", join(entry.shape, ","),
+    text += cat(quote_json(entry.name), R"(:{"dtype":")", entry.type_name, R"(","shape":[)", join(entry.shape, ","),
                 R"(],"data_offsets":[)", entry.begin, ",", entry.end, "]}");
   }
   text += '}';
