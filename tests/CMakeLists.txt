@@ -43,9 +43,7 @@ function(tsched_add_sanitized_tests name sanitizers suites)
   list(FILTER all_sources INCLUDE REGEX "/(${suites})/[^/]*$")
 
   set(target tsched-tests-${name})
-  tsched_add_tests(${target} PREFIX ${name}/ SOURCES ${all_sources} LAUNCHER ${launcher} FILTER --test-suite-exclude=gpu
-                   # These spend their time in the planner's search, which other cases reach too.
-                   "--test-case-exclude=P7*,S1:*,S3*,S4:*,on 8 tasks*,a budget never*,an impossible budget*,a split step keeps*")
+  tsched_add_tests(${target} PREFIX ${name}/ SOURCES ${all_sources} LAUNCHER ${launcher} FILTER --test-suite-exclude=gpu)
   target_link_libraries(${target} PRIVATE tsched_headers)
   target_compile_definitions(${target} PRIVATE TSCHED_NO_CUDA _GLIBCXX_ASSERTIONS)
   # Instrumentation makes GCC see uninitialized values that are not there.
@@ -68,11 +66,9 @@ if(all_sources AND TSCHED_QUICK_BUILD)
 endif()
 
 if(all_sources AND TSCHED_SANITIZERS)
-  # Only programs run on several threads. They do so without OpenBLAS, whose threads TSan cannot follow.
-  tsched_add_sanitized_tests(tsan thread program)
-  # Checks on every pointer would triple the build's time, and ASan sees what most of them would.
+  # The random programs run the ops on several threads too. TSan cannot follow OpenBLAS's, so it does without.
+  tsched_add_sanitized_tests(tsan thread "io|program")
   tsched_add_sanitized_tests(asan address,undefined "core|algo|io|graph|ops|program"
-                             -fno-sanitize=null,vptr,pointer-overflow,alignment,object-size
                              $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   if(TARGET tsched_cblas)
     target_link_libraries(tsched-tests-asan PRIVATE tsched_cblas)

@@ -92,7 +92,7 @@ void check_laws(Device device, std::uint64_t seed) {
 
 TEST_ON_DEVICES("random programs keep the laws") {
   const std::uint64_t first = number_in("TSCHED_TEST_FIRST_SEED", 0);
-  const std::uint64_t count = number_in("TSCHED_TEST_SEEDS", device != Device::host ? 8 : is_sanitized ? 12 : 64);
+  const std::uint64_t count = number_in("TSCHED_TEST_SEEDS", device != Device::host ? 8 : is_sanitized ? 20 : 64);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     CHECK_NOTHROW_MESSAGE(check_laws(device, seed), seed);
     if (count > 64 && (seed - first) % 16 == 15) MESSAGE("seeds ", first, " to ", seed, " have run");
