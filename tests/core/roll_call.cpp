@@ -132,4 +132,14 @@ TEST_CASE_FIXTURE(Rank, "ranks that all plan for different sizes can go on") {
   CHECK_NOTHROW(roll_call.before_plan(rows(2)));
 }
 
+TEST_CASE_FIXTURE(Rank, "the sizes of a run without collectives are compared at the next that has some") {
+  roll_call.defer(rows(2));
+  roll_call.before_run(rows(2));
+  ranks->echoes = 0;
+  roll_call.defer(rows(3));
+  roll_call.before_run(rows(2));
+  CHECK_THROWS_WITH(roll_call.settle(),
+                    "the ranks disagree: rank 1 and rank 0 have different sizes in an earlier call");
+}
+
 }  // namespace roll_call_tests

@@ -128,10 +128,10 @@ void different_sizes(ts::Device device, int first, int second, int accumulate) {
 
   const int mine = ranks->rank() == 0 ? first : second;
   const std::string error = error_of([&] { update(mine, accumulate == 1 ? mine : 2); });
-  const std::string sizes = ", {batch = " + std::to_string(second) + "} and {batch = " + std::to_string(first) + "}";
-  require(error.ends_with("rank 1 and rank 0 have different sizes" + (accumulate == 1 ? sizes : " in an earlier call")),
-          error);
+  require(error.find("rank 1 and rank 0 have different sizes") != std::string::npos, error);
   if (accumulate > 1) return;
+  const std::string sizes = ", {batch = " + std::to_string(second) + "} and {batch = " + std::to_string(first) + "}";
+  require(error.ends_with(sizes), error);
   if (device == ts::Device::cuda && std::min(first, second) <= 3) {
     require(error_of([&] { update(2, 2); }).ends_with(sizes), "a run that was queued loses the ranks");
   } else {
