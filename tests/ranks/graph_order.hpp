@@ -4,10 +4,11 @@
 
 #include <map>
 #include <set>
-#include <tsched/cuda/runtime.hpp>
+#include <tsched/mpi.hpp>
 
 #include "support/ranks_cases.hpp"
 
+#if TSCHED_HAS_NCCL
 namespace ranks_cases {
 
 /// Passes every call on, and asks the graph that is being captured what each collective follows. It asks before NCCL
@@ -92,3 +93,4 @@ inline void collectives_lie_on_one_path(const ts::Ranks& ranks) {
 }
 
 }  // namespace ranks_cases
+#endif

@@ -7,11 +7,8 @@
 #include <thread>
 #include <tsched/mpi.hpp>
 
-#include "support/ranks_cases.hpp"
-
-#if TSCHED_HAS_NCCL
 #include "ranks/graph_order.hpp"
-#endif
+#include "support/ranks_cases.hpp"
 
 namespace {
 
