@@ -44,7 +44,7 @@ int main() try {
   for (int channel = 0; channel < channels; ++channel) {
     cufftHandle& plan = plans[channel];
     require(cufftPlan1d(&plan, size, CUFFT_C2C, 1) == CUFFT_SUCCESS, "cuFFT cannot plan");
-    const auto spectrum = ts::zeros<float, ts::Shape<size, 2>>(g);
+    const auto spectrum = ts::empty<float, ts::Shape<size, 2>>(g);
 
     ts::task("to complex", ts::reads(signal), ts::writes(spectrum),
              [=](cudaStream_t stream, const float* in, float* out) {

@@ -2,6 +2,7 @@
 
 // What an op that launches its own work is given, and what it may declare.
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -36,6 +37,7 @@ class Positions {
     return position < limit && (bits_ >> position & 1U) != 0;
   }
   [[nodiscard]] constexpr bool empty() const { return bits_ == 0; }
+  [[nodiscard]] constexpr std::size_t size() const { return std::popcount(bits_); }
 
  private:
   std::uint64_t bits_ = 0;

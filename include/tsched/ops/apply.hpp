@@ -48,11 +48,8 @@ class LocatedOp {
       for (Value& x : inputs) x = broadcast(x, shape, site_);
     }
     const Traits traits = op_.traits();
-    Types types = result_types(inputs, traits);
-    std::size_t next = types.size();
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (traits.updates.contains(i)) types.push_back(inputs[i].type());
-    }
+    const Types types = result_types(inputs, traits);
+    std::size_t next = types.size() - traits.updates.size();
     if (types.empty() && !traits.side_effect) refuse("it has no result and no side effect");
 
     Values results = data_of(graph).add(op_, inputs, types, site_);
@@ -76,13 +73,14 @@ class LocatedOp {
     if (arity_ != 0 && (types.size() != 1 || types[0].shape != given[0].shape)) {
       refuse("a scalar formula cannot turn ", given[0], " into ", join(types));
     }
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      if (traits.frees.contains(i) && traits.updates.contains(i)) refuse("it cannot both update and free input ", i);
+      if (traits.updates.contains(i)) types.push_back(given[i]);
+    }
     if (any_from(traits.updates, given.size()) || any_from(traits.frees, given.size()) ||
         any_from(traits.keeps_inputs, given.size()) || any_from(traits.keeps_results, types.size()) ||
         any_from(traits.host_results, types.size())) {
       refuse("its traits name an operand that it does not have");
-    }
-    for (std::size_t i = 0; i < given.size(); ++i) {
-      if (traits.frees.contains(i) && traits.updates.contains(i)) refuse("it cannot both update and free input ", i);
     }
     return types;
   }

@@ -41,28 +41,98 @@ struct TaskName {
   Site site;
 };
 
+/// A tensor with no contents. To all but a task that writes it, it is zeros.
+struct Empty {
+  static constexpr std::string_view name = "empty";
+  static Scalar element(const Cursor& at) { return at.constant(0, at.result().dtype); }
+};
+
+[[nodiscard]] inline bool has_contents(Value x) {
+  GraphData& data = data_of(x.graph());
+  return data.producer(data.base_of(data.latest(x.id()).id())).op.as<Empty>() == nullptr;
+}
+
+/// A task's operands as its lambda numbers them. To the graph, a written tensor with contents is one more input that
+/// the op updates, and its result comes after the others.
+struct TaskOperands {
+  std::size_t inputs = 0;
+  Positions updates{};
+  /// The op's result for each that the lambda sees: the written tensors, and then the updated ones.
+  std::vector<std::size_t> results{};
+
+  void show(const Launch& at, const std::function<void(const Launch&)>& lambda) const {
+    Signature types;
+    std::vector<std::byte*> addresses;
+    for (std::size_t i = 0; i < inputs; ++i) {
+      types.inputs.push_back(at.types().inputs[i]);
+      addresses.push_back(const_cast<std::byte*>(at.input_bytes(i).data()));
+    }
+    for (const std::size_t i : results) {
+      types.results.push_back(at.types().results[i]);
+      addresses.push_back(at.result_bytes(i).data());
+    }
+    lambda(Internal::make<Launch>(types, updates, addresses, static_cast<std::byte*>(at.workspace())));
+  }
+};
+
 struct Lambdas {
   std::string name;
   Traits traits{};
-  Types written{};
+  /// Of the written tensors that had no contents.
+  Types filled{};
+  TaskOperands operands{};
   std::function<void(const CudaLaunch&)> on_cuda{};
   std::function<void(const HostLaunch&)> on_host{};
 };
 
 template <bool OnCuda, bool OnHost>
 struct LambdaTask : Lambdas {
-  [[nodiscard]] Types results(const Types& /*inputs*/) const { return written; }
+  [[nodiscard]] Types results(const Types& /*inputs*/) const { return filled; }
   void launch(const CudaLaunch& at) const
     requires OnCuda
   {
-    on_cuda(at);
+    operands.show(at,
+                  [&](const Launch& own) { on_cuda(Internal::make<CudaLaunch>(own, at.stream(), at.warming_up())); });
   }
   void launch(const HostLaunch& at) const
     requires OnHost
   {
-    on_host(at);
+    operands.show(at, [&](const Launch& own) { on_host(Internal::make<HostLaunch>(own)); });
   }
 };
+
+inline void add_task(Lambdas task, Values inputs, const Values& written, Site site) {
+  if (!task.on_cuda && !task.on_host) fail(task.name, " at ", site, ": the task has no lambda");
+  Traits& traits = task.traits;
+  if (any_from(traits.frees, inputs.size()) || any_from(traits.keeps_inputs, inputs.size()) ||
+      any_from(traits.keeps_results, written.size()) || any_from(traits.host_results, written.size())) {
+    fail(task.name, " at ", site, ": its traits name an operand that it does not have");
+  }
+  traits.side_effect |= written.empty() && traits.updates.empty();
+  task.operands = {inputs.size(), traits.updates};
+
+  const std::size_t fresh = written.size() - std::ranges::count_if(written, has_contents);
+  const Traits given = traits;
+  traits.keeps_results = traits.host_results = {};
+  Values filled;
+  for (std::size_t i = 0; i < written.size(); ++i) {
+    const bool is_kept = has_contents(written[i]);
+    const std::size_t result = is_kept ? fresh + traits.updates.size() : filled.size();
+    if (is_kept) traits.updates.add(inputs.size());
+    (is_kept ? inputs : filled).push_back(written[i]);
+    task.operands.results.push_back(result);
+    if (given.keeps_results.contains(i)) traits.keeps_results.add(result);
+    if (given.host_results.contains(i)) traits.host_results.add(result);
+  }
+  for (std::size_t i = 0; i < given.updates.size(); ++i) task.operands.results.push_back(fresh + i);
+  for (const Value& x : filled) task.filled.push_back(x.type());
+
+  const LocatedOp op = !task.on_host   ? LocatedOp(LambdaTask<true, false>{task}, site)
+                       : !task.on_cuda ? LocatedOp(LambdaTask<false, true>{task}, site)
+                                       : LocatedOp(LambdaTask<true, true>{task}, site);
+  const Values results = op((inputs.empty() ? filled : inputs)[0].graph(), inputs);
+  for (std::size_t i = 0; i < filled.size(); ++i) overwrite(filled[i], results[i], site);
+}
 
 template <class... Uses>
 class TaskBuilder {
@@ -91,15 +161,7 @@ class TaskBuilder {
     }
   }
 
-  void add() {
-    if (!task_.on_cuda && !task_.on_host) fail(task_.name, " at ", site_, ": the task has no lambda");
-    task_.traits.side_effect |= written_.empty() && task_.traits.updates.empty();
-    const LocatedOp op = !task_.on_host   ? LocatedOp(LambdaTask<true, false>{task_}, site_)
-                         : !task_.on_cuda ? LocatedOp(LambdaTask<false, true>{task_}, site_)
-                                          : LocatedOp(LambdaTask<true, true>{task_}, site_);
-    const Values results = op((inputs_.empty() ? written_ : inputs_)[0].graph(), inputs_);
-    for (std::size_t i = 0; i < written_.size(); ++i) overwrite(written_[i], results[i], site_);
-  }
+  void add() const { add_task(task_, inputs_, written_, site_); }
 
  private:
   template <class Body, class... First>
@@ -122,7 +184,6 @@ class TaskBuilder {
   void note(const Used<How, T>& use) {
     Values& list = How == Use::write ? written_ : inputs_;
     if (How == Use::update) task_.traits.updates.add(list.size());
-    if (How == Use::write) task_.written.push_back(use.tensor.type());
     positions_.push_back(list.size());
     list.push_back(use.tensor);
   }
@@ -146,12 +207,18 @@ template <class Part>
 
 }  // namespace detail
 
+/// A tensor with no contents, for a task that `writes` every element. Unlike `zeros`, it costs no kernel.
+template <Element T, StaticShape S>
+[[nodiscard]] Tensor<T, S> empty(Graph& graph, Site site = Site::current()) {
+  return Tensor<T, S>(detail::emit(graph, detail::Empty{}, Tensor<T, S>::type(), site));
+}
+
 template <TypedTensor... X>
 [[nodiscard]] auto reads(const X&... tensors) {
   return std::make_tuple(detail::Used<detail::Use::read, typename X::element_type>{tensors}...);
 }
 
-/// The task gives every element a new value, and reads none.
+/// The task's results. They start with the tensors' contents, so an `empty` one must be given every element.
 template <TypedTensor... X>
 [[nodiscard]] auto writes(const X&... tensors) {
   return std::make_tuple(detail::Used<detail::Use::write, typename X::element_type>{tensors}...);
