@@ -98,7 +98,7 @@ if(TARGET tsched::distributed AND TSCHED_MPIRUN)
   endfunction()
 
   set(holds STATUS 0 TIMES 2 ENDING "the case holds")
-  tsched_add_ranks_tests(${holds} DEVICES host cuda CASES cases large)
+  tsched_add_ranks_tests(${holds} DEVICES host cuda CASES cases large plain both-new one-cached both-cached accumulated)
   tsched_add_ranks_tests(${holds} DEVICES host CASES sums late)
   tsched_add_ranks_tests(${holds} DEVICES cuda CASES own nonblocking order)
   tsched_add_ranks_tests(STATUS 1 TIMES 1 ENDING "rank 0 has lost the other ranks" DEVICES host cuda CASES stops)

@@ -3,6 +3,7 @@
 // The definition of `compile`. See core/linkage.hpp.
 
 #include <memory>
+#include <mutex>
 #include <utility>
 
 #include "tsched/compile.hpp"
@@ -35,7 +36,7 @@ namespace tsched::detail {
   if (options.device != Device::automatic && options.device != options.state->device()) {
     fail("the shared state is on another device than the one asked for");
   }
-  const StateStore& store = store_of(*options.state);
+  StateStore& store = store_of(*options.state);
   if (!options.sharding.ranks) options.sharding = store.entries.empty() ? options.sharding : store.sharding;
   if (!options.offload.any()) options.offload = store.offload;
   Sharding& sharding = options.sharding;
@@ -46,7 +47,8 @@ namespace tsched::detail {
   }
   if (sharding.ranks && sharding.ranks->size() == 1) sharding.ranks.reset();
   if (!store.entries.empty() && sharding.ranks != store.sharding.ranks) fail("the shared state belongs to other ranks");
-  store.queue->watch(sharding.ranks);
+  if (sharding.ranks && !sharding.ranks->allows_threads()) options.streams = 1;
+  store.watch(sharding.ranks);
   return options;
 }
 
@@ -65,7 +67,10 @@ template <Backend B>
 template <Backend B>
 [[nodiscard]] std::shared_ptr<Runtime> build_on(const B& backend, const Graph& graph, const Options& options,
                                                 bool split) {
-  return std::make_shared<Compiled>(graph, options, search_on(backend, graph, options, split));
+  check_sharing(graph, options);
+  return with_memory_to("plan the graph", [&] {
+    return std::make_shared<Compiled>(graph, options, search_on(backend, graph, options, split));
+  });
 }
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
@@ -73,6 +78,7 @@ TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& giv
   const auto is_outside = [](const Node& node) { return node.op.as<OutsideLoss>() != nullptr; };
   if (split && std::ranges::none_of(data_of(graph).nodes, is_outside))
     fail("compile_split needs a graph with an outside_loss");
+  const auto turn = given.state ? store_of(*given.state).take_turn() : std::unique_lock<std::recursive_mutex>();
   const Options options = settled(given);
 #if TSCHED_HAS_CUDA
   if (options.state->device() == Device::cuda) {
@@ -95,8 +101,11 @@ TSCHED_API tsched::Report tsched::simulate(const Graph& graph, Options options, 
   options.device = Device::host;
   options.state.reset();
   options = detail::settled(options);
-  Report report =
-      detail::search_on(detail::ImaginedGpu{}, graph, options, false)->fastest(options.sizes, true, INT64_MAX).report;
+  Report report = detail::with_memory_to("plan the graph", [&] {
+    return detail::search_on(detail::ImaginedGpu{}, graph, options, false)
+        ->fastest(options.sizes, true, INT64_MAX)
+        .report;
+  });
   report.device = "simulated";
   return report;
 }

@@ -16,6 +16,23 @@ namespace tsched {
 
 using algo::Effort;
 
+namespace detail {
+
+/// A number that knows whether it was given.
+class RandomSeed {
+ public:
+  RandomSeed() = default;
+  RandomSeed(std::uint64_t given) : given_(given) {}
+
+  operator std::uint64_t() const { return given_.value_or(0); }
+  [[nodiscard]] bool is_given() const { return given_.has_value(); }
+
+ private:
+  std::optional<std::uint64_t> given_;
+};
+
+}  // namespace detail
+
 /// The built-in rewrites, as `Options::rewrites` starts.
 [[nodiscard]] TSCHED_API Rules standard_rewrites();
 
@@ -46,8 +63,8 @@ struct Options {
   Device device = Device::automatic;
   /// State to share with other programs. Without one, the program gets its own.
   std::optional<State> state{};
-  /// For the first values of new state, and for random ops.
-  std::uint64_t seed = 0;
+  /// For the first values of new state, and for random ops. It is 0 unless given.
+  detail::RandomSeed seed{};
   /// Applied before differentiation.
   Rules rewrites = standard_rewrites();
   /// Applied after differentiation, in preference to the standard ones.

@@ -58,17 +58,18 @@ class ProgramBase {
   /// Waits for the last run.
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Output<T, S>& output) const {
-    return unwrap<T, S>(self().read(self().result(output.name(), false, {})));
+    return unwrap<T, S>(self()->read(self()->result(output.name(), false, {})));
   }
 
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Input<T, S>& input) const {
-    return unwrap<T, S>(self().read(self().result(input.name(), true, {})));
+    return unwrap<T, S>(self()->read(self()->result(input.name(), true, {})));
   }
 
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Variable<T, S>& variable) const {
-    const StateStore& store = store_of(state());
+    const Runtime::Turn turn = self();
+    const StateStore& store = store_of(turn->state());
     store.report_faults_before_reading(store.at(variable.name()).is_spread());
     return unwrap<T, S>(store.read(variable.name()));
   }
@@ -77,40 +78,45 @@ class ProgramBase {
   template <Element T, StaticShape S>
     requires(S::rank == 0)
   void set(const Variable<T, S>& variable, std::type_identity_t<T> value) {
-    self().write_state(variable.name(), dtype_of<T>, std::as_bytes(std::span(&value, 1)));
+    self()->write_state(variable.name(), dtype_of<T>, std::as_bytes(std::span(&value, 1)));
   }
 
   template <Element T, StaticShape S>
     requires(S::rank > 0)
   void set(const Variable<T, S>& variable, std::type_identity_t<std::span<const T>> values) {
-    self().write_state(variable.name(), dtype_of<T>, std::as_bytes(values));
+    self()->write_state(variable.name(), dtype_of<T>, std::as_bytes(values));
   }
 
-  /// Returns when every run so far has ended.
-  void wait() const { self().queue().wait(); }
+  /// Returns when every run so far has ended, and throws any fault that they have raised.
+  void wait() const {
+    const Runtime::Turn turn = self();
+    turn->queue().wait();
+    store_of(turn->state()).report_faults();
+  }
 
   /// Frees every CUDA graph, the arena, and the plans for other sizes. The next call captures again.
-  void reset() { self().reset(); }
+  void reset() { self()->reset(); }
 
   /// Measures the links to the other ranks and to the host, and plans again with those costs. State is kept. With
   /// several ranks, all call it.
-  void replan() { self().replan(); }
+  void replan() { self()->replan(); }
 
-  [[nodiscard]] State state() const { return self().state(); }
+  [[nodiscard]] State state() const { return self()->state(); }
 
   /// For the sizes of the last call. It does not wait, so its measured time is from the runs that have ended.
-  [[nodiscard]] const Report& report() const { return self().report(); }
+  [[nodiscard]] const Report& report() const { return self()->report(); }
 
   /// The planner's problem and its answer, for use with the algorithms of `tsched::algo`.
-  [[nodiscard]] const algo::TaskGraph& tasks() const { return self().tasks(); }
-  [[nodiscard]] const algo::Schedule& schedule() const { return self().schedule(); }
+  [[nodiscard]] const algo::TaskGraph& tasks() const { return self()->tasks(); }
+  [[nodiscard]] const algo::Schedule& schedule() const { return self()->schedule(); }
 
  protected:
   explicit ProgramBase(std::shared_ptr<Runtime> compiled) : compiled_(std::move(compiled)) {}
 
-  [[nodiscard]] Runtime& self() const {
+  /// The thread has its turn to the end of the expression.
+  [[nodiscard]] Runtime::Turn self() const {
     if (!compiled_) fail("the program has been moved from");
-    return *compiled_;
+    return Runtime::Turn(compiled_);
   }
 
   [[nodiscard]] std::weak_ptr<Runtime> handle() const { return compiled_; }
@@ -126,14 +132,14 @@ class ProgramBase {
 [[nodiscard]] inline detail::OnStream on(CudaStream stream) { return {stream}; }
 
 /// A compiled graph. It owns all that it runs on, so it may outlive the graph, and be moved.
-/// Programs that share a state run in the order of their calls, from one thread at a time.
+/// Programs that share a state run in the order of their calls. Threads take turns.
 class Program : public detail::ProgramBase {
  public:
   /// Runs one step: `program(images = x, labels = y)`. An input that is left out keeps its last value. On a GPU it
   /// returns at once, unless it must write host memory, and host data may be changed as soon as it has.
   template <detail::CallArgument... Given>
   Run operator()(const Given&... given) {
-    return {handle(), self().forward(detail::SortedArguments<sizeof...(Given)>(given...).request())};
+    return {handle(), self()->forward(detail::SortedArguments<sizeof...(Given)>(given...).request())};
   }
 
  private:
@@ -167,10 +173,11 @@ class SplitProgram : public detail::ProgramBase {
   /// Computes all that needs no gradient. It may be called again without a backward.
   template <detail::CallArgument... Given>
   Forward forward(const Given&... given) {
+    const detail::Runtime::Turn turn = self();
     Saved saved;
-    saved.run_ = self().forward(detail::SortedArguments<sizeof...(Given)>(given...).request());
+    saved.run_ = turn->forward(detail::SortedArguments<sizeof...(Given)>(given...).request());
     saved.program_ = handle();
-    saved.sizes_ = self().sizes();
+    saved.sizes_ = turn->sizes();
     return {{handle(), saved.run_}, saved};
   }
 
@@ -178,9 +185,10 @@ class SplitProgram : public detail::ProgramBase {
   template <detail::CallArgument... Given>
   Run backward(const Saved& saved, const Given&... given) {
     static_assert(!(std::same_as<Given, Size> || ...), "backward has the sizes of its forward");
-    if (saved.program_.lock().get() != &self())
+    const detail::Runtime::Turn turn = self();
+    if (saved.program_.lock() != handle().lock())
       detail::fail("backward has no matching forward: `saved` is not from this program");
-    self().backward(saved.run_, detail::SortedArguments<sizeof...(Given)>(given...).request());
+    turn->backward(saved.run_, detail::SortedArguments<sizeof...(Given)>(given...).request());
     return {handle(), saved.run_};
   }
 

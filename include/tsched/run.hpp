@@ -26,6 +26,7 @@ class Kept {
  public:
   /// Waits for the device.
   [[nodiscard]] auto read() const {
+    const auto turn = detail::store_of(state_).take_turn();
     detail::store_of(state_).queue->wait();
     detail::store_of(state_).report_faults();
     Array array(type_.dtype, type_.sizes());
@@ -73,10 +74,11 @@ class Run {
 
   Run(std::weak_ptr<detail::Runtime> program, std::uint64_t number) : program_(std::move(program)), number_(number) {}
 
-  [[nodiscard]] std::shared_ptr<detail::Runtime> program() const {
+  /// The thread has its turn to the end of the expression.
+  [[nodiscard]] detail::Runtime::Turn program() const {
     std::shared_ptr<detail::Runtime> alive = program_.lock();
     if (!alive) detail::fail("the run's program has been destroyed");
-    return alive;
+    return detail::Runtime::Turn(std::move(alive));
   }
 
   [[nodiscard]] detail::Resident find(const std::string& name) const { return program()->result(name, false, number_); }

@@ -37,27 +37,34 @@ class State {
   [[nodiscard]] Device device() const { return store_->device; }
 
   [[nodiscard]] Array get(const std::string& name) const {
+    const auto turn = store_->take_turn();
     store_->report_faults_before_reading(store_->at(name).is_spread());
     return detail::with_memory_to("read the state", [&] { return read(name); });
   }
 
   /// Reals convert between themselves unless they overflow, and any number to an integer that keeps its value.
   void set(const std::string& name, const Array& array) {
+    const auto turn = store_->take_turn();
     const detail::StateStore::Entry& entry = store_->at(name);
     const detail::LazyArray tensor = detail::lazy(name, array);
     if (const std::string fault = detail::mismatch(entry, tensor); !fault.empty()) detail::fail("tensor ", fault);
-    detail::with_memory_to("set the state", [&] { store_->write(name, detail::read_for(entry, tensor).bytes()); });
+    detail::with_memory_to("set the state", [&] {
+      const Array stored = detail::read_for(entry, tensor);
+      store_->check_rate(name, stored.bytes());
+      store_->write(name, stored.bytes());
+    });
   }
 
   /// The model alone, as PyTorch's `state_dict` has it.
   [[nodiscard]] Arrays weights() const {
+    const auto turn = store_->take_turn();
     store_->report_faults_before_reading(std::ranges::any_of(store_->entries, [](const auto& item) {
       return item.second.role != detail::Role::progress && item.second.is_spread();
     }));
     return detail::with_memory_to("read the state", [&] {
       Arrays result;
       for (const auto& [name, entry] : store_->entries) {
-        if (entry.role != detail::Role::fault && entry.role != detail::Role::progress) result[name] = read(name);
+        if (store_->is_in_files(entry) && entry.role != detail::Role::progress) result[name] = read(name);
       }
       return result;
     });
@@ -66,6 +73,7 @@ class State {
   /// Writes a checkpoint: the model, with the optimizer's and the random generator's state. After a failure or a crash
   /// the old file is still whole. With several ranks all call it and the first writes; all wait, and share any error.
   void save(const std::string& path) const {
+    const auto turn = store_->take_turn();
     store_->together([&] { store_->report_faults(); });
     detail::with_memory_to(saving, [&] { write_checkpoint(path); });
   }
@@ -73,6 +81,7 @@ class State {
   /// Takes a model's tensors, with all of its optimizer's or none. One error lists those that are missing, unexpected
   /// or of the wrong type, and then nothing changes.
   void load(const Arrays& arrays, const LoadOptions& options = {}) {
+    const auto turn = store_->take_turn();
     detail::with_memory_to("load the state", [&] {
       detail::LazyArrays tensors;
       for (const auto& [name, array] : arrays) tensors[name] = detail::lazy(name, array);
@@ -82,6 +91,7 @@ class State {
 
   /// A checkpoint, or weights: a safetensors file, a sharded model's index, or the folder of either.
   void load(const std::string& path, const LoadOptions& options = {}) {
+    const auto turn = store_->take_turn();
     detail::LazyArrays tensors = detail::open_checkpoint(path);
     try {
       detail::with_memory_to("load the state",
@@ -93,7 +103,11 @@ class State {
 
   /// Starts random ops again from the first step of that seed.
   void reseed(std::uint64_t seed) {
-    if (!store_->entries.contains(std::string(detail::seed_key))) return;
+    const auto turn = store_->take_turn();
+    if (!store_->entries.contains(std::string(detail::seed_key))) {
+      store_->seed = seed;
+      return;
+    }
     set(std::string(detail::seed_key), {std::vector{static_cast<std::int64_t>(seed)}, {}});
     set(std::string(detail::random_step_key), {DType::i64, {}});
   }
@@ -122,7 +136,7 @@ class State {
   [[nodiscard]] detail::TensorTypes checkpoint_types() const {
     detail::TensorTypes types;
     for (const auto& [name, entry] : store_->entries) {
-      if (entry.role == detail::Role::fault) continue;
+      if (!store_->is_in_files(entry)) continue;
       const TensorType& type = types[name] = {entry.type.dtype, detail::dims_of(entry.file_sizes())};
       for (auto rank = static_cast<int>(terms_to_save(name).size()); rank-- > 0;)
         types[detail::term_name(name, rank)] = type;

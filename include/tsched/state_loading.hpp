@@ -23,6 +23,12 @@ namespace tsched::detail {
           [&array](DType dtype) { return checked_cast(array, dtype); }};
 }
 
+[[nodiscard]] inline LazyArray filled(const StateStore::Entry& entry, double number) {
+  return {"", "", DType::f32, entry.file_sizes(), [shape = entry.file_sizes(), number](DType dtype) {
+            return Array(std::vector(product(shape), static_cast<float>(number)), shape).cast(dtype);
+          }};
+}
+
 /// Why the tensor's type or shape is not one for the entry, or nothing.
 [[nodiscard]] inline std::string mismatch(const StateStore::Entry& entry, const LazyArray& tensor) {
   const DType wanted = entry.type.dtype;
@@ -69,15 +75,17 @@ class Loading {
 
   /// Holds one tensor at a time. It reads them all twice, so that whatever can fail does before anything changes.
   void run() const {
-    for (const auto& [name, tensor] : matches_) static_cast<void>(read_for(store_->at(name), *tensor));
+    for (const auto& [name, tensor] : matches_) static_cast<void>(read_for(store_->at(name), tensor));
     try {
       with_memory_to("go on", [&] {
-        for (const auto& [name, tensor] : matches_) store_->write(name, read_for(store_->at(name), *tensor).bytes());
+        for (const auto& [name, tensor] : matches_) store_->write(name, read_for(store_->at(name), tensor).bytes());
       });
     } catch (const Error& error) {
       fail("the state is only partly loaded: ", error.what());
     }
     store_->passed_over_optimizer = file_trains_ && !state_trains_;
+    for (auto& [name, entry] : store_->entries) entry.is_claimed |= !store_->is_stray(entry) || is_skipped(name);
+    store_->has_model = true;
   }
 
  private:
@@ -114,7 +122,7 @@ class Loading {
 
   /// A file of weights has no progress, and a run without random ops had no generator.
   [[nodiscard]] bool may_be_absent(const std::string& name, const StateStore::Entry& entry) const {
-    if (entry.role != Role::progress) return entry.role == Role::counter;
+    if (entry.role != Role::progress) return entry.role == Role::counter || store_->is_stray(entry);
     const auto draws = [](const auto& item) { return is_generators(item.first); };
     return !resumes() || (is_generators(name) && std::ranges::none_of(tensors_, draws));
   }
@@ -137,14 +145,22 @@ class Loading {
 
   void match(const std::string& name, const StateStore::Entry& entry) {
     const std::string source = source_of(name, entry);
-    const auto found = tensors_.find(source);
+    auto found = tensors_.find(source);
+    if (found == tensors_.end() && entry.stand_in && resumes()) {
+      if (entry.stand_in->key.empty()) {
+        matches_[name] = filled(entry, entry.stand_in->number);
+        return;
+      }
+      found = tensors_.find(source_of(entry.stand_in->key, entry));
+      if (found == tensors_.end()) return;  // That tensor's own entry lacks it too, and says so.
+    }
     if (found == tensors_.end()) {
       if (!may_be_absent(name, entry)) note(missing_, source);
     } else if (std::string fault = mismatch(entry, found->second); !fault.empty()) {
       unsuited_.push_back(std::move(fault));
       optimizers_differ_ |= is_optimizers(name);
     } else {
-      matches_[name] = &found->second;
+      matches_[name] = found->second;
     }
   }
 
@@ -182,7 +198,7 @@ class Loading {
   bool file_trains_ = false;
   bool state_trains_ = false;
   bool optimizers_differ_ = false;
-  std::map<std::string, const LazyArray*> matches_;
+  LazyArrays matches_;
   std::vector<std::string> missing_;
   std::vector<std::string> unexpected_;
   std::vector<std::string> unsuited_;

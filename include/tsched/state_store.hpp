@@ -1,21 +1,24 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <cstring>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "tsched/core/distribution.hpp"
+#include "tsched/core/roll_call.hpp"
 #include "tsched/device.hpp"
+#include "tsched/graph/recipe.hpp"
 #include "tsched/ops/random.hpp"
 #include "tsched/passes/rebuild.hpp"
 
 namespace tsched::detail {
-
-inline constexpr std::string_view optimizer_prefix = "optimizer.";
 
 /// Named tensors on a device. Their addresses never change, so programs can hold them.
 struct StateStore {
@@ -26,7 +29,14 @@ struct StateStore {
     Role role = Role::buffer;
     Axes file_axes;
     Placement placement;
+    std::optional<StandIn> stand_in{};
     std::byte* address = nullptr;
+    /// It has been set or loaded, or a program that trains has declared it.
+    bool is_claimed = false;
+    /// It is a parameter, or of a layer whose parameters no program trains.
+    bool needs_value = false;
+    /// When it was last written, by `clock`. Runs note that only while the state has a split program.
+    std::uint64_t changed = 0;
 
     /// Reading it takes all ranks.
     [[nodiscard]] bool is_spread() const { return placement.part_of || placement.averaged; }
@@ -47,8 +57,11 @@ struct StateStore {
   Sharding sharding{};
   Offload offload{};
   std::shared_ptr<Queue> queue;
+  /// Null with one rank.
+  std::shared_ptr<RollCall> roll_call{};
   std::map<std::string, Entry> entries{};
-  std::vector<std::string> fault_keys{};
+  /// Their flags lie in pinned host memory, so that a call can look at them without a wait.
+  std::vector<std::pair<std::string, std::int32_t*>> faults{};
   std::vector<Memory> blocks{};
   /// On the device, and in pinned host memory.
   std::int64_t bytes = 0;
@@ -57,10 +70,42 @@ struct StateStore {
   std::map<std::string, std::int64_t> counted{};
   /// A checkpoint was loaded while no program had an optimizer. One that came now would start afresh unnoticed.
   bool passed_over_optimizer = false;
+  /// It has been loaded, or a program trains it.
+  bool has_model = false;
+  /// Those of all its programs, each once.
+  std::vector<std::shared_ptr<const Recipe>> optimizers{};
+  /// What its random ops were first given, or `reseed` has asked for before it had any.
+  std::optional<std::uint64_t> seed{};
+  std::uint64_t clock = 0;
+  bool has_split_program = false;
+  /// A thread has had to wait for its turn.
+  mutable std::atomic<bool> is_contended{false};
 
   explicit StateStore(Device wanted) : device(resolve(wanted)), queue(open_queue(device)) {}
 
+  /// Threads take turns with a state and all its programs.
+  [[nodiscard]] std::unique_lock<std::recursive_mutex> take_turn() const {
+    std::unique_lock turn(mutex_, std::try_to_lock);
+    if (turn) return turn;
+    if (is_in_host_op) fail("an op cannot use a program or a state that is running");
+    is_contended = true;
+    turn.lock();
+    return turn;
+  }
+
+  /// It has only its first values, beside a model that has more. As a rule its name is misspelt.
+  [[nodiscard]] bool is_stray(const Entry& entry) const { return has_model && entry.needs_value && !entry.is_claimed; }
+  [[nodiscard]] bool is_in_files(const Entry& entry) const { return entry.role != Role::fault && !is_stray(entry); }
+
   [[nodiscard]] int rank() const { return sharding.ranks ? sharding.ranks->rank() : 0; }
+
+  /// From now on a wait may be for these ranks.
+  void watch(const Ranks& ranks) {
+    if (ranks == (roll_call ? roll_call->ranks() : nullptr)) return;
+    if (roll_call) roll_call->settle();
+    roll_call = ranks ? std::make_shared<RollCall>(ranks, *queue) : nullptr;
+    queue->watch(roll_call);
+  }
 
   [[nodiscard]] const Entry& at(const std::string& name) const {
     const auto found = entries.find(name);
@@ -110,29 +155,51 @@ struct StateStore {
     }
   }
 
+  /// Refuses what cannot be an optimizer's new rate, if the name is that of one.
+  void check_rate(const std::string& name, std::span<const std::byte> value) const {
+    for (const std::shared_ptr<const Recipe>& owner : optimizers) {
+      if (owner->rate_key() != name) continue;
+      float rate = 0;
+      std::memcpy(&rate, value.data(), sizeof rate);
+      if (!(rate >= 0) || std::isinf(rate)) fail("'", name, "' must be finite and not negative, but is given ", rate);
+      for (const std::shared_ptr<const Recipe>& other : optimizers) {
+        if (other->name != owner->name || other->shares_a_parameter(*owner)) continue;
+        fail("'", name, "' is the rate of both the optimizer at ", owner->site, " and that at ", other->site,
+             ", which trains other parameters; give each a `name`");
+      }
+    }
+  }
+
   /// Takes the whole tensor, and keeps this rank's part.
   void write(const std::string& name, std::span<const std::byte> whole) {
-    const Entry& entry = at(name);
+    auto& entry = const_cast<Entry&>(at(name));
     const auto size = static_cast<std::size_t>(entry.held.bytes());
     const std::size_t first = std::min(entry.placement.part_of ? rank() * size : 0, whole.size());
     queue->upload(entry.address, whole.subspan(first, std::min(size, whole.size() - first)));
     counted.erase(name);
+    entry.is_claimed = true;
+    entry.changed = ++clock;
+  }
+
+  /// Whether a run that has got so far has raised a fault. It does not wait.
+  [[nodiscard]] bool has_fault() const {
+    return std::ranges::any_of(faults, [](const auto& fault) { return std::atomic_ref(*fault.second).load() != 0; });
   }
 
   /// Throws what `fail_if` has raised since the last call, and lowers the flags.
   void report_faults() const {
+    if (roll_call) roll_call->settle();
+    if (!faults.empty()) queue->wait();
     std::vector<std::string> raised;
-    for (const std::string& key : fault_keys) {
-      if (!read(key).values<bool>()[0]) continue;
-      raised.push_back(key.substr(0, key.find_last_not_of(' ') + 1));
-      queue->upload(at(key).address, Array(DType::i32, {}).bytes());
+    for (const auto& [key, flag] : faults) {
+      if (std::exchange(*flag, 0) != 0) raised.push_back(key.substr(0, key.find_last_not_of(' ') + 1));
     }
     if (!raised.empty()) fail(join(raised, "; "));
   }
 
   /// If all ranks are about to read together, one's fault is thrown on all, or the others would wait for it.
   void report_faults_before_reading(bool takes_all_ranks) const {
-    if (!takes_all_ranks || fault_keys.empty()) return report_faults();
+    if (!takes_all_ranks || faults.empty()) return report_faults();
     together([&] { report_faults(); });
   }
 
@@ -144,7 +211,7 @@ struct StateStore {
       const Entry wanted = entry_for(graph, *node);
       const auto known = entries.find(key);
       if (known == entries.end()) {
-        if (wanted.placement.on_host == on_host)
+        if (wanted.placement.on_host == on_host && wanted.role != Role::fault)
           missing = checked_add(missing, round_up(wanted.held.bytes(), buffer_alignment));
       } else if (known->second.type != wanted.type) {
         fail("state '", key, "' is ", wanted.type, " at ", node->origin.site, ", but the shared state has ",
@@ -161,10 +228,10 @@ struct StateStore {
   }
 
   /// Allocates and initializes the graph's new state.
-  void declare(const GraphData& graph, std::uint64_t seed) {
+  void declare(const GraphData& graph, std::uint64_t first_seed) {
     // An initializer may throw, so nothing is kept until all have run.
     const std::array missing{missing_bytes(graph), missing_bytes(graph, true)};
-    const std::array fresh{allocate(graph, missing[0], false), allocate(graph, missing[1], true)};
+    std::vector fresh{allocate(graph, missing[0], false), allocate(graph, missing[1], true)};
     std::array next{fresh[0].get(), fresh[1].get()};
     std::map<std::string, Entry> added;
     for (const auto& declaration : declarations(graph)) {
@@ -177,15 +244,21 @@ struct StateStore {
         fail("a checkpoint was loaded into this state before it had an optimizer. To resume, load it after compiling; ",
              R"(to start a new optimizer, load it with {.skip = {"optimizer"}})");
       }
+      if (entry.role == Role::fault) {
+        entry.address = fresh.emplace_back(allocate(graph, buffer_alignment, true)).get();
+        std::memset(entry.address, 0, buffer_alignment);
+        continue;
+      }
       std::byte*& place = next[entry.placement.on_host ? 1 : 0];
       entry.address = std::exchange(place, place + round_up(entry.held.bytes(), buffer_alignment));
       queue->upload(entry.address,
-                    on_behalf_of(node->origin, [&] { return first_values(key, initial, entry, seed); }).bytes());
+                    on_behalf_of(node->origin, [&] { return first_values(key, initial, entry, first_seed); }).bytes());
     }
     if (added.empty()) return;
     blocks.insert(blocks.end(), fresh.begin(), fresh.end());
     for (const auto& [key, entry] : added) {
-      if (entry.role == Role::fault) fault_keys.push_back(key);
+      if (entry.role == Role::fault) faults.emplace_back(key, reinterpret_cast<std::int32_t*>(entry.address));
+      if (key == seed_key) seed = seed.value_or(first_seed);
     }
     entries.merge(added);
     bytes += missing[0];
@@ -193,6 +266,8 @@ struct StateStore {
   }
 
  private:
+  mutable std::recursive_mutex mutex_;
+
   [[nodiscard]] Array held_by_this_rank(const Entry& entry) const {
     Array own(entry.held.dtype, entry.held.sizes());
     queue->download(own.bytes(), entry.address);
@@ -238,23 +313,25 @@ struct StateStore {
             held,
             declared.role,
             declared.options.file_axes,
-            placement};
+            placement,
+            declared.stand_in};
   }
 
   /// An element's value follows from its index in the whole tensor, so a rank makes only its own part.
   [[nodiscard]] Array first_values(const std::string& name, const Initializer& initial, const Entry& entry,
-                                   std::uint64_t seed) const {
-    if (name == seed_key) return {std::vector{static_cast<std::int64_t>(seed)}, {}};
+                                   std::uint64_t first_seed) const {
+    if (name == seed_key) return {std::vector{static_cast<std::int64_t>(seed.value_or(first_seed))}, {}};
     Array array(entry.held.dtype, entry.held.sizes());
-    const std::uint64_t key = hash_text(name, seed);
+    const std::uint64_t key = hash_text(name, first_seed);
     const std::int64_t first = entry.placement.part_of ? rank() * array.size() : 0;
     with_element(entry.held.dtype, [&]<Element T>(T) {
       auto* values = reinterpret_cast<T*>(array.bytes().data());
       for (std::int64_t i = 0, count = std::min(array.size(), entry.type.elements() - first); i < count; ++i) {
         const double value = initial(mix(key, first + i));
-        if (Integer<T> && !can_hold(entry.held.dtype, value))
-          fail("'", name, "' is ", entry.type, ", and cannot start at ", value);
         values[i] = convert<T>(value);
+        const bool overflows = std::isfinite(value) && std::isinf(convert<float>(values[i]));
+        if (Integer<T> ? !can_hold(entry.held.dtype, value) : overflows)
+          fail("'", name, "' is ", entry.type, ", and cannot start at ", value);
       }
     });
     return array;

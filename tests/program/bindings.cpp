@@ -16,6 +16,39 @@ std::int64_t fallbacks(const ts::Program& program, const std::string& reason) {
   return count;
 }
 
+TEST_CASE("an array must have the input's shape, and gives its named extents") {
+  static constexpr ts::Symbol<"rows"> rows;
+  static constexpr ts::Symbol<"columns"> columns;
+  ts::Graph g;
+  const auto image = g.input<float, Shape<1, 2, 2, 3>>("image");
+  const auto table = g.input<float, Shape<rows, columns>>("table");
+  const auto sums = g.output(ts::sum<1>(table));
+  ts::Program step = ts::compile(g, {.sizes = {rows = 2, columns = 3}, .device = Device::host});
+  const Floats six{1, 2, 3, 4, 5, 6};
+  CHECK_REFUSED(step(image = ts::Array(DType::f32, {1, 3, 2, 2}), table = six), "f32[1, 2, 2, 3]", "f32[1, 3, 2, 2]");
+  CHECK(step(image = ts::Array(DType::f32, {1, 2, 2, 3}), table = ts::Array(six, {3, 2})).read(sums) ==
+        Floats{3, 7, 11});
+  CHECK(step(table = ts::Array(six, {1, 6})).read(sums) == Floats{21});
+  CHECK_REFUSED(step(table = ts::Array(six, {6})), "an array of f32[6]");
+  CHECK_REFUSED(step(rows = 2, table = ts::Array(six, {3, 2})), "f32[2, 2]", "f32[3, 2]");
+}
+
+TEST_CASE("a binding owns a temporary, and outlives the handle that made it") {
+  ts::Graph g;
+  const std::string long_name(100, 'x');
+  const auto a = g.input<float, Shape<64>>(long_name);
+  const auto b = g.input<float, Shape<64>>("b");
+  const auto c = g.input<float, Shape<2>>("c");
+  const auto total = g.output(sum(a + b) + sum(c));
+  ts::Program step = ts::compile(g, {.device = Device::host});
+  std::vector<ts::Binding> list;
+  list.push_back(g.input<float, Shape<64>>(long_name) = Floats(64, 1));
+  list.push_back(b = ts::Array(Floats(64, 2), {64}));
+  list.push_back(c = std::array{3.0F, 4.0F});
+  const std::vector<Floats> litter(8, Floats(64, 100));
+  CHECK(step(list).read(total) == 199);
+}
+
 TEST_ON_DEVICES("borrowed memory is used where it lies, and copied memory is not") {
   ts::Graph g;
   const auto x = g.input<float, Four>("x");

@@ -50,6 +50,81 @@ struct Job {
 /// Written by Job(Device::host, 2024) after run(0, 4).
 std::string version_1_file() { return std::filesystem::path(__FILE__).replace_filename("checkpoint_v1.safetensors"); }
 
+/// Written by Staged after `stop()`.
+std::string version_2_file() { return std::filesystem::path(__FILE__).replace_filename("checkpoint_v2.safetensors"); }
+
+/// All that version 2 adds: a layer that is freed late, runs of unequal weight, and two optimizers of one parameter.
+/// It wrote checkpoint_v2.safetensors, so it must stay as it is.
+struct Staged {
+  struct Stage {
+    Stage(const ts::State& state, const ts::TrainingOptions& options) {
+      minimize(loss, ts::AdamW{.rate = 0.05}, options);
+      program = ts::compile(graph, {.deterministic = true, .state = state});
+    }
+
+    /// The first `run % 3` rows have no label.
+    float operator()(int run) {
+      Floats data(8);
+      std::vector<std::int32_t> classes(4);
+      for (int i = 0; i < 8; ++i) data[i] = static_cast<float>((7 * i + 5 * run) % 17) / 8 - 1;
+      for (int i = 0; i < 4; ++i) classes[i] = i < run % 3 ? -1 : (i + run) % 3;
+      return (*program)(x = data, labels = classes).read(loss);
+    }
+
+    ts::Graph graph;
+    ts::Input<float, Shape<4, 2>> x = graph.input<float, Shape<4, 2>>("x");
+    ts::Input<std::int32_t, Shape<4>> labels = graph.input<std::int32_t, Shape<4>>("labels");
+    ts::Tensor<float, Shape<4, 3>> y = ts::nn::linear<3>("head", tanh(ts::nn::linear<3>("body", x)));
+    ts::Output<float, Shape<>> loss = graph.output(cross_entropy(y, labels, {.ignore_index = -1}));
+    std::optional<ts::Program> program;
+  };
+
+  void stop() {
+    for (int run = 0; run < 4; ++run) head(run);
+    other(4);
+    for (int run = 5; run < 8; ++run) all(run);
+  }
+
+  Floats go_on() { return {all(8), other(9), all(10), all(11), all(12)}; }
+
+  ts::State state{Device::host};
+  Stage head{state, {.accumulate = 2, .frozen = {"body"}}};
+  Stage all{state, {.accumulate = 2}};
+  Stage other{state, {.frozen = {"body"}, .name = "other"}};
+};
+
+void check_close(const Floats& given, const Floats& wanted) {
+  REQUIRE(given.size() == wanted.size());
+  for (std::size_t i = 0; i < given.size(); ++i) CHECK(given[i] == doctest::Approx(wanted[i]).epsilon(1e-5));
+}
+
+TEST_CASE("a checkpoint of version 2 resumes to the losses of the run that wrote it") {
+  const io_test::Scratch scratch;
+  Staged resumed;
+  resumed.state.load(version_2_file());
+  resumed.state.save(scratch.path("again"));
+  CHECK((io_test::contents_of(scratch.path("again")) == io_test::contents_of(version_2_file())));
+  const Floats wanted{0.8946751F, 1.1627998F, 1.0903482F, 1.2377651F, 1.1739357F};
+  check_close(resumed.go_on(), wanted);
+  Staged unbroken;
+  unbroken.stop();
+  check_close(unbroken.go_on(), wanted);
+}
+
+TEST_CASE("what version 1 lacks is filled in as that version understood it") {
+  ts::Arrays old = ts::read_safetensors(version_2_file());
+  std::erase_if(old, [](const auto& item) {
+    return std::ranges::any_of(std::array{"update_count", "_items", "_other."},
+                               [&](const char* added) { return item.first.find(added) != std::string::npos; });
+  });
+  Staged resumed;
+  resumed.state.load(old);
+  CHECK(resumed.state.get("optimizer.update_count.body.bias") == old.at("optimizer.steps"));
+  CHECK(resumed.state.get("optimizer.update_count_other.head.bias") == old.at("optimizer.other_steps"));
+  CHECK(resumed.state.get("optimizer.exp_avg_other.head.bias") == old.at("optimizer.exp_avg.head.bias"));
+  CHECK(resumed.state.get("optimizer.accumulated_items").values<float>() == Floats{-1});
+}
+
 TEST_ON_DEVICES("a resumed run equals an unbroken one bit for bit, wherever in an accumulation it was saved") {
   const io_test::Scratch scratch;
   Job unbroken(device, 1);
@@ -72,12 +147,8 @@ TEST_ON_DEVICES("a resumed run equals an unbroken one bit for bit, wherever in a
 TEST_CASE("a checkpoint of version 1 resumes to the values that PyTorch computes from it") {
   Job job(Device::host, 0);
   job.state().load(version_1_file());
-  CHECK((job.saved() == io_test::contents_of(version_1_file())));
+  for (const auto& [name, array] : ts::read_safetensors(version_1_file())) CHECK(job.state().get(name) == array);
 
-  const auto check_close = [](const Floats& given, const Floats& wanted) {
-    REQUIRE(given.size() == wanted.size());
-    for (std::size_t i = 0; i < given.size(); ++i) CHECK(given[i] == doctest::Approx(wanted[i]).epsilon(1e-5));
-  };
   check_close(job.run(4, 10), {0.6803381F, 0.5188589F, 0.5356277F, 0.3789377F, 0.4643305F, 0.5408943F});
   check_close(job.state().get("fc.bias").values<float>(), {0.1472065F, 0.3801761F, 0.5291987F});
   check_close(job.state().get("bn.running_var").values<float>(),
@@ -116,7 +187,7 @@ TEST_CASE("a checkpoint of a newer version is refused by its number, before all 
     file.replace(file.find("\"F32\""), 5, dtype);
     return scratch.write("run", file);
   };
-  CHECK_REFUSED(job.state().load(with_version("\"2\"")), scratch.path("run"), "version 2", "newer than version 1");
+  CHECK_REFUSED(job.state().load(with_version("\"3\"")), scratch.path("run"), "version 3", "newer than version 2");
   CHECK_REFUSED(job.state().load(with_version("\"7\"", "\"F99\"")), "version 7");
   for (const char* version : {"\"0\"", "\"x\"", " 1 ", "[ ]"})
     CHECK_REFUSED(job.state().load(with_version(version)), "\"tsched.format_version\" is not a version");

@@ -22,6 +22,38 @@ TEST_ON_DEVICES("an op with a launch has a workspace and a gradient, and reads a
   CHECK(step.report().fallbacks.empty());
 }
 
+TEST_ON_DEVICES("what a task writes starts with the tensor's contents, and is numbered in the order written") {
+  ts::Graph g;
+  const auto n = ts::zeros<std::int32_t, Shape<1>>(g);
+  const auto fresh = ts::empty<float, Shape<1>>(g);
+  const auto half = ts::full<float, Shape<2>>(g, 7);
+  const auto total = g.variable<float, Shape<1>>("total");
+  ts::task("count", ts::writes(n, fresh), ts::updates(total), ts::writes(half), ts::Traits{.host_results = {2}},
+           [](const ts::HostLaunch& at, std::int32_t* count, float*, float*, float* first) {
+             ++*count;
+             at.result<float>(1)[0] = 5;
+             at.updated<float>(0)[0] += 1;
+             *first += 1;
+           });
+  const auto counted = g.output(n);
+  const auto rest = g.output(ts::concat<0>(fresh, half, total));
+  ts::Program step = ts::compile(g, {.device = device});
+  for (const float run : {1.0F, 2.0F, 3.0F}) {
+    CHECK(step().read(counted) == std::vector{1});
+    CHECK(step.read(rest) == Floats{5, 8, 7, run});
+  }
+}
+
+TEST_CASE("an empty tensor costs no kernel") {
+  ts::Graph g;
+  const auto y = ts::empty<float, Shape<1>>(g);
+  ts::task("fill", ts::writes(y), [](float* out) { *out = 3; });
+  const auto out = g.output(y);
+  ts::Program step = ts::compile(g, {.device = Device::host});
+  CHECK(step().read(out) == Floats{3});
+  CHECK(step.report().steps.size() == 1);
+}
+
 TEST_ON_DEVICES("tasks behave as if they ran in the order written") {
   for (const bool capture : {true, false}) {
     ts::Graph g;
@@ -182,9 +214,8 @@ TEST_ON_DEVICES("fail_if is an error at the next read, once") {
   const auto y = g.output(x);
   ts::Program step = ts::compile(g, {.device = device});
   step(x = Floats{1, -1, 1, 1});
-  step(x = Floats(4, 1));
-  CHECK_REFUSED(step.read(y), here(-5), "x is negative");
-  CHECK(step.read(y) == Floats(4, 1));
+  CHECK_REFUSED(step.read(y), here(-4), "x is negative");
+  CHECK(step.read(y) == Floats{1, -1, 1, 1});
   CHECK(step.state().weights().empty());
   Floats bound(4);
   CHECK_REFUSED(step(x = Floats(4, -1), y = bound), "x is negative");

@@ -95,9 +95,12 @@ void run_out_of_memory(Device device) {
 
   thief.scarcity.reset();
   ts::Program step = ts::compile(g, thief.options(2));
+  step(x = Floats{1, 2});
   thief.armed = true;
   CHECK_REFUSED(step(x = Floats(many)), "the arena", "f32[1024, 131072]");
-  step(x = Floats{1, 2});
+  CHECK(step.read(x) == Floats{1, 2});
+  CHECK(read(step, y) == Floats{5120});
+  step();
   CHECK(read(step, y) == Floats{5120});
   CHECK(step.report().peak_bytes() < 64_KiB);
   thief.scarcity.reset();

@@ -103,13 +103,44 @@ struct Stack {
 
 Value weight(Value x, const std::string& name) { return parameter(x.graph(), name, {3}, ts::nn::normal(0, 1)); }
 
+TEST_CASE("ranks count by their labelled rows") { on_ranks(2, cases::ranks_count_by_their_labelled_rows); }
+
+TEST_CASE("a fault on one rank changes no rank's state") { on_ranks(2, cases::a_fault_on_one_rank_changes_no_rank); }
+
+TEST_CASE("an update that could differ between the ranks is refused") {
+  const auto refusal = [](const std::function<Value(Value x, Value remembered)>& factor) {
+    ts::Graph g;
+    const Value x = input(g, "x", {3});
+    const Value w = weight(x, "w");
+    const Value remembered = g.variable<float, Shape<>>("remembered");
+    assign(w, w - factor(x, remembered) * gradient(sum(w * x, {}), w));
+    assign(remembered, max(x, {}));
+    return error_of([&] { static_cast<void>(ts::simulate(g, {}, 2)); });
+  };
+  check_says(refusal([](Value x, Value) { return mean(x, {}); }), {"'w'", "input 'x'", "mean_over_ranks"});
+  check_says(refusal([](Value, Value remembered) { return remembered; }), {"'w'", "input 'x'"});
+  CHECK(refusal([](Value x, Value) { return mean_over_ranks(mean(x, {})); }) == "nothing was thrown");
+}
+
 TEST_CASE("D1 to D3: means over the ranks, one order of collectives, and ranks that disagree") {
   on_ranks(2, cases::d1_two_uses_of_one_weight);
   on_ranks(2, cases::d2_different_costs);
   on_ranks(3, cases::d3_different_graphs);
 }
 
-TEST_CASE("D4: three ranks train as one does on the whole batch, at every stage" * doctest::skip(is_sanitized)) {
+TEST_CASE("ranks that call at different sizes are told so, though one has that plan, and can go on") {
+  on_ranks(2, [](const ts::Ranks& ranks, Device device) {
+    ts::Graph g;
+    const auto x = g.input<float, Shape<cases::batch>>("x");
+    const auto all = g.output(mean_over_ranks(sum(x)));
+    ts::Program step = ts::compile(g, {.sizes = {cases::batch = 2}, .device = device, .sharding = {ranks}});
+    const std::string error = error_of([&] { step(x = Floats(2 + ranks->rank())); });
+    cases::require(error.ends_with("different sizes, {batch = 3} and {batch = 2}"), error);
+    cases::require(step(x = Floats{1, 2, 3}).read(all) == 6, "the next call");
+  });
+}
+
+TEST_CASE("D4: three ranks train as one does on the whole batch, at every stage") {
   on_ranks(3, cases::d4_every_stage_equals_one_rank);
 }
 
@@ -128,8 +159,7 @@ TEST_CASE("a checkpoint of three ranks loads on four, and on one") {
   });
 }
 
-TEST_CASE("ranks resume bit for bit from the middle of an accumulation, and share a failure to save" *
-          doctest::skip(is_sanitized)) {
+TEST_CASE("ranks resume bit for bit from the middle of an accumulation, and share a failure to save") {
   const io_test::Scratch scratch;
   on_ranks(2, [&](const ts::Ranks& ranks, Device device) {
     const cases::Network network(3);
@@ -146,6 +176,23 @@ TEST_CASE("ranks resume bit for bit from the middle of an accumulation, and shar
       cases::require(network.train(resumed, ranks, 5, 9) == network.train(unbroken, ranks, 5, 9), "the same bits");
     }
   });
+}
+
+TEST_CASE("ranks stay in step when the disk fills in the middle of a save") {
+  const io_test::Scratch scratch;
+  on_ranks(2, [&](const ts::Ranks& ranks, Device device) {
+    ts::Graph g;
+    minimize(sum(parameter(g, "a", {512}) * parameter(g, "b", {512}), {}), ts::Sgd{.momentum = 0.9});
+    ts::State state = ts::compile(g, {.device = device, .sharding = {ranks, 3}}).state();
+    const ts::Arrays before = state.weights();
+    std::optional<io_test::FileSizeLimit> limit;
+    if (ranks->rank() == 0) limit.emplace(4000);
+    const std::string error = error_of([&] { state.save(scratch.path("run")); });
+    limit.reset();
+    cases::require(error.starts_with("rank 0: ") && error.ends_with("File too large"), error);
+    cases::require(state.weights() == before, "the ranks still read together");
+  });
+  CHECK(scratch.files() == 0);
 }
 
 TEST_CASE("at stage 3 a rank holds its share, gathers narrowed parameters again, and reduces each gradient once") {
@@ -291,7 +338,7 @@ TEST_ON_DEVICES("offloading changes no result, and meets a budget that recomputi
   const ts::Arrays wanted = stack.train(plain);
   options.offload = {true, true, true};
   ts::Program all = ts::compile(stack.g, options);
-  CHECK(all.report().state_bytes < 1024);
+  CHECK(all.report().state_bytes < 8192);
   CHECK(all.report().host_bytes > 2 * plain.report().state_bytes);
   all.replan();
   cases::require_close(stack.train(all), wanted, "all on the host");

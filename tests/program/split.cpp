@@ -94,6 +94,50 @@ TEST_ON_DEVICES("backward needs its own forward, and says all that is wrong with
   CHECK_REFUSED(ts::compile_split(ts::Graph(), {.device = device}), "outside_loss");
 }
 
+TEST_ON_DEVICES("backward refuses a changed parameter, and is not misled by a changed input") {
+  ts::Graph g;
+  const auto x = g.input<float, Shape<>>("x");
+  const auto dy = g.input<float, Shape<>>("dy");
+  const auto w = g.parameter<float, Shape<>>("w", {3.0});
+  const auto loss = outside_loss(w * x, dy);
+  const auto dx = g.output(gradient(loss, x));
+  const auto training = minimize(loss, ts::Sgd{.rate = 0});
+  ts::SplitProgram step = ts::compile_split(g, {.strict = true, .device = device});
+  ts::Graph other;
+  minimize(other.parameter<float, Shape<>>("w"), ts::Sgd{.rate = 1}, {.name = "other"});
+  ts::Program lower_w = ts::compile(other, {.state = step.state()});
+
+  for (const std::function<void()>& change : std::vector<std::function<void()>>{
+           [&] { step.set(w, 5); }, [&] { step.state().load(step.state().weights()); }, [&] { lower_w(); }}) {
+    const ts::Saved saved = step.forward(x = Floats{2}).saved;
+    change();
+    CHECK_REFUSED(step.backward(saved, dy = Floats{1}), "'w' has changed since forward");
+  }
+
+  const DeviceBuffer mine(device, {2});
+  const ts::Saved saved = step.forward(x = mine.borrowed()).saved;
+  step.wait();
+  mine.set({100});
+  step.set(training.rate, 1);
+  CHECK(step.backward(saved, dy = Floats{1}).read(dx) == 4);
+  CHECK(step.read(w) == 2);
+}
+
+TEST_ON_DEVICES("a refused forward at a new size leaves the last one's backward possible") {
+  ts::Graph g;
+  const auto x = g.input<float, Shape<batch>>("x");
+  const auto dy = g.input<float, Shape<batch>>("dy");
+  const auto y = g.output(ts::apply(Rotate{}, x));
+  const auto dx = g.output(gradient(outside_loss(y * ts::apply(Rotate{.back = true}, y), dy), x));
+  ts::SplitProgram step =
+      ts::compile_split(g, {.sizes = {batch = 3}, .strict = true, .device = device, .cached_plans = 1});
+  const auto [outputs, saved] = step.forward(x = Floats{1, 2, 3});
+  const DeviceBuffer misaligned(device, Floats(1000), 1);
+  CHECK_REFUSED(step.forward(x = misaligned.borrowed()), "not aligned");
+  CHECK(outputs.read(y) == Floats{2, 3, 1});
+  CHECK(step.backward(saved, dy = Floats(3, 1)).read(dx) == Floats{5, 4, 3});
+}
+
 TEST_CASE("a split step keeps to a budget by recomputing") {
   ts::Graph g;
   const auto x = g.input<float, Shape<256, 32>>("x");

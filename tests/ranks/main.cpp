@@ -159,6 +159,8 @@ void shared_cases(ts::Device device) {
   d3_different_graphs(ranks, device);
   d4_every_stage_equals_one_rank(ranks, device);
   parts_of_whole_values(ranks, device);
+  ranks_count_by_their_labelled_rows(ranks, device);
+  a_fault_on_one_rank_changes_no_rank(ranks, device);
   const std::string path = std::filesystem::temp_directory_path() / ("tsched-ranks-" + std::to_string(::getppid()));
   checkpoints_change_ranks(ranks, device, path);
   if (ranks->rank() == 0) std::filesystem::remove(path);

@@ -202,6 +202,60 @@ inline void parts_of_whole_values(const ts::Ranks& ranks, ts::Device device) {
   model.require_trains_as_one_rank({.device = device, .sharding = {ranks, 1}, .offload = {.optimizer = true}});
 }
 
+/// The first rank has one labelled row in each run, or none in the second, and the others have all theirs.
+inline void ranks_count_by_their_labelled_rows(const ts::Ranks& ranks, ts::Device device) {
+  for (const int accumulate : {1, 2}) {
+    ts::Graph g;
+    const auto x = g.input<float, Shape<batch, 2>>("x");
+    const auto labels = g.input<std::int32_t, Shape<batch>>("labels");
+    const auto own = cross_entropy(ts::nn::linear<3>("fc", x), labels, {.ignore_index = -1});
+    const auto loss = g.output(mean_over_ranks(own));
+    ts::minimize(own, ts::Sgd{.rate = 1, .momentum = 0.5}, {.accumulate = accumulate});
+    const auto trained = [&](const ts::Options& options, int first, int rows) {
+      ts::Program step = ts::compile(g, options);
+      for (int run = 0; run < 4; ++run) {
+        Floats data;
+        std::vector<std::int32_t> classes;
+        for (int row = first; row < first + rows; ++row) {
+          data.insert(data.end(), {std::sin(static_cast<float>(row + run)), static_cast<float>(row % 2)});
+          classes.push_back(row < (run == 1 ? 4 : 3) ? -1 : row % 3);
+        }
+        step(x = data, labels = classes);
+      }
+      ts::Arrays result = step.state().weights();
+      result["loss"] = {Floats{step.read(loss)}, {}};
+      return result;
+    };
+    const int rows = 4 * ranks->size();
+    require_close(
+        trained({.sizes = {batch = 4}, .device = device, .sharding = {ranks, accumulate}}, 4 * ranks->rank(), 4),
+        trained({.sizes = {batch = rows}, .device = ts::Device::host}, 0, rows), "labelled rows");
+  }
+}
+
+inline void a_fault_on_one_rank_changes_no_rank(const ts::Ranks& ranks, ts::Device device) {
+  for (const int accumulate : {1, 2}) {
+    ts::Graph g;
+    const auto x = g.input<float, Shape<3>>("x");
+    const auto w = g.parameter<float, Shape<3>>("w");
+    fail_if(x < 0, "x is negative");
+    ts::minimize(sum(w * x), ts::Sgd{.rate = 1, .momentum = 0.5}, {.accumulate = accumulate});
+    ts::Program step = ts::compile(g, {.device = device, .sharding = {ranks, 3}, .offload = {.optimizer = true}});
+    const bool is_last = ranks->rank() + 1 == ranks->size();
+    bool has_thrown = false;
+    for (int run = 0; run <= 2 * accumulate; ++run) {
+      try {
+        step(x = Floats(3, run == accumulate - 1 && is_last ? -1 : 1));
+        step.wait();
+      } catch (const ts::Error&) {
+        has_thrown = true;
+      }
+    }
+    require(has_thrown == is_last, "the fault is thrown where it was raised");
+    require(step.read(w) == Floats(3, -2.5), "two updates");
+  }
+}
+
 /// All ranks must see the one `path`.
 inline void checkpoints_change_ranks(const ts::Ranks& ranks, ts::Device device, const std::string& path) {
   const Network network(2);

@@ -65,6 +65,11 @@ class Extent {
 
   bool operator==(const Extent&) const = default;
 
+  /// Whether one is a constant multiple of the other, whatever the sizes.
+  friend bool are_proportional(Extent a, Extent b) {
+    return a * b.polynomial().rbegin()->second == b * a.polynomial().rbegin()->second;
+  }
+
   friend std::string to_string(Extent extent) {
     std::vector<std::string> terms;
     for (const auto& [names, factor] : extent.polynomial()) {

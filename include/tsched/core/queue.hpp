@@ -15,6 +15,9 @@ namespace detail {
 /// Every buffer starts on a multiple of this, as cuBLASLt's workspace must.
 inline constexpr std::int64_t buffer_alignment = 256;
 
+/// The thread is inside a user's op, which the thread that made the call is waiting for.
+inline thread_local bool is_in_host_op = false;
+
 using Memory = std::shared_ptr<std::byte>;
 
 struct Upload {

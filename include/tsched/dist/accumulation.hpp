@@ -27,24 +27,22 @@ namespace tsched::detail::dist {
 
 /// The keys of the slots in which gradients are summed.
 [[nodiscard]] inline std::set<std::string> sums_in(const Graph& graph) {
-  const Producers producers(graph);
   std::set<std::string> keys;
-  for (const NodeView& node : producers.all()) {
-    if (node.op.as<Accumulated>() == nullptr) continue;
-    for (const Value& term : producers.of(node.inputs[0]).inputs) {
-      if (is_slot(producers.of(term).key)) keys.insert(producers.of(term).key);
-    }
+  for (const NodeView& node : nodes(graph)) {
+    if (const auto* mark = node.op.as<Accumulated>()) keys.insert(mark->slot);
   }
   return keys;
 }
 
-/// All that goes into those slots, back to the gradients.
+/// All that goes into those slots, back to the gradients. What only selects, as a fault's flag does, is no term.
 [[nodiscard]] inline ValueSet terms_of(const std::set<std::string>& sums, const std::vector<NodeView>& all) {
   ValueSet terms;
   for (std::size_t i = all.size(); i-- > 0;) {
     const NodeView& node = all[i];
-    if (sums.contains(node.key) || (node.op.as<Gradient>() == nullptr && terms.has_any(node.results)))
-      terms.add(node.inputs);
+    if (!sums.contains(node.key) && (node.op.as<Gradient>() != nullptr || !terms.has_any(node.results))) continue;
+    for (const Value& x : node.inputs) {
+      if (is_real(x.dtype())) terms.add(x);
+    }
   }
   return terms;
 }

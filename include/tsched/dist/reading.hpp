@@ -9,13 +9,14 @@
 #include <string>
 #include <vector>
 
+#include "tsched/graph/recipe.hpp"
 #include "tsched/passes/transform.hpp"
 
 namespace tsched::detail::dist {
 
-/// Such as "optimizer.exp_avg.fc.weight", and not "optimizer.rate".
+/// An optimizer's tensor of a parameter's shape.
 [[nodiscard]] inline bool is_slot(const std::string& key) {
-  return key.starts_with("optimizer.") && std::ranges::count(key, '.') > 1;
+  return is_per_parameter(key) && !key.starts_with(update_count_prefix);
 }
 
 /// It reads an input, state or a saved value.

@@ -2,24 +2,30 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
-#include <string_view>
+#include <string>
 #include <type_traits>
+#include <vector>
 
 #include "tsched/core/dtype.hpp"
 
 namespace tsched {
 
-/// The caller's memory for one input or output of one call. It refers to the data and does not own it.
+/// The caller's memory for one input or output of one call. It refers to the data, and owns only a temporary.
 /// `x = data` makes one. Code that knows an input only by its name may fill one in.
 struct [[nodiscard]] Binding {
   enum class Kind : std::uint8_t { host, borrowed, copied };
 
-  std::string_view name;
+  std::string name;
   DType dtype = DType::f32;
   std::span<const std::byte> bytes;
   Kind kind = Kind::host;
   bool writable = false;
+  /// If the data knows its shape, that must be the tensor's.
+  std::optional<std::vector<std::int64_t>> shape{};
+  std::shared_ptr<const void> owned{};
 };
 
 namespace detail {

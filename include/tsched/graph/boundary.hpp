@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -55,8 +56,17 @@ enum class Role : std::uint8_t {
   buffer,     ///< part of the model, but not trained
   counter,    ///< saved with the model, though older files of weights lack it
   fault,      ///< a flag that `fail_if` raises, under its message; no file holds it
+  overflow,   ///< a flag that loss scaling raises, for `guard_updates` alone; it is never stored
   progress,   ///< the optimizer's and the random generator's, which a file of weights need not hold
 };
+
+/// What stands for a tensor that a checkpoint lacks, as one of format 1 does: the tensor `key`, or else the number.
+struct StandIn {
+  std::string key{};
+  double number = 0;
+};
+
+struct Recipe;
 
 // The ops through which a graph meets the world. Those that write have no result, and are never dead code.
 
@@ -83,6 +93,11 @@ struct ReadState {
   VariableOptions options{};
   Placement placement{};
   std::optional<StatePiece> piece{};
+  std::optional<StandIn> stand_in{};
+  /// An optimizer's rate carries its description.
+  std::shared_ptr<const Recipe> recipe{};
+  /// A fault's flag stays up until it is reported. Before `guard_updates` it tells of one run.
+  bool is_latched = false;
 };
 
 struct WriteOutput {

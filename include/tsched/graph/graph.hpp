@@ -123,7 +123,23 @@ struct GraphData : ValueTable {
     if (!options.file_axes.empty() && !is_permutation(options.file_axes, declared.shape.size())) {
       fail("state '", key, "' at ", site, ": [", join(options.file_axes), "] does not reorder the axes of ", declared);
     }
-    return declare(ReadState{std::move(key), role, std::move(options)}, declared, site);
+    ReadState read{std::move(key), role, std::move(options)};
+    if (const auto known = named.find(title_of(read)); known != named.end())
+      check_same(nodes[known->second], read, site);
+    return declare(std::move(read), declared, site);
+  }
+
+ private:
+  static void check_same(const Node& first, const ReadState& again, Site site) {
+    const ReadState& read = *first.op.as<ReadState>();
+    const auto kind = [](const ReadState& each) { return each.role == Role::parameter ? "parameter" : "variable"; };
+    if ((read.role == Role::parameter) != (again.role == Role::parameter))
+      fail("'", read.key, "' is a ", kind(again), " at ", site, ", but a ", kind(read), " at ", first.origin.site);
+    const Axes& axes = again.options.file_axes;
+    if (!axes.empty() && !read.options.file_axes.empty() && axes != read.options.file_axes) {
+      fail("'", read.key, "' has the file axes [", join(axes), "] at ", site, ", but [", join(read.options.file_axes),
+           "] at ", first.origin.site);
+    }
   }
 };
 

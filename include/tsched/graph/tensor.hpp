@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <memory>
 #include <ranges>
 #include <span>
 #include <string>
@@ -87,20 +88,29 @@ class BoundTensor : public NamedTensor<T, S> {
   // NOLINTBEGIN(misc-unconventional-assign-operator): `images = x` names an argument and changes nothing
   template <std::ranges::contiguous_range Data>
   Binding operator=(Data&& data) const {
-    return bind(std::span(data), Binding::Kind::host,
-                std::is_lvalue_reference_v<Data> || std::ranges::borrowed_range<Data>);
+    if constexpr (std::ranges::borrowed_range<Data>) {
+      return bind(std::span(data), Binding::Kind::host);
+    } else {
+      return adopt(std::forward<Data>(data));
+    }
   }
 
   template <class U>
     requires Element<std::remove_const_t<U>>
   Binding operator=(const DeviceData<U>& data) const {
-    return bind(data.elements, data.kind, true);
+    return bind(data.elements, data.kind);
   }
 
   Binding operator=(const Array& data) const
     requires(!IsOutput)
   {
-    return {this->name(), data.dtype(), data.bytes()};
+    return {.name = this->name(), .dtype = data.dtype(), .bytes = data.bytes(), .shape = data.shape()};
+  }
+
+  template <class Data>
+    requires(!IsOutput && std::same_as<std::remove_const_t<Data>, Array>)
+  Binding operator=(Data&& data) const {
+    return adopt(std::forward<Data>(data));
   }
   // NOLINTEND(misc-unconventional-assign-operator)
 
@@ -108,11 +118,21 @@ class BoundTensor : public NamedTensor<T, S> {
   BoundTensor(Value value, std::string name) : NamedTensor<T, S>(value, std::move(name)) {}
 
  private:
+  /// A binding may be kept in a list, and outlive the expression that made it. Nobody could read what is written there.
+  template <std::move_constructible Temporary>
+  [[nodiscard]] Binding adopt(Temporary&& data) const {
+    const auto owned = std::make_shared<Temporary>(std::forward<Temporary>(data));
+    Binding binding = *this = *owned;
+    binding.writable = false;
+    binding.owned = owned;
+    return binding;
+  }
+
   template <class U, std::size_t N>
-  [[nodiscard]] Binding bind(std::span<U, N> data, Binding::Kind kind, bool lasts) const {
+  [[nodiscard]] Binding bind(std::span<U, N> data, Binding::Kind kind) const {
     static_assert(std::same_as<std::remove_const_t<U>, T>, "the data must have the tensor's element type");
     static_assert(!IsOutput || !std::is_const_v<U>, "an output cannot be written to const data");
-    return {this->name(), dtype_of<T>, std::as_bytes(data), kind, lasts && !std::is_const_v<U>};
+    return {this->name(), dtype_of<T>, std::as_bytes(data), kind, !std::is_const_v<U>};
   }
 };
 

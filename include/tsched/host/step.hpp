@@ -35,11 +35,17 @@ class HostKernel {
       if (!bodies_.empty()) ControlKernel(*kernel_).drive(arguments, Nested{&bodies_});
       if (!user_) return;
       const std::vector<std::byte*> at = user_->addresses(arguments);
+      const InHostOp inside;
       user_->op().launch(Internal::make<HostLaunch>(user_->prepare(at, arguments.workspace, &Nested::copy)));
     });
   }
 
  private:
+  struct InHostOp {
+    bool before = std::exchange(is_in_host_op, true);
+    ~InHostOp() { is_in_host_op = before; }
+  };
+
   struct Nested {
     std::vector<std::vector<HostKernel>>* bodies;
 

@@ -23,7 +23,7 @@ inline constexpr std::string_view metadata_key = "__metadata__";
 
 /// A checkpoint's metadata names its format, which docs/files.md defines.
 inline constexpr std::string_view version_key = "tsched.format_version";
-inline constexpr std::string_view checkpoint_version = "1";
+inline constexpr std::string_view checkpoint_version = "2";
 
 enum class Contents : std::uint8_t { tensors, checkpoint };
 
@@ -122,7 +122,7 @@ template <class Cause>
 /// A file with no version is one of plain weights.
 inline void check_version(const Json& metadata) {
   for (const Json& item : metadata.children) {
-    if (item.key != version_key || item.text == checkpoint_version) continue;
+    if (item.key != version_key || item.text == "1" || item.text == checkpoint_version) continue;
     const bool is_newer =
         !item.text.empty() && item.text[0] != '0' && item.text.find_first_not_of("0123456789") == std::string::npos;
     if (!is_newer) fail("the checkpoint's \"", version_key, "\" is not a version, such as \"1\"");

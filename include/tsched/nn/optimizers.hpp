@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cmath>
 #include <concepts>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tsched/ops/activations.hpp"
@@ -9,6 +12,14 @@
 #include "tsched/ops/math.hpp"
 
 namespace tsched {
+namespace detail {
+
+inline void require_amount(Value parameter, std::string_view setting, double value) {
+  if (!(value >= 0) || std::isinf(static_cast<float>(value)))
+    reject("minimize", parameter, {}, "the ", setting, " must be finite and not negative, but is ", value);
+}
+
+}  // namespace detail
 
 /// A trained tensor, as an optimizer sees it. `value` and `grad` are in f32.
 struct Trained {
@@ -33,7 +44,8 @@ struct Trained {
   }
 };
 
-/// Gives the next value of each trained tensor. `rate` and `step`, which counts from 1, are f32 scalars on the device.
+/// Gives the next value of each trained tensor. `rate` and `step`, which counts that tensor's updates from 1, are f32
+/// scalars on the device.
 template <class T>
 concept Optimizer = requires(const T& optimizer, const Trained& trained, Value rate, Value step) {
   { optimizer.rate } -> std::convertible_to<double>;
@@ -48,6 +60,9 @@ struct Sgd {
   bool nesterov = false;
 
   [[nodiscard]] Value next(const Trained& p, Value now, Value /*step*/) const {
+    detail::require_amount(p.value, "momentum", momentum);
+    detail::require_amount(p.value, "weight decay", weight_decay);
+    if (nesterov && momentum == 0) detail::reject("minimize", p.value, {}, "nesterov needs a momentum");
     Value direction = weight_decay == 0 ? p.grad : p.grad + weight_decay * p.value;
     if (momentum != 0) {
       const Value buffer = p.slot("momentum_buffer");
@@ -68,6 +83,12 @@ struct AdamW {
   double weight_decay = 0.01;
 
   [[nodiscard]] Value next(const Trained& p, Value now, Value step) const {
+    detail::require_amount(p.value, "epsilon", epsilon);
+    detail::require_amount(p.value, "weight decay", weight_decay);
+    for (const auto& [setting, beta] : {std::pair{"beta1", beta1}, std::pair{"beta2", beta2}}) {
+      if (!(beta >= 0 && beta < 1))
+        detail::reject("minimize", p.value, {}, setting, " must be at least 0 and below 1, but is ", beta);
+    }
     const auto unbiased_average = [&](const char* kind, double beta, Value sample) {
       const Value average = p.slot(kind);
       const Value updated = beta * average + (1 - beta) * sample;

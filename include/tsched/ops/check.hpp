@@ -6,7 +6,8 @@
 
 namespace tsched {
 
-/// If the condition holds for any element in a run, the next read from the program throws an Error with the message.
+/// If the condition holds for any element in a run, that run changes no state, and the program's next read, wait or
+/// call throws an Error with the message.
 template <TensorLike X>
 void fail_if(const X& condition, const std::string& message, Site site = Site::current()) {
   const Value test = condition;

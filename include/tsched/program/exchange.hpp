@@ -52,15 +52,14 @@ class Exchange {
 
   void fall_back(std::size_t use, const char* reason) {
     if (strict_) fail(port(use).title(), " would be copied: ", reason);
-    addresses_[use] = port(use).memory.get();
+    addresses_[use] = port(use).own.memory.get();
     reasons_[use] = reason;
   }
 
   void place(std::size_t i) {
     const PortUse& use = uses()[i];
     const Binding* given = binding(i);
-    const bool from_forward = use.half == Half::forward && half_ == Half::backward && port(i).value != nullptr;
-    addresses_[i] = from_forward ? port(i).value : port(i).memory.get();
+    addresses_[i] = port(i).own.memory.get();
     if (given == nullptr) return;
     const bool on_device = given->kind != Binding::Kind::host && is_on_device(port(i), start(*given));
     if (!on_device && queue().is_recording()) fail(port(i).title(), " is in host memory, which a capture cannot copy");
@@ -68,8 +67,8 @@ class Exchange {
     if (!on_device) return fall_back(i, "it is in host memory");
     if (reinterpret_cast<std::uintptr_t>(start(*given)) % buffer_alignment != 0)
       return fall_back(i, "it is not aligned to 256 bytes");
-    // The caller may change an output before backward, so one that backward reads is never left only there.
-    if (port(i).is_input() || half_ == Half::backward || !use.touched_in[1]) addresses_[i] = start(*given);
+    // The caller may change its memory before backward, so what backward reads is never left only there.
+    if (half_ == Half::backward || !use.touched_in[1]) addresses_[i] = start(*given);
   }
 
   [[nodiscard]] bool is_on_device(Port& bound, const std::byte* pointer) const {
@@ -96,17 +95,11 @@ class Exchange {
     }
     if (binding(writer) == nullptr) return;
     for (std::size_t other = 0; other < uses().size(); ++other) {
-      const bool is_read_later = binding(other) == nullptr && addresses_[other] != port(other).memory.get();
-      if (other == writer || (binding(other) == nullptr && !is_read_later)) continue;
-      const std::byte* first = is_read_later ? addresses_[other] : start(*binding(other));
-      if (!overlaps(start(*binding(writer)), other, first)) continue;
-      if (is_read_later) {
-        if (is_direct(writer) && uses()[other].touched_in[1]) fall_back(writer, "it overlaps what backward reads");
-      } else if (uses()[other].written) {
+      if (other == writer || binding(other) == nullptr) continue;
+      if (!overlaps(start(*binding(writer)), other, start(*binding(other)))) continue;
+      if (uses()[other].written)
         fail(port(writer).title(), " and ", port(other).title(), " overlap, and both are written");
-      } else if (is_direct(other) && (is_direct(writer) || uses()[other].touched_in[1])) {
-        fall_back(other, "it overlaps memory that the program writes");
-      }
+      if (is_direct(other) && is_direct(writer)) fall_back(other, "it overlaps memory that the program writes");
     }
   }
 
@@ -170,8 +163,8 @@ class Exchange {
       port(i).loan = given->kind == Binding::Kind::borrowed ? std::optional(*given) : std::nullopt;
       if (is_direct(i)) continue;
       if (is_in_host_memory(i)) {
-        uploads_.push_back(
-            {addresses_[i], given->bytes, queue().stages(use.bytes) ? addresses_[i] + port(i).capacity / 2 : nullptr});
+        uploads_.push_back({addresses_[i], given->bytes,
+                            queue().stages(use.bytes) ? addresses_[i] + port(i).own.capacity / 2 : nullptr});
       } else {
         queue().copy(addresses_[i], start(*given), use.bytes);
       }

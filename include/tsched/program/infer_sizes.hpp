@@ -9,14 +9,14 @@
 
 namespace tsched::detail {
 
-/// A tensor of the graph, and how many elements a call brings for it.
+/// A tensor's number of elements or one of its extents, and what a call's data has for that.
 struct Sample {
-  const TensorType* declared = nullptr;
+  Extent declared;
   std::int64_t elements = 0;
 };
 
 /// The sizes of a call: those it names, those that follow from its data, and for the rest those of the last call.
-/// A size follows from a tensor in which it is the only one still open. Data that fits no size changes none.
+/// A size follows from a sample in which it is the only one still open. Data that fits no size changes none.
 [[nodiscard]] inline std::vector<Size> infer_sizes(std::vector<Size> sizes, std::span<const Size> named,
                                                    const std::vector<Sample>& samples) {
   std::vector<bool> known(sizes.size());
@@ -29,7 +29,7 @@ struct Sample {
   const auto count_with = [&](const Sample& sample, std::size_t which, std::int64_t value) {
     std::vector<Size> trial = sizes;
     trial[which].value = value;
-    return sample.declared->count().value(trial);
+    return sample.declared.value(trial);
   };
   for (std::size_t round = 0; round < sizes.size(); ++round) {
     for (const Sample& sample : samples) {

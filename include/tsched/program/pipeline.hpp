@@ -15,6 +15,7 @@
 #include "tsched/passes/describe_buffers.hpp"
 #include "tsched/passes/describe_saved.hpp"
 #include "tsched/passes/differentiate_control.hpp"
+#include "tsched/passes/guard_updates.hpp"
 #include "tsched/passes/halves.hpp"
 #include "tsched/passes/lower.hpp"
 #include "tsched/passes/no_reuse.hpp"
@@ -67,6 +68,7 @@ class Pipeline {
     Graph graph = remove_dead_nodes(bind_sizes(user, sizes));
     graph = run_passes(Pass::On::source, std::move(graph));
     graph = joint(std::move(graph), report().rules);
+    graph = remove_dead_nodes(guard_updates(std::move(graph), {.split = how_.split}));
     graph = run_passes(Pass::On::joint, std::move(graph));
     graph = partitioned(graph);
     graph = run_passes_on_halves(std::move(graph));

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <list>
 #include <memory>
+#include <numeric>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -37,6 +39,7 @@ class PlanCache {
 
   ~PlanCache() {
     try {
+      const auto turn = store_of(state_).take_turn();
       queue().wait();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device is lost, so nothing is running
     }
@@ -51,7 +54,12 @@ class PlanCache {
   [[nodiscard]] const Planner& planner() const { return *planner_; }
   [[nodiscard]] bool is_ready() const { return ready_; }
 
-  /// Makes the plan for these sizes the current one, with its memory. The call's bindings must outlast that.
+  /// Whether the arena holds what a forward has saved for its backward.
+  [[nodiscard]] bool holds_saved() const { return holds_saved_; }
+  void set_holds_saved(bool holds) { holds_saved_ = holds; }
+
+  /// Makes the plan for these sizes the current one, with its memory. The call's bindings must outlast that. Then the
+  /// call either runs, and `trim` follows, or is refused, and `go_back` does.
   void select(const std::vector<Size>& sizes, bool updates = true, std::span<const Binding* const> given = {}) {
     const auto has_sizes = [&](const std::unique_ptr<Variant>& variant) {
       return variant->updates == updates &&
@@ -63,16 +71,32 @@ class PlanCache {
       if (queue().is_recording()) fail("a capture cannot plan for new sizes; run the program once at them before it");
       if (variants_.size() == most_) check_not_recorded();
       variants_.push_front(make_variant(sizes, updates));
-      if (variants_.size() > most_) {
-        queue().wait();
-        variants_.pop_back();
-      }
     }
     ready_ = false;
     make_room(given);
     sizes_ = sizes;
     ready_ = true;
   }
+
+  void trim() {
+    if (variants_.size() <= most_) return;
+    queue().wait();
+    variants_.pop_back();
+  }
+
+  /// To the plan that was current before, of `plans` in all.
+  void go_back(const Variant& before, std::size_t plans) {
+    if (variants_.size() > plans) {
+      queue().wait();
+      variants_.pop_front();
+    }
+    try {
+      select(std::vector(before.planned.report.sizes), before.updates);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next call tries again, and this one has its error
+    }
+  }
+
+  [[nodiscard]] std::size_t plans() const { return variants_.size(); }
 
   /// `addresses` has one for each of the current plan's uses.
   [[nodiscard]] std::unique_ptr<Executable> instantiate(Half half, const Captures::Addresses& addresses) {
@@ -88,7 +112,7 @@ class PlanCache {
     }
     recorded_ = recorded_ || queue().is_recording();
     ++captures_;
-    return variant.planned.instantiate(plan, bind_arguments(plan, arena_.get(), externals), half);
+    return variant.planned.instantiate(plan, bind_arguments(plan, arena_.memory.get(), externals), half);
   }
 
   /// Frees every graph, the arena, and the plans for other sizes. Inputs and outputs keep their values.
@@ -96,9 +120,8 @@ class PlanCache {
     queue().wait();
     variants_.erase(std::next(variants_.begin()), variants_.end());
     drop_captures();
-    arena_.reset();
-    arena_bytes_ = 0;
-    ready_ = recorded_ = false;
+    arena_ = {};
+    ready_ = recorded_ = holds_saved_ = false;
   }
 
   void replan() {
@@ -112,8 +135,8 @@ class PlanCache {
   /// The current plan's, with the memory that all plans hold.
   [[nodiscard]] const Report& report() const {
     Report& report = current().planned.report;
-    report.arena_bytes = arena_bytes_;
-    report.io_bytes = held_bytes() - arena_bytes_;
+    report.arena_bytes = arena_.capacity;
+    report.io_bytes = held_bytes() - arena_.capacity;
     report.plans = static_cast<int>(variants_.size());
     report.captures = captures_;
     report.measured_microseconds = current().measured_microseconds();
@@ -122,13 +145,13 @@ class PlanCache {
 
  private:
   [[nodiscard]] std::unique_ptr<Variant> make_variant(const std::vector<Size>& sizes, bool updates) {
-    return std::make_unique<Variant>(planner_->plan(sizes, updates, held_bytes()), updates, ports_, queue());
+    return std::make_unique<Variant>(planner_->plan(sizes, updates, held_bytes()), updates, ports_, store_of(state_));
   }
 
   /// On the device.
   [[nodiscard]] std::int64_t held_bytes() const {
-    std::int64_t bytes = arena_bytes_;
-    for (const Port& port : ports_) bytes += port.is_on_host() ? 0 : port.capacity;
+    std::int64_t bytes = arena_.capacity;
+    for (const Port& port : ports_) bytes += port.is_on_host() ? 0 : port.own.capacity;
     return bytes;
   }
 
@@ -149,11 +172,11 @@ class PlanCache {
     std::vector<std::int64_t> wanted(ports_.size());
     for (const PortUse& use : variant.uses) wanted[use.port] = use.capacity;
     const std::int64_t arena = variant.planned.plan.schedule.arena_bytes;
-    std::int64_t grown = std::max(arena, arena_bytes_);
-    bool fits = arena <= arena_bytes_;
+    std::int64_t grown = std::max(arena, arena_.capacity);
+    bool fits = arena <= arena_.capacity;
     for (std::size_t i = 0; i < ports_.size(); ++i) {
-      grown += ports_[i].is_on_host() ? 0 : std::max(wanted[i], ports_[i].capacity);
-      fits = fits && wanted[i] <= ports_[i].capacity;
+      grown += ports_[i].is_on_host() ? 0 : std::max(wanted[i], ports_[i].own.capacity);
+      fits = fits && wanted[i] <= ports_[i].own.capacity;
     }
     if (fits) return;
     if (queue().is_recording()) fail("a capture cannot allocate; run the program once at these sizes before it");
@@ -165,65 +188,48 @@ class PlanCache {
       return capacity < needed || (capacity > needed && exact);
     };
     for (std::size_t i = 0; i < ports_.size(); ++i) {
-      const std::byte* start = ports_[i].memory.get();
+      const std::byte* start = ports_[i].own.memory.get();
       const auto is_inside = [&](const Binding* each) {
         return each != nullptr && std::less_equal{}(start, each->bytes.data()) &&
-               std::less{}(each->bytes.data(), start + ports_[i].capacity);
+               std::less{}(each->bytes.data(), start + ports_[i].own.capacity);
       };
-      if (moves(ports_[i].capacity, wanted[i]) && std::ranges::any_of(given, is_inside)) {
+      if (moves(ports_[i].own.capacity, wanted[i]) && std::ranges::any_of(given, is_inside)) {
         fail("a binding points into ", ports_[i].title(), ", which the new sizes move; copy the data first");
       }
     }
 
+    std::vector<Resizing> changes;
+    std::vector<Port*> moved;
+    for (std::size_t i = 0; i < ports_.size(); ++i) {
+      Port& port = ports_[i];
+      if (!moves(port.own.capacity, wanted[i])) continue;
+      const bool has_value = port.value != nullptr && port.value == port.own.memory.get();
+      if (has_value) moved.push_back(&port);
+      port.own.live = !port.is_callers() ? (holds_saved_ ? port.own.capacity : 0)
+                      : has_value        ? TensorType{port.declared.dtype, port.shape}.bytes()
+                                         : 0;
+      changes.push_back({&port.own, wanted[i], port.is_on_host(), port.is_callers() ? port.title() : "a kept tensor"});
+    }
+    arena_.live = holds_saved_ ? arena_.capacity : 0;
+    if (moves(arena_.capacity, arena)) changes.push_back({&arena_, arena, false, "the arena"});
+
     queue().wait();
     drop_captures();
-    if (moves(arena_bytes_, arena)) {
-      arena_.reset();
-      arena_bytes_ = 0;
-    }
+    const auto live_bytes = [&] {
+      return std::accumulate(changes.begin(), changes.end(), std::int64_t{0},
+                             [](std::int64_t bytes, const Resizing& each) { return bytes + each.holding->live; });
+    };
+    const std::int64_t live_before = live_bytes();
+    std::string refusal;
     try {
-      // Those that shrink go first, to make room for the others.
-      for (const bool shrinks : {true, false}) {
-        for (std::size_t i = 0; i < ports_.size(); ++i) {
-          if (moves(ports_[i].capacity, wanted[i]) && shrinks == (wanted[i] < ports_[i].capacity))
-            resize(ports_[i], wanted[i]);
-        }
-      }
-      if (arena_bytes_ < arena) arena_ = allocate(arena, false, "the arena");
+      resize_together(queue(), changes);
     } catch (const Error& error) {
-      // What was taken for these sizes would be missing at the next.
-      for (Port& port : ports_) {
-        if (port.value == nullptr && port.is_callers()) resize(port, 0);
-      }
-      fail("the program cannot get its memory: ", error.what(), "; ", variant.planned.plan.describe_largest_step());
+      refusal = error.what();
     }
-    arena_bytes_ = std::max(arena_bytes_, arena);
-  }
-
-  [[nodiscard]] Memory allocate(std::int64_t bytes, bool on_host, const std::string& purpose) const {
-    try {
-      return on_host ? queue().allocate_on_host(bytes) : queue().allocate(bytes);
-    } catch (const Error& error) {
-      fail("for ", purpose, ", ", error.what());
-    }
-  }
-
-  /// An input that shrinks keeps its value, if that still fits.
-  void resize(Port& port, std::int64_t capacity) const {
-    const std::int64_t bytes = TensorType{port.declared.dtype, port.shape}.bytes();
-    const bool survives = port.is_input() && port.value != nullptr && port.value == port.memory.get() &&
-                          bytes <= capacity && capacity < port.capacity;
-    const Memory old = survives ? port.memory : nullptr;
-    port.memory.reset();
-    port.capacity = 0;
-    port.value = nullptr;
-    if (capacity == 0) return;
-    port.memory = allocate(capacity, port.is_on_host(), port.is_callers() ? port.title() : "a kept tensor");
-    port.capacity = capacity;
-    if (!survives) return;
-    port.value = port.memory.get();
-    queue().copy(port.value, old.get(), bytes);
-    queue().wait();
+    for (Port* port : moved) port->value = port->own.live > 0 ? port->own.memory.get() : nullptr;
+    holds_saved_ = holds_saved_ && live_bytes() == live_before;
+    if (!refusal.empty())
+      fail("the program cannot get its memory: ", refusal, "; ", variant.planned.plan.describe_largest_step());
   }
 
   State state_;
@@ -232,8 +238,7 @@ class PlanCache {
   std::size_t most_;
   std::vector<Size> sizes_;
   std::vector<Port> ports_;
-  Memory arena_;
-  std::int64_t arena_bytes_ = 0;
+  Holding arena_;
   /// The most recently used is first.
   std::list<std::unique_ptr<Variant>> variants_;
   std::int64_t captures_ = 0;
@@ -241,6 +246,7 @@ class PlanCache {
   bool ready_ = false;
   /// A graph of the caller's points into the memory.
   bool recorded_ = false;
+  bool holds_saved_ = false;
 };
 
 }  // namespace tsched::detail

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tsched/algo/task_graph.hpp"
@@ -48,6 +51,19 @@ class Runtime {
 
   [[nodiscard]] Queue& queue() const { return *store_of(state()).queue; }
 
+  /// Access for one thread, for as long as it lives.
+  class Turn {
+   public:
+    explicit Turn(std::shared_ptr<Runtime> program)
+        : program_(std::move(program)), lock_(store_of(program_->state()).take_turn()) {}
+
+    Runtime* operator->() const { return program_.get(); }
+
+   private:
+    std::shared_ptr<Runtime> program_;
+    std::unique_lock<std::recursive_mutex> lock_;
+  };
+
   [[nodiscard]] Array read(const Resident& tensor) const {
     store_of(state()).report_faults();
     Array array(tensor.type.dtype, tensor.type.sizes());
@@ -61,6 +77,7 @@ class Runtime {
       fail("state '", name, "' is ", entry.type, ", but was given ", bytes.size() / bytes_of(dtype), " elements of ",
            dtype);
     }
+    store_of(state()).check_rate(name, bytes);
     store_of(state()).write(name, bytes);
   }
 };

@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "tsched/dist/passes.hpp"
+#include "tsched/dist/whole_batch.hpp"
 #include "tsched/io/report_text.hpp"
 #include "tsched/program/pipeline.hpp"
+#include "tsched/program/sharing.hpp"
 
 namespace tsched::detail {
 
@@ -20,13 +22,17 @@ class Search final : public Planner {
 
   Search(MakeBackend make_backend, const Graph& graph, Options options, bool split)
       : make_backend_(std::move(make_backend)),
-        graph_(settled_copy(graph)),
+        graph_(with_own_slots(graph, store_of(*options.state))),
         options_(std::move(options)),
         split_(split),
         store_(&store_of(*options_.state)),
         agreement_(options_.sharding.ranks, store_->queue),
         accumulations_(dist::accumulations_in(graph_)),
-        distributes_(options_.sharding.ranks || options_.offload.any() || store_->host_bytes > 0) {}
+        distributes_(options_.sharding.ranks || options_.offload.any() || store_->host_bytes > 0) {
+    if (!options_.sharding.ranks) return;
+    dist::refuse_drift(graph_);
+    graph_ = dist::weigh_ranks(graph_, options_.sharding.ranks->size());
+  }
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
   [[nodiscard]] const std::vector<Accumulation>& accumulations() const override { return accumulations_; }
@@ -51,7 +57,9 @@ class Search final : public Planner {
   }
 
   [[nodiscard]] Planned fastest(const std::vector<Size>& sizes, bool updates, std::int64_t room) const {
-    const Graph graph = updates ? settled_copy(graph_) : dist::without_update(graph_);
+    Graph graph = updates ? settled_copy(graph_) : dist::without_update(graph_);
+    // The guards must be sharded and offloaded along with the updates.
+    if (distributes_) graph = guard_updates(std::move(graph), {.split = split_, .among_ranks = true});
     std::optional<Planned> best;
     std::optional<BudgetError> refusal;
     Tactic chosen;
@@ -139,14 +147,14 @@ class Search final : public Planner {
 
   void check_ranks_agree(const std::vector<Size>& sizes, bool updates) const {
     if (!options_.sharding.ranks) return;
+    if (store_->roll_call) store_->roll_call->before_plan(sizes);
     agreement_.require_same("graphs", dist::fingerprint(graph_));
-    std::string text = cat(updates);
-    for (const Size& size : sizes) text += cat(" ", size.name, "=", size.value);
-    agreement_.require_same("sizes", hash_text(text));
+    agreement_.require_same("counts of accumulated runs", updates ? 1 : 0);
     const Offload& offload = options_.offload;
-    text = cat(options_.sharding.stage, " ", options_.sharding.bucket_bytes, " ", options_.memory_budget.value_or(-1),
-               " ", options_.seed, " ", *options_.streams, " ", *options_.scheme, offload.optimizer, offload.parameters,
-               offload.activations, options_.sharding.reduce_every_run, options_.deterministic, split_);
+    const std::string text = cat(
+        options_.sharding.stage, " ", options_.sharding.bucket_bytes, " ", options_.memory_budget.value_or(-1), " ",
+        std::uint64_t{options_.seed}, " ", *options_.streams, " ", *options_.scheme, offload.optimizer,
+        offload.parameters, offload.activations, options_.sharding.reduce_every_run, options_.deterministic, split_);
     agreement_.require_same("options", hash_text(text));
   }
 

@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <array>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "tsched/graph/binding.hpp"
+#include "tsched/program/holding.hpp"
 #include "tsched/program/planned.hpp"
 #include "tsched/program/run_timer.hpp"
+#include "tsched/state_store.hpp"
 
 namespace tsched::detail {
 
@@ -24,8 +27,7 @@ struct Port {
   /// It is a gradient from outside.
   bool late = false;
   /// The program's own place for it, and after that any staging.
-  Memory memory{};
-  std::int64_t capacity = 0;
+  Holding own{};
   /// Where its value lies and with what shape, or null.
   std::byte* value = nullptr;
   Dims shape{};
@@ -114,29 +116,42 @@ struct Variant {
   std::vector<PortUse> uses{};
   /// The half of each step that is not captured, in the order of the report's first fallbacks.
   std::vector<Half> uncaptured{};
+  /// The state that each half assigns to.
+  std::array<std::vector<StateStore::Entry*>, 2> assigned{};
   std::array<RunTimer, 2> timers;
   std::array<Captures, 2> captures{};
 
   /// Adds to the ports any that the plan is the first to use.
-  Variant(Planned made, bool with_update, std::vector<Port>& ports, Queue& queue)
-      : planned(std::move(made)), updates(with_update), timers{RunTimer(queue), RunTimer(queue)} {
+  Variant(Planned made, bool with_update, std::vector<Port>& ports, StateStore& store)
+      : planned(std::move(made)), updates(with_update), timers{RunTimer(*store.queue), RunTimer(*store.queue)} {
     const Plan& plan = planned.plan;
     std::vector<std::size_t> use_of(plan.tasks.buffers.size(), SIZE_MAX);
+    std::vector<StateStore::Entry*> state_in(plan.tasks.buffers.size());
+    std::map<std::pair<External::Kind, std::string>, std::size_t> port_of;
+    for (std::size_t i = 0; i < ports.size(); ++i) port_of[{ports[i].kind, ports[i].name}] = i;
+    std::map<std::size_t, std::size_t> use_of_port;
     for (const External& external : plan.externals) {
-      if (external.kind == External::Kind::state) continue;
-      const auto is_it = [&](const Port& port) { return port.kind == external.kind && port.name == external.key; };
-      const auto port = static_cast<std::size_t>(std::ranges::find_if(ports, is_it) - ports.begin());
+      if (external.kind == External::Kind::state) {
+        state_in[external.buffer] = &store.entries.at(external.key);
+        continue;
+      }
+      const std::size_t port = port_of.try_emplace({external.kind, external.key}, ports.size()).first->second;
       if (port == ports.size()) ports.push_back({external.key, external.kind, external.type});
-      use_of[external.buffer] = std::ranges::find(uses, port, &PortUse::port) - uses.begin();
+      use_of[external.buffer] = use_of_port.try_emplace(port, uses.size()).first->second;
       if (use_of[external.buffer] == uses.size()) {
         const Half half = ports[port].late && !plan.in_backward.empty() ? Half::backward : Half::forward;
-        uses.push_back({port, external.type, external.type.bytes(), port_bytes(external, queue), half});
+        uses.push_back({port, external.type, external.type.bytes(), port_bytes(external, *store.queue), half});
       }
       uses[use_of[external.buffer]].buffers.push_back(external.buffer);
     }
     for (const Half half : {Half::forward, Half::backward}) {
-      for (auto [step, end] = steps_in(plan, half); step < end; ++step)
-        note(plan.tasks.tasks[plan.schedule.steps[step].task], half, use_of, ports);
+      for (auto [step, end] = steps_in(plan, half); step < end; ++step) {
+        const algo::Task& task = plan.tasks.tasks[plan.schedule.steps[step].task];
+        note(task, half, use_of, ports);
+        for (const std::size_t buffer : task.writes) {
+          if (state_in[buffer] != nullptr) assigned[static_cast<std::size_t>(half)].push_back(state_in[buffer]);
+        }
+      }
     }
     for (std::size_t task = 0; task < plan.kernels.size() && uncaptured.size() < planned.report.fallbacks.size();
          ++task) {

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <string_view>
+#include <typeindex>
+#include <vector>
+
+#include "tsched/graph/op.hpp"
+
+namespace tsched::detail {
+
+inline constexpr std::string_view optimizer_prefix = "optimizer.";
+/// Before a parameter's name, it names how many updates that parameter has had.
+inline constexpr std::string_view update_count_prefix = "optimizer.update_count";
+
+/// Such as "optimizer.exp_avg.fc.weight", and not "optimizer.rate".
+[[nodiscard]] inline bool is_per_parameter(std::string_view key) {
+  return key.starts_with(optimizer_prefix) && std::ranges::count(key, '.') > 1;
+}
+
+/// The key of one of an optimizer's scalars.
+[[nodiscard]] inline std::string optimizer_key(const std::string& optimizer, const std::string& scalar) {
+  return cat(optimizer_prefix, optimizer, optimizer.empty() ? "" : "_", scalar);
+}
+
+/// What one call of `minimize` asked for. Programs that share a state tell their optimizers apart by it.
+struct Recipe {
+  std::string name;
+  Site site;
+  std::type_index method;
+  double rate = 0;
+  /// The ops that its schedule added.
+  std::vector<Op> schedule{};
+  /// It has a schedule, accumulates or scales its loss, so its updates depend on how often it has run.
+  bool counts_runs = false;
+  std::set<std::string> parameters{};
+  /// The keys of what it keeps for each parameter.
+  std::set<std::string> slots{};
+
+  [[nodiscard]] std::string rate_key() const { return optimizer_key(name, "rate"); }
+
+  [[nodiscard]] bool shares_a_parameter(const Recipe& other) const {
+    return std::ranges::any_of(parameters, [&](const std::string& each) { return other.parameters.contains(each); });
+  }
+
+  [[nodiscard]] bool has_same_schedule(const Recipe& other) const {
+    return std::ranges::equal(schedule, other.schedule, [](const Op& a, const Op& b) {
+      const bool can_compare = a.same_as(a);
+      return can_compare ? a.same_as(b) : a.type() == b.type();
+    });
+  }
+};
+
+}  // namespace tsched::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace tsched::detail {
+
+/// The threads that have called a program. One whose call another has followed would read the other's outputs.
+class Callers {
+ public:
+  void note_call() {
+    if (is_this_thread(last_)) return;
+    std::erase_if(earlier_, [](const Thread& each) { return each.expired() || is_this_thread(each); });
+    earlier_.push_back(std::exchange(last_, this_thread()));
+  }
+
+  [[nodiscard]] bool is_overtaken() const { return std::ranges::any_of(earlier_, is_this_thread); }
+  /// If not, it may have been joined, and have left its outputs on purpose.
+  [[nodiscard]] bool last_is_running() const { return !last_.expired(); }
+
+ private:
+  /// It expires when its thread ends.
+  using Thread = std::weak_ptr<const char>;
+
+  [[nodiscard]] static const std::shared_ptr<const char>& this_thread() {
+    thread_local const auto token = std::make_shared<const char>();
+    return token;
+  }
+
+  [[nodiscard]] static bool is_this_thread(const Thread& thread) {
+    return !thread.owner_before(this_thread()) && !this_thread().owner_before(thread);
+  }
+
+  Thread last_;
+  std::vector<Thread> earlier_;
+};
+
+}  // namespace tsched::detail
