@@ -108,7 +108,7 @@ TEST_CASE("a reluctant task is run again only when nothing else will do, and a f
   CHECK(least_budget(graph) == 202);
 }
 
-TEST_CASE("a buffer with several writers is never made again") {
+TEST_CASE("without a spare, a buffer with several writers is never made again") {
   TaskGraph graph;
   const std::size_t joined = add(graph, {.name = "left"}, {100});
   graph.tasks.push_back({.name = "right", .writes = {joined}});

@@ -79,7 +79,7 @@ class Blocks {
         const Value& value = unrolled_.values[from];
         const auto over = [&](std::size_t user) { return user == run || timeline_.end[user] <= timeline_.begin[run]; };
         if (block_[to] != none || contains(taken, from) || (alone && value.users.size() > value.writers + 1)) continue;
-        if (!std::all_of(value.users.begin(), value.users.end(), over)) continue;
+        if (!std::all_of(value.users.rbegin(), value.users.rend(), over)) continue;
         block_[to] = block_[from];
         taken.push_back(from);
       }

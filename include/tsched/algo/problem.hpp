@@ -45,10 +45,15 @@ struct Problem {
     return !graph.buffers[buffer].external && writers[buffer].size() == 1;
   }
 
+  /// Whether a run of the task makes a new version of the buffer. A spare writes all parts at once.
+  [[nodiscard]] bool renews(std::size_t task, std::size_t buffer) const {
+    return graph.tasks[task].spare ? !graph.buffers[buffer].external : whole(buffer);
+  }
+
   [[nodiscard]] bool repeatable(std::size_t task) const {
     const algo::Task& t = graph.tasks[task];
     return t.rerun != algo::Rerun::never &&
-           std::all_of(t.writes.begin(), t.writes.end(), [&](std::size_t buffer) { return whole(buffer); });
+           std::all_of(t.writes.begin(), t.writes.end(), [&](std::size_t buffer) { return renews(task, buffer); });
   }
 
   const algo::TaskGraph& graph;

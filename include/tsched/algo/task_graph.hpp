@@ -50,7 +50,7 @@ struct Task {
   std::vector<std::size_t> after{};
   std::vector<InPlace> in_place{};
   Rerun rerun = Rerun::allowed;
-  /// Not part of the work: a cheaper way to write again buffers that another task writes first.
+  /// Not part of the work: a cheaper way to write again buffers that other tasks write first, each as a whole.
   bool spare = false;
 };
 

@@ -62,7 +62,7 @@ struct Unrolled {
         }
         std::size_t& value = current[buffer];
         // A step reads the latest version launched, so a new one has to follow all users of the last.
-        if (value != none && problem.whole(buffer)) append_to(inputs, values[std::exchange(value, none)].users);
+        if (value != none && problem.renews(task, buffer)) append_to(inputs, values[std::exchange(value, none)].users);
         if (value == none) value = create(problem.bytes(buffer));
         ++values[value].writers;
         run.writes.push_back(use(value, run));

@@ -57,6 +57,7 @@ class Verifier {
     /// 0 outside the arena.
     std::int64_t bytes = 0;
     Indices writers{}, readers{};
+    std::size_t missing_parts = 0;
   };
 
   template <Printable... Parts>
@@ -100,8 +101,8 @@ class Verifier {
       if (task.rerun == algo::Rerun::never) refuse(name(step), " may not be run again");
       for (const std::size_t buffer : task.writes) {
         if (graph_.buffers[buffer].external) refuse(name(step), " writes external buffer ", buffer, " again");
-        if (parts_[buffer] > 1) refuse(name(step), " writes again a part of buffer ", buffer);
-        if (versions_of_[buffer].empty()) refuse(name(step), " is a spare, but runs before the real writer");
+        if (parts_[buffer] > 1 && !task.spare) refuse(name(step), " writes again a part of buffer ", buffer);
+        if (!is_written(buffer)) refuse(name(step), " is a spare, but runs before the real writer");
       }
     }
     for (const std::size_t other : task.after) {
@@ -116,9 +117,7 @@ class Verifier {
     for (std::size_t i = 0; i < task_of(step).reads.size(); ++i) {
       const std::size_t buffer = task_of(step).reads[i];
       if (versions_of_[buffer].empty() && parts_[buffer] == 0) create(buffer, 0, 0, step);
-      if (versions_of_[buffer].empty() || latest(buffer).writers.size() < parts_[buffer]) {
-        refuse(name(step), " reads buffer ", buffer, " before it is written");
-      }
+      if (!is_written(buffer)) refuse(name(step), " reads buffer ", buffer, " before it is written");
       Version& version = latest(buffer);
       for (const std::size_t writer : version.writers) require_order(writer, step, ", whose result it reads");
       require_offset(version, schedule_.steps[step].reads[i], step);
@@ -131,9 +130,11 @@ class Verifier {
     for (std::size_t i = 0; i < task.writes.size(); ++i) {
       const std::size_t buffer = task.writes[i];
       const std::int64_t offset = schedule_.steps[step].writes[i];
-      if (versions_of_[buffer].empty() || parts_[buffer] == 1) {
-        create(buffer, offset, graph_.buffers[buffer].external ? 0 : graph_.buffers[buffer].bytes, step);
+      if (versions_of_[buffer].empty() || is_written(buffer)) {
+        const std::int64_t bytes = graph_.buffers[buffer].external ? 0 : graph_.buffers[buffer].bytes;
+        create(buffer, offset, bytes, step).missing_parts = task.spare ? 1 : parts_[buffer];
       }
+      --latest(buffer).missing_parts;
       require_offset(latest(buffer), offset, step);
       latest(buffer).writers.push_back(step);
     }
@@ -141,6 +142,7 @@ class Verifier {
   }
 
   Version& latest(std::size_t buffer) { return versions_[versions_of_[buffer].back()]; }
+  bool is_written(std::size_t buffer) { return !versions_of_[buffer].empty() && latest(buffer).missing_parts == 0; }
 
   Version& create(std::size_t buffer, std::int64_t offset, std::int64_t bytes, std::size_t step) {
     if (offset < 0 || offset > schedule_.arena_bytes - bytes) refuse(name(step), " writes outside the arena");
