@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -99,7 +100,7 @@ class IndexAlgebra {
   [[nodiscard]] Scalar scalar(const LinearForm& x) const {
     std::optional<Scalar> sum;
     for (const auto [atom, factor] : x.terms) {
-      const Scalar term = factor == 1 ? scalar(atoms_[atom]) : scalar(atoms_[atom]) * integer(factor);
+      const Scalar term = factor == 1 ? code_for(atom) : code_for(atom) * integer(factor);
       sum = sum ? *sum + term : term;
     }
     if (!sum) return integer(x.constant);
@@ -197,6 +198,12 @@ class IndexAlgebra {
     return false;
   }
 
+  /// Digits share their bases, so without a memo a chain of reshapes would take exponential time.
+  [[nodiscard]] Scalar code_for(int atom) const {
+    if (const auto known = written_.find(atom); known != written_.end()) return known->second;
+    return written_.emplace(atom, scalar(atoms_[atom])).first->second;
+  }
+
   [[nodiscard]] Scalar scalar(const Atom& atom) const {
     if (atom.value >= 0) return record(*code_, Instruction(code_->instructions()[atom.value]));
     const Scalar quotient = atom.divisor == 1 ? scalar(atom.base) : scalar(atom.base) / integer(atom.divisor);
@@ -206,6 +213,7 @@ class IndexAlgebra {
   ScalarCode* code_;
   DType type_;
   std::vector<Atom> atoms_;
+  mutable std::map<int, Scalar> written_;
 };
 
 /// One coordinate of an element, as a formula in a kernel's loop variables.

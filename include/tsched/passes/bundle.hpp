@@ -27,7 +27,8 @@ class Bundler {
     for (Job& job : jobs) {
       const auto is_final = [&](std::size_t buffer) { return is_state_[buffer] && !is_read_[buffer]; };
       const auto is_given = [&](std::size_t buffer) { return is_state_[buffer] && !(*buffers_)[buffer].replaces; };
-      const bool is_small = !job.kernel.op && !job.task.spare && stages_of(job.kernel.regions[0]).size() == 1;
+      const bool is_small =
+          job.kernel.regions.size() == 1 && !job.task.spare && stages_of(job.kernel.regions[0]).size() == 1;
       const bool ends = is_small && std::ranges::all_of(job.task.writes, is_final);
       const bool starts = is_small && job.kernel.origin.phase == Phase::forward && !job.task.reads.empty() &&
                           std::ranges::all_of(job.task.reads, is_given);
@@ -72,14 +73,7 @@ class Bundler {
         bundles.push_back(std::move(job));
         continue;
       }
-      bundles.back().kernel.traffic += job.kernel.traffic;
-      bundles.back().kernel.fused_bytes += job.kernel.fused_bytes;
-      bundles.back().kernel.parameter.clear();
-      for (const Origin& op : job.kernel.ops) bundles.back().kernel.add_op(op);
-      bundles.back().task.rerun = std::max(bundles.back().task.rerun, job.task.rerun);
-      bundles.back().kernel.accounts.insert(bundles.back().kernel.accounts.end(), job.kernel.accounts.begin(),
-                                            job.kernel.accounts.end());
-      bundles.back().add(std::move(job.kernel.regions[0]));
+      bundles.back().absorb(std::move(job));
     }
     return bundles;
   }

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tsched/graph/control.hpp"
 #include "tsched/ops/arithmetic.hpp"
 #include "tsched/ops/gradient.hpp"
+#include "tsched/ops/layout.hpp"
 #include "tsched/passes/rebuild.hpp"
 
 namespace tsched::detail {
@@ -60,6 +63,9 @@ class Backpropagation {
     origin.phase = Phase::backward;
     if (saves(origin.policy)) origin.policy = Policy::automatic;
     const Inheriting inheriting(*data_, origin);
+    if (const auto* joined = node.op.as<Concat>()) {
+      if (const Value earlier = take_totals(node, joined->axis)) backward.grads[0] = earlier + backward.grads[0];
+    }
     const auto* control = node.op.as<Control>();
     const Values grads = on_behalf_of(origin, [&] {
       return control != nullptr && *nested_ ? (*nested_)(*control, backward) : node.op.gradient(backward);
@@ -75,6 +81,25 @@ class Backpropagation {
       Value& total = grads_[node.inputs[i]];
       total = total ? total + grads[i] : grads[i];
     }
+  }
+
+  /// If the gradients that a concatenation's parts have so far lie side by side in one tensor, takes them out as one.
+  /// Dense connections then cost one sum for each layer, and not one for each pair of layers.
+  Value take_totals(const Node& node, int axis) {
+    std::optional<std::pair<ValueId, std::int64_t>> place;
+    std::int64_t length = 0;
+    for (const ValueId part : node.inputs) {
+      const std::int64_t begin = std::exchange(length, length + data_->type(part).sizes()[axis]);
+      if (!varies_[part]) continue;
+      const auto* piece = grads_[part] ? producer_of(grads_[part]).op.as<Slice>() : nullptr;
+      if (piece == nullptr || piece->axis != axis) return {};
+      const std::pair own(producer_of(grads_[part]).inputs[0], piece->begin - begin);
+      if (std::exchange(place, own).value_or(own) != own) return {};
+    }
+    const auto [whole, begin] = *place;
+    if (begin < 0 || begin + length > data_->type(whole).sizes()[axis]) return {};
+    for (const ValueId part : node.inputs) grads_[part] = {};
+    return slice(data_->value(whole), axis, begin, begin + length);
   }
 
   GraphData* data_;

@@ -168,10 +168,18 @@ class AccessFinder final : public Evaluator {
   std::vector<Access> accesses_;
 };
 
-/// The value under a chain of views, and where the view's elements lie in it.
+/// Substitution recurses through views, so `place_operands` breaks longer chains of them.
+inline constexpr int most_views = 32;
+
+/// The value under a chain of views, and where the view's elements lie in it. A chain far beyond `most_views` is given
+/// no layout.
 [[nodiscard]] inline Access viewed(const GraphData& data, ValueId id) {
-  if (!data.producer(id).op.is_view()) return {id, Layout::packed(data.type(id).sizes())};
-  const ValueId base = data.base_of(id);
+  ValueId base = id;
+  for (int views = 0; data.producer(base).op.is_view(); ++views) {
+    if (views == 4 * most_views) return {data.base_of(base)};
+    base = data.producer(base).inputs[0];
+  }
+  if (base == id) return {id, Layout::packed(data.type(id).sizes())};
   return AccessFinder(data, [base](ValueId value) { return value == base; }).find(id).at(0);
 }
 

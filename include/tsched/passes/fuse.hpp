@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "tsched/passes/anchors.hpp"
 #include "tsched/passes/differentiate.hpp"
+#include "tsched/passes/materialize.hpp"
+#include "tsched/passes/merge_order.hpp"
 
 namespace tsched::detail {
 
@@ -57,7 +60,7 @@ struct Fusion {
 class Fuser {
  public:
   Fuser(const GraphData& data, bool fuses)
-      : data_(&data), seeded_(seeded_nodes(data)), unit_of_(data.nodes.size()), position_(data.nodes.size()) {
+      : data_(&data), seeded_(seeded_nodes(data)), unit_of_(data.nodes.size()), concat_of_(data.entries.size()) {
     fusion_.anchors = AnchorChooser(data, fuses).run();
     fusion_.enabled = fuses;
     for (std::size_t i = 0; i < data.nodes.size(); ++i) {
@@ -66,17 +69,18 @@ class Fuser {
       Unit unit{i};
       std::vector<std::size_t> reads;
       if (!node.op.is_fusible()) {
-        for (const ValueId input : node.inputs) reads.push_back(data.entries[data.base_of(input)].node);
+        for (const ValueId input : node.inputs) reads.push_back(unit_of(data.base_of(input)));
+        if (node.op.as<Assemble>() != nullptr) {
+          for (const ValueId part : node.inputs) concat_of_[part] = i;
+        }
       } else if (const std::optional<Anchor>& anchor = fusion_.anchors[node.results[0]]) {
         unit.group = Group{node.results, anchor->domain, node.op.is_reduction() ? node.op.reduction().axes : Axes{}};
-        for (const Access& access : anchor->accesses) reads.push_back(data.entries[access.value].node);
+        for (const Access& access : anchor->accesses) reads.push_back(unit_of(access.value));
       } else {
         continue;
       }
-      unit_of_[i] = position_[units_.size()] = units_.size();
-      order_.push_back(units_.size());
+      unit_of_[i] = order_.add(reads);
       units_.push_back(std::move(unit));
-      reads_.push_back(std::move(reads));
     }
   }
 
@@ -88,9 +92,7 @@ class Fuser {
       merge_siblings(reductions_only);
       merge_with_producers(false);
     }
-    for (const std::size_t unit : order_) {
-      if (unit_of_[units_[unit].node] == unit) fusion_.units.push_back(std::move(units_[unit]));
-    }
+    for (const std::size_t unit : order_.leaders()) fusion_.units.push_back(std::move(units_[unit]));
     return std::move(fusion_);
   }
 
@@ -100,6 +102,10 @@ class Fuser {
   static constexpr int most_reductions = 12;
   static constexpr int most_stages = 3;
   static constexpr std::int64_t least_shared_elements = 1 << 20;
+  /// Members are substituted into each other too, which takes stack.
+  static constexpr int most_depth = 1024;
+
+  [[nodiscard]] std::size_t unit_of(ValueId id) const { return order_.leader(unit_of_[data_->entries[id].node]); }
 
   void merge_with_producers(bool across_phases_only) {
     for (ValueId id = 0; id < fusion_.anchors.size(); ++id) {
@@ -148,41 +154,30 @@ class Fuser {
   }
 
   bool try_merge(ValueId a, ValueId b) {
-    std::size_t early = unit_of_[data_->entries[a].node];
-    std::size_t late = unit_of_[data_->entries[b].node];
+    std::size_t early = unit_of(a);
+    std::size_t late = unit_of(b);
     if (early == late || !may_meet(a, b)) return false;
-    if (position_[early] > position_[late]) std::swap(early, late);
+    if (order_.precedes(late, early)) std::swap(early, late);
     std::optional<Group> merged = joined(*units_[early].group, *units_[late].group);
-    if (!merged || !move_together(early, late)) return false;
-    for (const ValueId id : merged->members) unit_of_[data_->entries[id].node] = late;
+    if (!merged || !order_.try_merge(early, late)) return false;
     units_[late] = {data_->entries[merged->members.back()].node, std::move(merged)};
-    reads_[late].insert(reads_[late].end(), reads_[early].begin(), reads_[early].end());
-    reads_[early].clear();
     return true;
   }
 
-  /// Moves what reads `early` behind `late`, unless `late` needs some of it: merging them would then make a cycle.
-  bool move_together(std::size_t early, std::size_t late) {
-    const std::size_t first = position_[early];
-    const std::size_t last = position_[late];
-    std::vector<bool> follows(last - first + 1);
-    const auto reads_from = [&](std::size_t unit, std::size_t least) {
-      return std::ranges::any_of(reads_[unit], [&](std::size_t node) {
-        const std::size_t at = position_[unit_of_[node]];
-        return at >= least && at <= last && follows[at - first];
-      });
-    };
-    follows[0] = true;
-    for (std::size_t at = first + 1; at < last; ++at) follows[at - first] = reads_from(order_[at], first);
-    if (reads_from(late, first + 1)) return false;
-
-    std::vector<std::size_t> moved;
-    std::size_t next = first;
-    for (std::size_t at = first; at <= last; ++at)
-      (follows[at - first] ? moved.emplace_back() : order_[next++]) = std::size_t{order_[at]};
-    std::ranges::copy(moved, order_.begin() + static_cast<std::ptrdiff_t>(next));
-    for (std::size_t at = first; at <= last; ++at) position_[order_[at]] = at;
-    return true;
+  /// A kernel that wrote parts of several concatenations would make all of them take memory from then on.
+  [[nodiscard]] bool is_within_limits(const std::vector<ValueId>& members) const {
+    int reductions = 0;
+    int depth = 0;
+    std::set<std::size_t> concatenations;
+    for (const ValueId id : members) {
+      const Anchor& anchor = *fusion_.anchors[id];
+      if (anchor.is_urgent && anchor.epoch < fusion_.anchors[members.back()]->epoch) return false;
+      reductions += data_->producer(id).op.is_reduction() ? 1 : 0;
+      depth += anchor.depth;
+      if (concat_of_[id]) concatenations.insert(*concat_of_[id]);
+    }
+    return members.size() <= most_members && reductions <= most_reductions && depth <= most_depth &&
+           concatenations.size() <= 1;
   }
 
   [[nodiscard]] std::optional<Group> joined(const Group& a, const Group& b) const {
@@ -190,10 +185,7 @@ class Fuser {
     Group group = a.axes.empty() ? b : a;
     group.members.clear();
     std::ranges::merge(a.members, b.members, std::back_inserter(group.members));
-    const auto reduces = [&](ValueId id) { return data_->producer(id).op.is_reduction(); };
-    if (group.members.size() > most_members || std::ranges::count_if(group.members, reduces) > most_reductions) {
-      return std::nullopt;
-    }
+    if (!is_within_limits(group.members)) return std::nullopt;
     const std::map<ValueId, int> stages = fusion_.stages(*data_, group);
     const auto fits_in = [&](ValueId id) { return stages.at(id) <= most_stages && fits(group, id, stages); };
     return std::ranges::all_of(group.members, fits_in) ? std::optional(group) : std::nullopt;
@@ -229,12 +221,11 @@ class Fuser {
   bool waits_for_gradient_ = false;
   Fusion fusion_;
   std::vector<Unit> units_;
-  /// For each unit, the nodes whose results it reads.
-  std::vector<std::vector<std::size_t>> reads_;
+  MergeOrder order_;
+  /// For each node, the unit that it started as.
   std::vector<std::size_t> unit_of_;
-  /// A topological order of the units, and its inverse.
-  std::vector<std::size_t> order_;
-  std::vector<std::size_t> position_;
+  /// For each value that is written as a part of a concatenation, that node.
+  std::vector<std::optional<std::size_t>> concat_of_;
 };
 
 [[nodiscard]] inline Fusion fuse(const Graph& graph, bool enabled = true) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -65,18 +66,22 @@ struct Crossing {
   std::vector<std::string> faults;
   if (given.size() != taken.size())
     faults.push_back(cat("count: ", given.size(), " values are given for ", taken.size()));
-  const auto place_in = [](const std::vector<Crossing>& list, const std::string& key) {
-    return static_cast<std::size_t>(std::ranges::find(list, key, &Crossing::key) - list.begin());
+  const auto first_places = [](const std::vector<Crossing>& list) {
+    std::map<std::string_view, std::size_t> places;
+    for (std::size_t i = 0; i < list.size(); ++i) places.emplace(list[i].key, i);
+    return places;
   };
+  const auto given_at = first_places(given);
+  const auto taken_at = first_places(taken);
   std::size_t last = 0;
   for (std::size_t i = 0; i < taken.size(); ++i) {
     const auto& [key, type] = taken[i];
-    const std::size_t at = place_in(given, key);
-    if (at == given.size()) {
+    if (!given_at.contains(key)) {
       faults.push_back(cat("'", key, "' is missing"));
       continue;
     }
-    if (place_in(taken, key) != i) faults.push_back(cat("'", key, "' is taken twice"));
+    const std::size_t at = given_at.at(key);
+    if (taken_at.at(key) != i) faults.push_back(cat("'", key, "' is taken twice"));
     if (at < std::exchange(last, at))
       faults.push_back(cat("order: '", key, "' is given as value ", at, " and taken as value ", i));
     if (given[at].type.shape != type.shape)
@@ -85,8 +90,8 @@ struct Crossing {
       faults.push_back(cat("element type: '", key, "' is ", given[at].type.dtype, ", not ", type.dtype));
   }
   for (std::size_t i = 0; i < given.size(); ++i) {
-    if (place_in(given, given[i].key) != i) faults.push_back(cat("'", given[i].key, "' is given twice"));
-    if (place_in(taken, given[i].key) == taken.size()) faults.push_back(cat("'", given[i].key, "' is not taken"));
+    if (given_at.at(given[i].key) != i) faults.push_back(cat("'", given[i].key, "' is given twice"));
+    if (!taken_at.contains(given[i].key)) faults.push_back(cat("'", given[i].key, "' is not taken"));
   }
   return faults;
 }

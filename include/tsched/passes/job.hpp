@@ -37,6 +37,18 @@ struct Job {
     kernel.regions.push_back(std::move(region));
   }
 
+  /// Takes on the regions of another fused job, so that one launch runs both. Neither may depend on the other.
+  void absorb(Job other) {
+    kernel.traffic += other.kernel.traffic;
+    kernel.fused_bytes += other.kernel.fused_bytes;
+    kernel.parameter.clear();
+    for (const Origin& op : other.kernel.ops) kernel.add_op(op);
+    kernel.accounts.insert(kernel.accounts.end(), other.kernel.accounts.begin(), other.kernel.accounts.end());
+    task.rerun = std::max(task.rerun, other.task.rerun);
+    seeded = seeded || other.seeded;
+    for (Region& region : other.kernel.regions) add(std::move(region));
+  }
+
   /// Whether the buffer `write` may share the bytes of the buffer `read`.
   [[nodiscard]] bool can_overwrite(std::size_t read, std::size_t write) const {
     if (kernel.op) {

@@ -9,6 +9,9 @@
 
 namespace tsched::detail {
 
+/// The most parts that one concatenation is left with, which bounds the size of its kernels.
+inline constexpr std::ptrdiff_t most_parts = 32;
+
 /// A tensor that is zero but for some parts along one axis.
 struct Patches {
   int axis = 0;
@@ -20,7 +23,7 @@ struct Patches {
     const Node& node = data.producer(x.id());
     if (const auto* pad = node.op.as<Pad>()) return Patches{pad->axis, {{pad->before, data.value(node.inputs[0])}}};
     const auto* concat = node.op.as<Concat>();
-    if (concat == nullptr) return std::nullopt;
+    if (concat == nullptr || std::ssize(node.inputs) > most_parts) return std::nullopt;
     Patches patches{concat->axis};
     for (std::int64_t begin = 0; const ValueId part : node.inputs) {
       if (!data.producer(part).op.same_as(Fill{})) patches.parts.emplace_back(begin, data.value(part));
@@ -29,6 +32,21 @@ struct Patches {
     return patches;
   }
 };
+
+/// Joins the run of neighbouring parts that is shortest along the axis. A sum of many slices then becomes a shallow
+/// tree, and not a list that is copied for each term.
+inline void join_shortest_run(Values& parts, int axis) {
+  constexpr std::ptrdiff_t run = most_parts / 2;
+  std::vector<std::int64_t> ends{0};
+  for (const Value& part : parts) ends.push_back(ends.back() + part.shape()[axis].value());
+  std::ptrdiff_t best = 0;
+  for (std::ptrdiff_t i = 1; i + run <= std::ssize(parts); ++i) {
+    if (ends[i + run] - ends[i] < ends[best + run] - ends[best]) best = i;
+  }
+  const auto first = parts.begin() + best;
+  *first = concat({first, first + run}, axis);
+  parts.erase(first + 1, first + run);
+}
 
 /// The gradients of a tensor's slices add up to their concatenation, whose parts can each be written in place.
 [[nodiscard]] inline std::optional<Values> join_pads(const Add& /*op*/, const Call& call) {
@@ -54,15 +72,25 @@ struct Patches {
     end = begin + part.type().sizes()[all->axis];
   }
   zeros_up_to(whole.sizes()[all->axis]);
+  while (std::ssize(parts) > most_parts) join_shortest_run(parts, all->axis);
   return Values{concat(parts, all->axis)};
 }
 
-/// Narrowing each part spares the wide whole.
+/// Whether x is a concatenation of concatenations, more than `levels` deep.
+[[nodiscard]] inline bool nests_beyond(const GraphData& data, ValueId x, int levels) {
+  const Node& node = data.producer(x);
+  return node.op.as<Concat>() != nullptr && (levels == 0 || std::ranges::any_of(node.inputs, [&](ValueId part) {
+                                               return nests_beyond(data, part, levels - 1);
+                                             }));
+}
+
+/// Narrowing each part spares the wide whole. Each level of nesting takes another round of the rules.
 [[nodiscard]] inline std::optional<Values> narrow_parts(const Cast& /*op*/, const Call& call) {
   const Node whole = producer_of(call.inputs[0]);
   const DType type = call.results[0].dtype;
   const auto* joined = whole.op.as<Concat>();
   if (joined == nullptr || !is_real(type) || bits_of(type) >= bits_of(call.inputs[0].dtype())) return std::nullopt;
+  if (nests_beyond(data_of(call.graph), call.inputs[0].id(), 2)) return std::nullopt;
   Values parts = data_of(call.graph).values(whole.inputs);
   for (Value& part : parts) part = cast(part, type);
   return Values{concat(parts, joined->axis)};

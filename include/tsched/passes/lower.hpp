@@ -8,11 +8,9 @@
 
 #include "tsched/passes/build_region.hpp"
 #include "tsched/passes/bundle.hpp"
-#include "tsched/passes/differentiate.hpp"
-#include "tsched/passes/effects.hpp"
+#include "tsched/passes/make_jobs.hpp"
 #include "tsched/passes/materialize.hpp"
 #include "tsched/passes/order_jobs.hpp"
-#include "tsched/passes/provenance.hpp"
 
 namespace tsched::detail {
 
@@ -27,11 +25,7 @@ struct LoweringOptions {
 class Lowering {
  public:
   Lowering(const Graph& graph, const Fusion& fusion)
-      : data_(&data_of(graph)),
-        fusion_(&fusion),
-        provenance_(*data_),
-        seeded_(seeded_nodes(*data_)),
-        storage_(data_->entries.size()) {
+      : data_(&data_of(graph)), fusion_(&fusion), storage_(data_->entries.size()) {
     for (const ValueTable::Entry& entry : data_->entries) {
       if (entry.type.elements() >= std::int64_t{1} << 30) index_type_ = DType::i64;
     }
@@ -39,20 +33,12 @@ class Lowering {
 
   [[nodiscard]] Plan run(LoweringOptions options) && {
     assign_storage();
-    for (const Unit& unit : fusion_->units) {
-      const Node& node = data_->nodes[unit.node];
-      if (unit.group) {
-        jobs_.push_back(fused_job(*unit.group));
-        if (options.spares) add_spares(*unit.group);
-      } else if (!node.is_source() && !node.is_effect() && node.op.as<Assemble>() == nullptr) {
-        jobs_.push_back(library_job(unit.node));
-      }
-    }
+    std::vector<Job> jobs = JobMaker(*data_, *fusion_, std::move(storage_), buffers(), index_type_).run(options.spares);
     std::vector<bool> is_state(buffers().size());
     for (const External& external : plan_.externals) is_state[external.buffer] = external.kind == External::Kind::state;
-    if (fusion_->enabled) jobs_ = Bundler(buffers(), is_state).run(std::move(jobs_));
-    JobOrder(jobs_, plan_, index_type_).run(options.split);
-    for (Job& job : jobs_) finish(std::move(job));
+    if (fusion_->enabled) jobs = Bundler(buffers(), is_state).run(std::move(jobs));
+    JobOrder(jobs, plan_, index_type_).run(options.split);
+    for (Job& job : jobs) finish(std::move(job));
     return std::move(plan_);
   }
 
@@ -147,86 +133,6 @@ class Lowering {
     }
   }
 
-  void take_origin(Job& job, std::size_t node) const {
-    const Policy policy = data_->nodes[node].origin.policy;
-    const algo::Rerun rerun = policy == Policy::must_save     ? algo::Rerun::never
-                              : policy == Policy::prefer_save ? algo::Rerun::reluctant
-                                                              : algo::Rerun::allowed;
-    job.task.rerun = std::max(job.task.rerun, rerun);
-    job.seeded = job.seeded || seeded_[node];
-    if (const int account = data_->nodes[node].origin.account; account >= 0) job.kernel.accounts.push_back(account);
-  }
-
-  /// A kernel that fills an output or a library's operand has that as its origin, so the op before it is named too.
-  [[nodiscard]] std::string subject_of(const Node& node) const {
-    const TensorType& type = data_->type(node.op.is_reduction() ? node.inputs[0] : node.results[0]);
-    if (node.op.as<Place>() == nullptr) return cat(type);
-    return cat(type, " from ", data_->producer(data_->base_of(node.inputs[0])).origin);
-  }
-
-  [[nodiscard]] Job fused_job(const Group& group) const {
-    Job job;
-    job.add(RegionBuilder(*data_, *fusion_, storage_, group, index_type_).build());
-    const auto reduction =
-        std::ranges::find_if(group.members, [&](ValueId id) { return data_->producer(id).op.is_reduction(); });
-    const Node& named = data_->producer(reduction != group.members.end() ? *reduction : group.members[0]);
-    job.kernel.origin = named.origin;
-    job.kernel.subject = subject_of(named);
-    job.task.name = job.kernel.origin.op;
-    for (const ValueId id : group.members) take_origin(job, data_->entries[id].node);
-    provenance_.note_fused(job.kernel, group, *fusion_, storage_);
-    const Region& region = job.kernel.regions[0];
-    for (const Region::Slot& slot : region.slots) {
-      const std::int64_t touched = region.elements() * bits_of(slot.dtype) / 8;
-      job.kernel.traffic += std::min(touched, plan_.tasks.buffers[slot.argument].bytes);
-    }
-    return job;
-  }
-
-  [[nodiscard]] Job library_job(std::size_t index) const {
-    const Node& node = data_->nodes[index];
-    Job job{.task = {.name = std::string(node.op.name())}, .kernel = {.origin = node.origin, .op = node.op}};
-    take_origin(job, index);
-    provenance_.note_library(job.kernel, index);
-    job.kernel.input_count = own_inputs(*data_, node);
-    for (const bool written : {false, true}) {
-      const std::vector<ValueId>& ids = written ? node.results : node.inputs;
-      for (std::size_t i = 0; i < ids.size(); ++i) {
-        const Access access = viewed(*data_, ids[i]);
-        job.use(storage_[access.value]->buffer, written);
-        if (i >= (written ? own_results(node) : job.kernel.input_count)) continue;
-        job.kernel.operands.push_back({storage_[access.value]->buffer, data_->type(ids[i]).dtype, *access.layout});
-        job.kernel.traffic += data_->type(ids[i]).bytes();
-      }
-    }
-    const Signature types = job.kernel.signature();
-    if (!types.results.empty()) job.kernel.flops = node.op.flops(types.inputs, types.results[0]);
-    return job;
-  }
-
-  /// Batch norm's output can be made again in one sweep from the statistics that were stored, with no update of state.
-  void add_spares(const Group& group) {
-    if (jobs_.back().task.writes.size() < 2) return;
-    for (const ValueId id : group.members) {
-      if (!storage_[id] || !fusion_->is_per_element(*data_, group, id) || buffers()[storage_[id]->buffer].external ||
-          buffers()[storage_[id]->buffer].bytes != data_->type(id).bytes()) {
-        continue;
-      }
-      Group alone{{id}, group.domain};
-      for (std::size_t i = 0; i < alone.members.size(); ++i) {
-        for (const Access& access : fusion_->anchors[alone.members[i]]->accesses) {
-          if (!storage_[access.value] && std::ranges::count(alone.members, access.value) == 0)
-            alone.members.push_back(access.value);
-        }
-      }
-      if (std::ranges::any_of(alone.members, [&](ValueId member) { return data_->producer(member).op.is_reduction(); }))
-        continue;
-      std::ranges::sort(alone.members);
-      jobs_.push_back(fused_job(alone));
-      jobs_.back().task.spare = true;
-    }
-  }
-
   void finish(Job job) {
     algo::Task& task = job.task;
     const bool can_share = job.kernel.regions.size() == 1 || job.kernel.is_users();
@@ -262,12 +168,9 @@ class Lowering {
 
   const GraphData* data_;
   const Fusion* fusion_;
-  Provenance provenance_;
-  std::vector<bool> seeded_;
   StorageMap storage_;
   DType index_type_ = DType::i32;
   int kept_ = 0;
-  std::vector<Job> jobs_;
   Plan plan_;
 };
 

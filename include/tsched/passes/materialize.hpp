@@ -2,9 +2,12 @@
 
 #include <set>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "tsched/ops/layout.hpp"
 #include "tsched/passes/evaluate.hpp"
+#include "tsched/passes/join_pads.hpp"
 
 namespace tsched::detail {
 
@@ -28,19 +31,42 @@ inline constexpr std::int64_t least_assembled_bytes = 64 << 10;
   return emit(Place{}, {x}, x.type());
 }
 
-/// Copies the views that a library cannot read as they lie. It runs before partitioning, so that forward and backward
-/// can share the copy.
+/// The parts of a concatenation as no more than `most_parts`, by joining neighbours first. Concatenations that begin
+/// alike share those joins.
+[[nodiscard]] inline Values in_batches(Values parts, int axis) {
+  while (std::ssize(parts) > most_parts) {
+    Values fewer;
+    auto next = parts.begin();
+    for (; parts.end() - next >= most_parts; next += most_parts)
+      fewer.push_back(concat({next, next + most_parts}, axis));
+    fewer.insert(fewer.end(), next, parts.end());
+    parts = std::move(fewer);
+  }
+  return parts;
+}
+
+/// Copies the views that a library cannot read as they lie, and breaks up long chains of views and wide concatenations.
+/// It runs before partitioning, so that forward and backward can share the copies.
 [[nodiscard]] inline Graph place_operands(const Graph& graph) {
   const GraphData& data = data_of(graph);
   Rebuild rebuild(graph);
+  std::vector<int> views(data.entries.size());
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {
     const Node& node = data.nodes[i];
+    Origin origin = node.origin;
+    origin.policy = Policy::automatic;
     Values inputs = rebuild.inputs(i);
-    for (std::size_t k = 0; k < inputs.size() && !node.op.is_fusible() && !node.is_effect(); ++k) {
-      const Access access = viewed(data, node.inputs[k]);
-      Origin origin = node.origin;
-      origin.policy = Policy::automatic;
-      if (!access.layout || !node.op.accepts(*access.layout)) inputs[k] = place(inputs[k], origin);
+    if (node.op.is_view()) {
+      if (views[node.inputs[0]] == most_views) inputs[0] = place(inputs[0], origin);
+      views[node.results[0]] = views[node.inputs[0]] % most_views + 1;
+    } else if (const auto* joined = node.op.as<Concat>()) {
+      const Inheriting inheriting(rebuild.to(), origin);
+      inputs = in_batches(std::move(inputs), joined->axis);
+    } else if (!node.op.is_fusible() && !node.is_effect()) {
+      for (Value& input : inputs) {
+        const Access access = viewed(rebuild.to(), input.id());
+        if (!access.layout || !node.op.accepts(*access.layout)) input = place(input, origin);
+      }
     }
     rebuild.map(i, rebuild.copy(i, inputs, node.origin));
   }

@@ -19,6 +19,7 @@ class JobOrder {
   void run(bool split) && {
     split_ = split;
     delay_recomputation();
+    note_late_readers();
     StateUpdates order(*jobs_, buffers().size());
     for (std::size_t job = 0; job < jobs_->size(); ++job) free_inputs(job, order);
     for (std::size_t external = 0, count = plan_->externals.size(); external < count; ++external)
@@ -44,6 +45,15 @@ class JobOrder {
     }
   }
 
+  void note_late_readers() {
+    read_by_spare_ = read_in_backward_ = std::vector<bool>(buffers().size());
+    for (const Job& job : *jobs_) {
+      if (!job.task.spare && !job.is_backward()) continue;
+      for (const std::size_t buffer : job.task.reads)
+        (job.task.spare ? read_by_spare_ : read_in_backward_)[buffer] = true;
+    }
+  }
+
   void add_copy(const char* name, std::size_t from, std::size_t to, const TensorType& type, const Job& beside) {
     Job& copy = copies_.emplace_back(Job{.task = {.name = name},
                                          .kernel = {.origin = beside.kernel.origin, .traffic = 2 * type.bytes()},
@@ -62,13 +72,10 @@ class JobOrder {
       KernelOperand& operand = job.kernel.operands[input];
       const std::size_t buffer = operand.argument;
       job.task.rerun = algo::Rerun::never;
-      const auto reads_late = [&](const Job& other) {
-        return std::ranges::count(other.task.reads, buffer) > 0 &&
-               (other.task.spare || (split_ && other.is_backward() && !job.is_backward()));
-      };
+      const bool is_read_late = read_by_spare_[buffer] || (split_ && read_in_backward_[buffer] && !job.is_backward());
       if (!buffers()[buffer].external &&
-          std::ranges::count(job.kernel.operands, buffer, &KernelOperand::argument) == 1 &&
-          std::ranges::none_of(*jobs_, reads_late) && order.try_last(index, buffer)) {
+          std::ranges::count(job.kernel.operands, buffer, &KernelOperand::argument) == 1 && !is_read_late &&
+          order.try_last(index, buffer)) {
         for (const std::size_t reader : order.readers(buffer)) {
           (*jobs_)[reader].task.rerun = algo::Rerun::never;
           if (reader != index) job.task.after.push_back(reader);
@@ -110,11 +117,10 @@ class JobOrder {
     }
     for (std::size_t i = between.size(); i-- > 0;) {
       std::optional<std::size_t>& old = buffers()[last.buffer].replaces;
-      // Both links must hold, or the last write would have nowhere to go.
-      StateUpdates trial = order;
+      // Both links must hold, or the last write would have nowhere to go. If only the first does, `order` is left
+      // stricter than it need be, which is safe.
       const std::size_t following = i == 0 ? last.buffer : between[i - 1];
-      if (!trial.try_in_place(*old, between[i]) || !trial.try_in_place(between[i], following)) continue;
-      order = trial;
+      if (!order.try_in_place(*old, between[i]) || !order.try_in_place(between[i], following)) continue;
       buffers()[between[i]] = {
           .bytes = last.type.bytes(), .external = true, .replaces = std::exchange(old, between[i])};
       plan_->externals.push_back({last.kind, last.key, last.type, between[i], last.offset});
@@ -140,16 +146,30 @@ class JobOrder {
       if (!job.task.spare && !job.is_backward() && !touches(job.task.writes, read_in_forward)) ends.push_back(i);
       ++i;
     }
-    for (Job& job : *jobs_) {
+    // Many ends times many starts would be too many edges, so the first start then stands for the ends.
+    constexpr std::size_t many = 64;
+    for (std::size_t i = 0; i < jobs_->size(); ++i) {
+      Job& job = (*jobs_)[i];
       if (job.task.spare || !job.is_backward() || touches(job.task.reads, from_backward)) continue;
+      const bool stands_in = ends.size() > many && follows_only_forward(job);
       job.task.after.insert(job.task.after.end(), ends.begin(), ends.end());
+      if (stands_in) ends = {i};
     }
+  }
+
+  /// For a job that reads nothing from backward.
+  [[nodiscard]] bool follows_only_forward(const Job& job) {
+    return std::ranges::none_of(job.task.after, [&](std::size_t other) { return (*jobs_)[other].is_backward(); }) &&
+           std::ranges::none_of(job.task.writes,
+                                [&](std::size_t buffer) { return buffers()[buffer].replaces.has_value(); });
   }
 
   std::vector<Job>* jobs_;
   Plan* plan_;
   DType index_type_;
   bool split_ = false;
+  std::vector<bool> read_by_spare_;
+  std::vector<bool> read_in_backward_;
   std::vector<Job> copies_;
 };
 

@@ -47,7 +47,11 @@ class Rebuild {
 
   /// Adds to a graph that has nodes already.
   Rebuild(const Graph& from, Graph into)
-      : from_(&data_of(from)), graph_(std::move(into)), mapped_(from_->entries.size()) {}
+      : from_(&data_of(from)), graph_(std::move(into)), mapped_(from_->entries.size()) {
+    // Most passes add few nodes, and moving a large graph as it grows takes as long as making it.
+    to().nodes.reserve(to().nodes.size() + from_->nodes.size() * 5 / 4);
+    to().entries.reserve(to().entries.size() + from_->entries.size() * 5 / 4);
+  }
 
   [[nodiscard]] Graph& graph() { return graph_; }
   [[nodiscard]] GraphData& to() { return data_of(graph_); }

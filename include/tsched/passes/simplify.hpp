@@ -27,7 +27,10 @@ namespace tsched::detail {
   return std::move(rebuild).finish();
 }
 
+/// Ops can be compared but not hashed, so of the nodes that differ only in their op's fields, such as constants, only
+/// the most recently used are candidates.
 [[nodiscard]] inline Graph merge_equal_nodes(const Graph& graph) {
+  constexpr std::size_t most_candidates = 128;
   const GraphData& data = data_of(graph);
   Rebuild rebuild(graph);
   GraphData& merged = rebuild.to();
@@ -42,6 +45,7 @@ namespace tsched::detail {
     std::uint64_t hash = hash_text(node.op.name(), data.type(node.results[0]).elements());
     for (const ValueId input : node.inputs) hash = mix(hash, inputs.emplace_back(rebuild[input].id()));
     std::vector<std::size_t>& bucket = buckets[hash];
+    if (bucket.size() > most_candidates) bucket.erase(bucket.begin());
     const auto twin = std::ranges::find_if(bucket, [&](std::size_t candidate) {
       const Node& other = merged.nodes[candidate];
       return other.inputs == inputs && other.op.same_as(node.op) &&
@@ -54,6 +58,7 @@ namespace tsched::detail {
     }
     // Backward nodes only inherit their policy, and views and constants are never saved.
     Node& first = merged.nodes[*twin];
+    std::rotate(twin, twin + 1, bucket.end());
     if (node.origin.phase == Phase::forward && !inputs.empty() && !node.op.is_view()) {
       first.origin.policy = reconcile(first.origin, node.origin);
     }
