@@ -26,7 +26,7 @@ constexpr double slack = 4;
 
 TEST_ON_DEVICES("attention: causal, across sequences, with grouped heads and from one projection") {
   for (const DType dtype : reals) {
-    check_script(device, Differences::yes, [dtype](Sheet& s) {
+    check_script(device, differences_in(dtype), [dtype](Sheet& s) {
       const auto check = [&](const char* label, const Sizes& queries, Sizes keys, std::int64_t value_size,
                              const ts::AttentionOptions& options) {
         const Twin q = s.input(queries, dtype, -2, 2);

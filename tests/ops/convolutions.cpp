@@ -103,7 +103,7 @@ void add_case(Sheet& s, const Case& c, bool transposed, DType dtype) {
 /// Every case in f32 and bf16, and the first two in fp16 and under the other scheme.
 void check_cases(Device device, bool transposed, const std::vector<Case>& cases) {
   for (const DType dtype : {DType::f32, DType::bf16}) {
-    check_script(device, dtype == DType::f32 ? Differences::yes : Differences::no, [&](Sheet& s) {
+    check_script(device, differences_in(dtype), [&](Sheet& s) {
       for (const Case& c : cases) add_case(s, c, transposed, dtype);
     });
   }

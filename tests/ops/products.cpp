@@ -6,7 +6,7 @@ using namespace testing;
 
 TEST_ON_DEVICES("matrix products of matrices, batches and views") {
   for (const DType dtype : reals) {
-    check_script(device, Differences::yes, [dtype](Sheet& s) {
+    check_script(device, differences_in(dtype), [dtype](Sheet& s) {
       const auto check = [&](const char* label, const Sizes& left, const Sizes& right,
                              Twin (*product)(const Twin&, const Twin&)) {
         const Twin a = s.input(left, dtype);
@@ -71,7 +71,7 @@ TEST_ON_DEVICES("convolutions") {
       {"two filters for each channel", {1, 5, 5, 3}, {6, 3, 3, 1}, {.groups = 3}},
   };
   for (const DType dtype : reals) {
-    check_script(device, Differences::yes, [&](Sheet& s) {
+    check_script(device, differences_in(dtype), [&](Sheet& s) {
       for (std::size_t i = 0; i < (dtype == DType::fp16 ? 3 : cases.size()); ++i) {
         const Convolution& c = cases[i];
         Twins operands{s.input(c.image, dtype), s.input(c.filter, dtype)};

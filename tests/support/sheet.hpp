@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <numeric>
 
 #include "support/twin.hpp"
 
@@ -90,16 +91,20 @@ class Sheet {
   void differentiate(const std::string& label, const Twin& y, const Twins& by, double slack = 1) {
     expect(label, y, slack);
     const Twin loss = weigh(y);
-    Slope slope{label, loss.ref->data[0]};
     const Twins grads = gradients(loss, by);
+    Slope slope{label, loss.ref->data[0]};
     for (std::size_t i = 0; i < by.size(); ++i) {
       expect(label + ": gradient " + std::to_string(i), grads[i], std::max(slack, 1.0));
-      slope.parts.emplace_back(expected_.size() - 1, by[i].ref.get());
+      if (directions_.contains(by[i].ref.get())) slope.parts.emplace_back(expected_.size() - 1, by[i].ref.get());
     }
-    // A nudge moves every input at once, so the slope along it needs every input's gradient.
-    std::size_t moved = 0;
-    for (plain::Node* node : backward(loss.ref)) moved += directions_.count(node);
-    if (loss.tolerance < 1e-3 && moved == by.size()) slopes_.push_back(slope);
+    // A nudge is lost in the rounding to 16 bits.
+    if (loss.tolerance >= 1e-3) return;
+    for (const plain::Node* node : backward(loss.ref)) {
+      const auto direction = directions_.find(node);
+      if (direction == directions_.end() || std::ranges::count(slope.parts, node, &Slope::Part::second) > 0) continue;
+      slope.rest = std::inner_product(node->grad.begin(), node->grad.end(), direction->second.begin(), slope.rest);
+    }
+    slopes_.push_back(slope);
   }
 
   /// The mask depends on the seed, the step, the op's number, the steps of the loops around it and the element's index,
@@ -183,8 +188,8 @@ class Sheet {
       const double typical = std::max(floor, std::sqrt(squares / static_cast<double>(want.size())));
       for (std::size_t i = 0; i < want.size(); ++i) {
         const double got = results[k].at(i);
-        if (got == want[i] || std::abs(got - want[i]) <= tolerance * (std::abs(want[i]) + typical)) continue;
-        if (std::isnan(got) && std::isnan(want[i])) continue;
+        if (got == want[i] || (std::isnan(got) && std::isnan(want[i]))) continue;
+        if (std::isfinite(want[i]) && std::abs(got - want[i]) <= tolerance * (std::abs(want[i]) + typical)) continue;
         faults += ts::detail::cat("\n", each.label, ": element ", i, " is ", got, ", not ", want[i]);
         break;
       }
@@ -192,12 +197,14 @@ class Sheet {
     return faults;
   }
 
-  /// Compares the gradients with the change in each loss between two nudged sheets.
+  /// Compares the gradients with the change in each loss between two nudged sheets. A check that finite differences
+  /// cannot make is a fault too.
   [[nodiscard]] std::string compare_slopes(const Results& results, const Sheet& below, const Sheet& above) const {
-    std::string faults;
+    std::string faults = slopes_.empty() ? "\nno gradient is in f32" : "";
     for (std::size_t k = 0; k < slopes_.size(); ++k) {
+      if (slopes_[k].parts.empty()) faults += "\n" + slopes_[k].label + ": no gradient is by an f32 input";
       const double want = (above.slopes_[k].loss - below.slopes_[k].loss) / (2 * above.occasion_.nudge);
-      double got = 0;
+      double got = slopes_[k].rest;
       double squares = 0;
       for (const auto& [result, leaf] : slopes_[k].parts) {
         for (std::size_t i = 0; i < results[result].size(); ++i) {
@@ -205,7 +212,7 @@ class Sheet {
           squares += results[result][i] * results[result][i];
         }
       }
-      if (std::abs(got - want) <= 1e-3 * std::sqrt(squares) + 1e-6) continue;
+      if (std::isfinite(got) && std::abs(got - want) <= 1e-3 * std::sqrt(squares) + 1e-6) continue;
       faults += ts::detail::cat("\n", slopes_[k].label, ": the slope is ", got, ", but finite differences give ", want);
     }
     return faults;
@@ -221,9 +228,13 @@ class Sheet {
   };
 
   struct Slope {
+    /// A result, and the input that it is the gradient by.
+    using Part = std::pair<std::size_t, const plain::Node*>;
     std::string label;
     double loss;
-    std::vector<std::pair<std::size_t, const plain::Node*>> parts{};
+    std::vector<Part> parts{};
+    /// A nudge moves every input at once. This is the reference's slope along those with no part.
+    double rest = 0;
   };
 
   Numbers draw(const Sizes& shape, DType dtype, double low, double high) {
@@ -257,6 +268,9 @@ using Script = std::function<void(Sheet&)>;
 
 /// Finite differences mean nothing at a tie or a kink, and are slow for large tensors.
 enum class Differences : std::uint8_t { no, yes };
+
+/// For a script that computes in one type.
+inline Differences differences_in(DType dtype) { return dtype == DType::f32 ? Differences::yes : Differences::no; }
 
 /// Compiles all that the script expects into one program, runs it once, and compares it with the reference.
 inline void check_script(Device device, Differences differences, const Script& script) {
