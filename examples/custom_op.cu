@@ -14,7 +14,7 @@ namespace ts = tsched;
 
 struct Softplus {
   static constexpr std::string_view name = "softplus";
-  ts::Scalar operator()(ts::Scalar x) const { return log(1 + exp(x)); }
+  ts::Scalar operator()(ts::Scalar x) const { return maximum(x, 0) + log(1 + exp(-abs(x))); }
   static ts::Values gradient(const ts::Backward& b) { return {b.grad() * sigmoid(b.input())}; }
 };
 

@@ -92,7 +92,7 @@ TEST_ON_DEVICES("constants and coordinates have their tensor's type, wherever th
   ts::Graph g;
   const auto steps = ts::iota<float, Shape<8>>(g);
   const auto quotient = g.output(ts::slice<0, 1, 2>(steps) / ts::slice<0, 4, 5>(steps));
-  const auto wrapped = g.output(ts::slice<0, 299, 300>(ts::iota<std::uint8_t, Shape<300>>(g)) < 100);
+  const auto wrapped = g.output(ts::slice<0, 255, 256>(ts::iota<std::uint8_t, Shape<256>>(g)) + 44 < 100);
   const auto rounded = g.output(ts::cast<float>(ts::full<ts::bf16, Shape<>>(g, 0.1)));
   const auto exact = g.output(ts::cast<float>(ts::full<ts::bf16, Shape<>>(g, 3) * 0.333));
   const auto large = g.output(ts::iota<std::int64_t, Shape<2, 2>, -1>(g) * (std::int64_t{1} << 40) + 1);

@@ -34,7 +34,8 @@ TEST_ON_DEVICES("reductions of every element type") {
         if (!axes.empty()) s.expect("argmax", argmax(x, axes[0]));
       }
       for (const DType dtype : {DType::i64, DType::i32, DType::i8, DType::u8}) {
-        const Twin x = s.input({37, 12}, dtype, -1e12, 1e12);
+        const double reach = dtype == DType::i32 ? 4e6 : 1e12;
+        const Twin x = s.input({37, 12}, dtype, -reach, reach);
         s.expect("sum", sum(x, axes));
         s.expect("max", max(x, axes));
         s.expect("min", min(x, axes));

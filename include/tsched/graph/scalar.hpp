@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <compare>
 #include <cstdint>
 #include <map>
@@ -26,6 +27,7 @@ enum class Opcode : std::uint8_t {
 // clang-format on
 
 [[nodiscard]] constexpr bool is_reduction(Opcode opcode) { return opcode >= Opcode::reduce_sum; }
+[[nodiscard]] constexpr bool is_comparison(Opcode opcode) { return opcode >= Opcode::less && opcode <= Opcode::equal; }
 
 /// Reals are computed as floats and integers in 32 or 64 bits; `type` says which values the result can take.
 struct Instruction {
@@ -126,9 +128,8 @@ inline int id_of(Scalar x) { return x.id_; }
 
 [[nodiscard]] inline Scalar binary(Opcode opcode, Scalar a, Scalar b) {
   const DType common = is_logical(common_type(a, b)) ? DType::i32 : common_type(a, b);
-  const bool compares = opcode >= Opcode::less && opcode <= Opcode::equal;
   const bool picks = opcode == Opcode::min || opcode == Opcode::max;
-  const DType type = compares ? DType::boolean : picks ? common : arithmetic_type(common);
+  const DType type = is_comparison(opcode) ? DType::boolean : picks ? common : arithmetic_type(common);
   return compute(opcode, type, promoted(a, common), id_of(promoted(b, common)));
 }
 
@@ -145,8 +146,28 @@ template <class A, class B>
 concept ScalarPair = (std::same_as<A, Scalar> && (std::same_as<B, Scalar> || std::is_arithmetic_v<B>)) ||
                      (std::is_arithmetic_v<A> && std::same_as<B, Scalar>);
 
-[[nodiscard]] inline Scalar binary(Opcode opcode, Scalar a, double b) { return binary(opcode, a, a.literal(b)); }
-[[nodiscard]] inline Scalar binary(Opcode opcode, double a, Scalar b) { return binary(opcode, b.literal(a), b); }
+/// A comparison with a plain number, which a `long double` holds exactly whatever its type was. Beside a real, the
+/// number is rounded to that type. Beside an integer or a boolean, the answer is exact.
+[[nodiscard]] inline Scalar compare(Opcode opcode, Scalar x, long double number, bool number_first) {
+  ScalarCode& code = code_of(x);
+  const auto with = [&](Scalar y) { return number_first ? binary(opcode, y, x) : binary(opcode, x, y); };
+  if (is_real(x.dtype())) return with(record_constant(code, static_cast<double>(number), x.dtype()));
+
+  const long double whole = (opcode == Opcode::less) == number_first ? std::floor(number) : std::ceil(number);
+  if (whole >= -0x1p63L && whole < 0x1p63L && (opcode != Opcode::equal || whole == number)) {
+    const DType type = std::abs(whole) < 0x1p31L ? arithmetic_type(x.dtype()) : DType::i64;
+    return with(record_integer(code, static_cast<std::int64_t>(whole), type));
+  }
+  const bool always = opcode != Opcode::equal && (number_first ? number < 0 : number > 0);
+  return record_integer(code, always ? 1 : 0, DType::boolean);
+}
+
+[[nodiscard]] inline Scalar binary(Opcode opcode, Scalar a, long double b) {
+  return is_comparison(opcode) ? compare(opcode, a, b, false) : binary(opcode, a, a.literal(static_cast<double>(b)));
+}
+[[nodiscard]] inline Scalar binary(Opcode opcode, long double a, Scalar b) {
+  return is_comparison(opcode) ? compare(opcode, b, a, true) : binary(opcode, b.literal(static_cast<double>(a)), b);
+}
 
 /// Random bits from a key and a counter, as `mix` gives them.
 [[nodiscard]] inline Scalar mix(Scalar key, Scalar word) {

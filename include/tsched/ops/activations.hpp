@@ -20,17 +20,18 @@ struct Chain {
 struct Relu {
   static constexpr std::string_view name = "relu";
   Scalar operator()(Scalar x) const { return maximum(x, 0); }
-  static Values gradient(const Backward& b) { return {where(b.input() > 0, b.grad(), 0)}; }
+  /// It passes at NaN, so that an overflow shows in the gradients.
+  static Values gradient(const Backward& b) { return {where(b.input() <= 0, 0, b.grad())}; }
 };
 
 struct Relu6 {
-  struct Passes {
+  struct Clips {
     static constexpr std::string_view name = "relu6 mask";
-    Scalar operator()(Scalar x) const { return x > 0 && x < 6; }
+    Scalar operator()(Scalar x) const { return x <= 0 || x >= 6; }
   };
   static constexpr std::string_view name = "relu6";
   Scalar operator()(Scalar x) const { return minimum(maximum(x, 0), 6); }
-  static Values gradient(const Backward& b) { return {where(zip(Passes{}, {b.input()}, DType::boolean), b.grad(), 0)}; }
+  static Values gradient(const Backward& b) { return {where(zip(Clips{}, {b.input()}, DType::boolean), 0, b.grad())}; }
 };
 
 struct LeakyRelu {

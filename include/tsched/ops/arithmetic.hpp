@@ -55,7 +55,7 @@ struct Extreme {
 
   bool operator==(const Extreme&) const = default;
   Scalar operator()(Scalar a, Scalar b) const { return binary(opcode, a, b); }
-  static Values gradient(const Backward& b);
+  [[nodiscard]] Values gradient(const Backward& b) const;
 };
 
 struct Compare {
@@ -65,6 +65,22 @@ struct Compare {
   bool operator==(const Compare&) const = default;
   Scalar operator()(Scalar a, Scalar b) const { return binary(opcode, a, b); }
 };
+
+struct CompareWithNumber {
+  static constexpr std::string_view name = "compare";
+  Opcode opcode = Opcode::less;
+  long double number = 0;
+  bool number_first = false;
+
+  bool operator==(const CompareWithNumber&) const = default;
+  Scalar operator()(Scalar x) const { return compare(opcode, x, number, number_first); }
+};
+
+[[nodiscard]] inline Value comparison(Opcode opcode, const Term& a, const Term& b, Site site) {
+  if (!a.tensor) return zip(CompareWithNumber{opcode, a.number, true}, {b.tensor}, DType::boolean, site);
+  if (!b.tensor) return zip(CompareWithNumber{opcode, b.number, false}, {a.tensor}, DType::boolean, site);
+  return zip(Compare{opcode}, alike(Compare::name, {a, b}, site), DType::boolean, site);
+}
 
 struct Where {
   static constexpr std::string_view name = "where";
@@ -91,40 +107,39 @@ Like<X> negate(const X& x, Site site = Site::current()) {
 template <class A, class B>
   requires Operands<A, B>
 auto add(const A& a, const B& b, Site site = Site::current()) {
-  return Join<A, B>(combine(Add{}, a, b, {}, site));
+  return Join<A, B>(combine(Add{}, a, b, site));
 }
 
 template <class A, class B>
   requires Operands<A, B>
 auto subtract(const A& a, const B& b, Site site = Site::current()) {
-  return Join<A, B>(combine(Subtract{}, a, b, {}, site));
+  return Join<A, B>(combine(Subtract{}, a, b, site));
 }
 
 template <class A, class B>
   requires Operands<A, B>
 auto multiply(const A& a, const B& b, Site site = Site::current()) {
-  return Join<A, B>(combine(Multiply{}, a, b, {}, site));
+  return Join<A, B>(combine(Multiply{}, a, b, site));
 }
 
 template <class A, class B>
   requires Operands<A, B>
 auto divide(const A& a, const B& b, Site site = Site::current()) {
   static_assert(RealOrErased<A> && RealOrErased<B>, "divide: the operands must be real; cast them");
-  const Value quotient = combine(Divide{}, a, b, {}, site);
+  const Value quotient = combine(Divide{}, a, b, site);
   return Join<A, B>(require_real("divide", quotient, site));
 }
 
 template <class A, class B>
   requires Operands<A, B>
 auto less(const A& a, const B& b, Site site = Site::current()) {
-  return Join<A, B, bool>(combine(Compare{Opcode::less}, a, b, DType::boolean, site));
+  return Join<A, B, bool>(comparison(Opcode::less, a, b, site));
 }
 
 template <class A, class B>
   requires Operands<A, B>
 auto less_equal(const A& a, const B& b, Site site = Site::current()) {
-  const Compare compare{Opcode::less_equal};
-  return Join<A, B, bool>(combine(compare, a, b, DType::boolean, site));
+  return Join<A, B, bool>(comparison(Opcode::less_equal, a, b, site));
 }
 
 }  // namespace detail
@@ -141,19 +156,21 @@ Tensor<To, S> cast(const Tensor<T, S>& x, Site site = Site::current()) {
 template <class A, class B>
   requires detail::Operands<A, B>
 auto maximum(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B>(detail::combine(detail::Extreme{detail::Opcode::max}, a, b, {}, site));
+  return detail::Join<A, B>(
+      detail::combine(detail::Extreme{detail::Opcode::max}, a, b, site, detail::Literal::rounded));
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 auto minimum(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B>(detail::combine(detail::Extreme{detail::Opcode::min}, a, b, {}, site));
+  return detail::Join<A, B>(
+      detail::combine(detail::Extreme{detail::Opcode::min}, a, b, site, detail::Literal::rounded));
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 auto equal(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B, bool>(detail::combine(detail::Compare{detail::Opcode::equal}, a, b, DType::boolean, site));
+  return detail::Join<A, B, bool>(detail::comparison(detail::Opcode::equal, a, b, site));
 }
 
 /// `a` where the condition holds, and `b` elsewhere.
@@ -189,10 +206,13 @@ inline Values MultiplyAdd::gradient(const Backward& b) {
   return {times(b.input(1), b.input(0)), times(b.input(0), b.input(1)), cast(b.grad(), b.input(2).dtype())};
 }
 
-/// A tie gives each side half.
-inline Values Extreme::gradient(const Backward& b) {
+/// A tie gives each side half. Where either is NaN, neither loses.
+inline Values Extreme::gradient(const Backward& b) const {
   const Value share = where(equal(b.input(0), b.input(1)), b.grad() * 0.5, b.grad());
-  return {where(equal(b.input(0), b.result()), share, 0), where(equal(b.input(1), b.result()), share, 0)};
+  const auto for_side = [&](Value own, Value other) {
+    return where(opcode == Opcode::max ? own < other : other < own, 0, share);
+  };
+  return {for_side(b.input(0), b.input(1)), for_side(b.input(1), b.input(0))};
 }
 
 inline Values Where::gradient(const Backward& b) {

@@ -36,8 +36,8 @@ struct Iota {
 
   bool operator==(const Iota&) const = default;
   [[nodiscard]] Scalar element(const Cursor& at) const {
-    if (at.result().dtype == DType::i32 && at.result().sizes()[axis] > INT32_MAX)
-      fail("axis ", axis, " of ", at.result(), " is too long for i32 indices");
+    if (!can_hold(at.result().dtype, static_cast<double>(at.result().sizes()[axis] - 1)))
+      fail("axis ", axis, " of ", at.result(), " is too long for ", at.result().dtype, " indices");
     return at.coordinates()[axis].scalar().to(at.result().dtype);
   }
 };

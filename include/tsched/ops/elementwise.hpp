@@ -3,8 +3,8 @@
 // How the operands of a pointwise op meet: broadcasting, plain numbers, and the type of the result.
 
 #include <cmath>
+#include <cstdint>
 #include <initializer_list>
-#include <optional>
 #include <type_traits>
 #include <vector>
 
@@ -18,10 +18,10 @@ struct Term {
   template <TensorLike X>
   Term(const X& x) : tensor(x) {}
   template <Number N>
-  Term(N n) : number(static_cast<double>(n)) {}
+  Term(N n) : number(static_cast<long double>(n)) {}
 
   Value tensor;
-  double number = 0;
+  long double number = 0;
 };
 
 [[nodiscard]] inline Dims common_shape(std::string_view op, const Values& operands, Site site) {
@@ -41,8 +41,25 @@ struct Term {
   return shape;
 }
 
+/// Arithmetic keeps a number's f32 precision beside a 16-bit tensor. An op that picks between its terms rounds it.
+enum class Literal : std::uint8_t { precise, rounded };
+
+/// A number as a scalar tensor with the elements of `like`.
+[[nodiscard]] inline Value number_beside(std::string_view op, Value like, double number, Literal how, Site site) {
+  const DType type = like.dtype();
+  // Numbers travel as doubles, which skip integers from 2^53 on.
+  if (!is_real(type) && (number != std::trunc(number) || std::abs(number) >= 0x1p53)) {
+    reject(op, like, site, number, " is no integer below 2^53, and the tensor is ", like.type(), "; cast it");
+  }
+  if (is_logical(type) ? number != 0 && number != 1 : !can_hold(type, number)) {
+    reject(op, like, site, "the elements of ", like.type(), " cannot hold ", number, "; cast the tensor");
+  }
+  return emit(like.graph(), Fill{number, how == Literal::precise}, {type}, site);
+}
+
 /// The terms as tensors of one element type.
-[[nodiscard]] inline Values alike(std::string_view op, std::initializer_list<Term> terms, Site site) {
+[[nodiscard]] inline Values alike(std::string_view op, std::initializer_list<Term> terms, Site site,
+                                  Literal how = Literal::precise) {
   Value first;
   for (const Term& term : terms) first = first ? first : term.tensor;
   Values values;
@@ -50,11 +67,7 @@ struct Term {
     if (term.tensor && term.tensor.dtype() != first.dtype()) {
       reject(op, first, site, first.type(), " and ", term.tensor.type(), " differ in element type; cast one");
     }
-    // Numbers travel as doubles, which skip integers from 2^53 on.
-    if (!is_real(first.dtype()) && (term.number != std::trunc(term.number) || std::abs(term.number) >= 0x1p53)) {
-      reject(op, first, site, term.number, " is no integer below 2^53, and the tensor is ", first.type(), "; cast it");
-    }
-    values.push_back(term.tensor ? term.tensor : emit(first.graph(), Fill{term.number, true}, {first.dtype()}, site));
+    values.push_back(term.tensor ? term.tensor : number_beside(op, first, static_cast<double>(term.number), how, site));
   }
   return values;
 }
@@ -66,9 +79,9 @@ inline Value zip(Op op, Values operands, DType result, Site site = {}) {
   return emit(std::move(op), operands, {result, shape}, site);
 }
 
-inline Value combine(Op op, const Term& a, const Term& b, std::optional<DType> result, Site site) {
-  const Values operands = alike(op.name(), {a, b}, site);
-  return zip(std::move(op), operands, result.value_or(operands[0].dtype()), site);
+inline Value combine(Op op, const Term& a, const Term& b, Site site, Literal how = Literal::precise) {
+  const Values operands = alike(op.name(), {a, b}, site, how);
+  return zip(std::move(op), operands, operands[0].dtype(), site);
 }
 
 inline Value require_real(std::string_view op, Value x, Site site) {

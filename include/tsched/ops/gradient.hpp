@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tsched/ops/reduce.hpp"
+#include "tsched/ops/sum.hpp"
 
 namespace tsched {
 namespace detail {

@@ -45,8 +45,10 @@ struct Pow {
 struct Abs {
   static constexpr std::string_view name = "abs";
   Scalar operator()(Scalar x) const { return abs(x); }
+  /// A product, so that a gradient that is not finite never becomes 0.
   static Values gradient(const Backward& b) {
-    return {where(b.input() > 0, b.grad(), where(b.input() < 0, -b.grad(), 0))};
+    const DType type = b.input().dtype();
+    return {b.grad() * (cast(b.input() > 0, type) - cast(b.input() < 0, type))};
   }
 };
 

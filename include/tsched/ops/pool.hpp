@@ -1,9 +1,12 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 #include <string_view>
+#include <utility>
 
 #include "tsched/ops/reduce.hpp"
+#include "tsched/ops/sum.hpp"
 #include "tsched/ops/window.hpp"
 
 namespace tsched {
@@ -48,7 +51,14 @@ struct Unfold {
   }
 };
 
-/// The tap of each window's first largest element.
+/// The element under one tap, or for a tap in the padding the nearest one, which is in the window too.
+[[nodiscard]] inline Coordinates nearest_under(const Window& window, const Cursor& at, int tap) {
+  Coordinates place = window.under(at.coordinates(), tap);
+  for (const int axis : {1, 2}) place[axis] = place[axis].clamped(at.input(0).sizes()[axis]);
+  return place;
+}
+
+/// The tap of each window's first largest element, or as in PyTorch of its last NaN.
 struct MaxPoolTap {
   static constexpr std::string_view name = "max_pool2d index";
   Window window;
@@ -57,11 +67,15 @@ struct MaxPoolTap {
   [[nodiscard]] int taps() const { return window.taps(); }
 
   [[nodiscard]] Scalar element(const Cursor& at) const {
-    Scalar best = at.load_or(0, window.under(at.coordinates(), 0), minus_infinity, {});
-    Scalar best_tap = at.constant(0, at.result().dtype);
+    const Coordinates corner = window.under(at.coordinates(), 0);
+    const auto read = [&](int tap) {
+      const Coordinates place = nearest_under(window, at, tap);
+      return std::pair(at.load(0, place), ((place[1] - corner[1]) * window.size.width + place[2] - corner[2]).scalar());
+    };
+    auto [best, best_tap] = read(0);
     for (int tap = 1; tap < taps(); ++tap) {
-      const Scalar x = at.load_or(0, window.under(at.coordinates(), tap), minus_infinity, {});
-      best_tap = where(best < x, at.constant(tap, at.result().dtype), best_tap);
+      const auto [x, own_tap] = read(tap);
+      best_tap = where(best < x || !equal(x, x), own_tap, best_tap);
       best = maximum(best, x);
     }
     return best_tap;
@@ -69,8 +83,15 @@ struct MaxPoolTap {
 
   [[nodiscard]] std::optional<Values> decompose(const Call& call) const {
     if (taps() <= most_unrolled_taps) return std::nullopt;
-    const Value windows = Unfold{window, minus_infinity}.of(call.inputs[0], call.results[0].shape);
-    return Values{cast(argmax(windows, 3), call.results[0].dtype)};
+    const Value x = call.inputs[0];
+    const Value windows = Unfold{window, minus_infinity}.of(x, call.results[0].shape);
+    const Value tap = emit(x.graph(), Iota{3}, {DType::i32, windows.shape()});
+    const Value inside = Unfold{window}.of(full_like(x, 1), call.results[0].shape) > 0;
+    const Value largest = tsched::equal(windows, extremum_keeping(Opcode::reduce_max, windows, {3}));
+    // A NaN's tap is negated, so that the least is the last.
+    const Value ranks = where(tsched::equal(windows, windows), where(minimum(largest, inside), tap, taps()), -tap);
+    const Value least = min(ranks, {3});
+    return Values{cast(maximum(least, -least), call.results[0].dtype)};
   }
 };
 
@@ -101,10 +122,8 @@ struct MaxPool {
   [[nodiscard]] int taps() const { return window.taps(); }
 
   [[nodiscard]] Scalar element(const Cursor& at) const {
-    Scalar best = at.load_or(0, window.under(at.coordinates(), 0), minus_infinity, {});
-    for (int tap = 1; tap < taps(); ++tap) {
-      best = maximum(best, at.load_or(0, window.under(at.coordinates(), tap), minus_infinity, {}));
-    }
+    Scalar best = at.load(0, nearest_under(window, at, 0));
+    for (int tap = 1; tap < taps(); ++tap) best = maximum(best, at.load(0, nearest_under(window, at, tap)));
     return best;
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <numeric>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,12 @@ namespace detail {
   return axes;
 }
 
+/// It divides, since a product with the rounded reciprocal would miss the mean of equal elements.
+[[nodiscard]] inline Value mean_keeping(Value x, const Axes& axes) {
+  const Value total = sum_keeping(x, axes);
+  return total / group_size(x.type(), total.type());
+}
+
 struct Mean {
   static constexpr std::string_view name = "mean";
   Axes axes;
@@ -28,11 +35,17 @@ struct Mean {
   bool operator==(const Mean&) const = default;
   [[nodiscard]] Values decompose(const Call& call) const {
     const Value x = call.inputs[0];
-    return {cast(sum_keeping(widen(x), axes) * (1 / group_size(x.type(), call.results[0])), x.dtype())};
+    return {cast(mean_keeping(widen(x), axes), x.dtype())};
   }
   static Values gradient(const Backward& b) {
     return {broadcast(b.grad() * (1 / group_size(b.input().type(), b.result().type())), b.input().shape())};
   }
+};
+
+/// (x, its largest or smallest element) to whether x is that one, which a NaN always is.
+struct Attains {
+  static constexpr std::string_view name = "compare";
+  Scalar operator()(Scalar x, Scalar extreme) const { return equal(x, extreme) || !equal(x, x); }
 };
 
 struct Extremum {
@@ -42,7 +55,7 @@ struct Extremum {
   bool operator==(const Extremum&) const = default;
   /// Ties share the gradient evenly.
   [[nodiscard]] Values gradient(const Backward& b) const {
-    const Value hit = equal(b.input(), b.result());
+    const Value hit = zip(Attains{}, {b.input(), b.result()}, DType::boolean);
     const Value share = widen(b.grad()) / sum_keeping(widen(hit), reduction.axes);
     return {where(hit, cast(share, b.grad().dtype()), 0)};
   }
@@ -80,12 +93,6 @@ using Reduced = typename ReducedTensor<T, S, Axes...>::type;
 
 // A reduction drops the axes named, or all if none is. Reals are accumulated in f32.
 
-inline Value sum(Value x, const std::vector<int>& axes, Site site = Site::current()) {
-  if (detail::is_logical(x.dtype())) detail::reject("sum", x, site, "cast ", x.type(), " to a number first");
-  const detail::Axes sorted = detail::reduced_axes("sum", x, axes, site);
-  return detail::drop_axes(detail::sum_keeping(x, sorted, site), sorted, site);
-}
-
 inline Value mean(Value x, const std::vector<int>& axes, Site site = Site::current()) {
   const detail::Axes sorted = detail::reduced_axes("mean", detail::require_real("mean", x, site), axes, site);
   return detail::drop_axes(detail::emit(detail::Mean{sorted}, {x}, detail::reduced_type(x.type(), sorted), site),
@@ -104,14 +111,9 @@ inline Value min(Value x, const std::vector<int>& axes, Site site = Site::curren
 inline Value argmax(Value x, int axis, Site site = Site::current()) {
   const detail::Axes axes = detail::checked_axes("argmax", x, {axis}, site);
   const Value index = detail::emit(x.graph(), detail::Iota{axes[0]}, {DType::i32, x.shape()}, site);
-  const Value hit = tsched::equal(x, detail::extremum_keeping(detail::Opcode::reduce_max, x, axes, site), site);
-  return min(where(tsched::equal(x, x, site), where(hit, index, INT32_MAX, site), index, site), axes, site);
-}
-
-template <int... Axes, Element T, StaticShape S>
-auto sum(const Tensor<T, S>& x, Site site = Site::current()) {
-  static_assert(!std::same_as<T, bool>, "sum: cast bool elements to a number first");
-  return detail::Reduced<T, S, Axes...>(sum(Value(x), {Axes...}, site));
+  const Value peak = detail::extremum_keeping(detail::Opcode::reduce_max, x, axes, site);
+  return min(where(detail::zip(detail::Attains{}, {x, peak}, DType::boolean, site), index, INT32_MAX, site), axes,
+             site);
 }
 
 template <int... Axes, Element T, StaticShape S>

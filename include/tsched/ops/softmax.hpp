@@ -9,6 +9,7 @@
 #include "tsched/ops/embedding.hpp"
 #include "tsched/ops/gradient.hpp"
 #include "tsched/ops/math.hpp"
+#include "tsched/ops/sum.hpp"
 
 namespace tsched {
 

@@ -7,6 +7,7 @@
 
 #include "tsched/ops/depthwise.hpp"
 #include "tsched/ops/reduce.hpp"
+#include "tsched/ops/sum.hpp"
 #include "tsched/passes/join_pads.hpp"
 #include "tsched/passes/rules.hpp"
 
