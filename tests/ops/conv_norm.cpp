@@ -26,4 +26,48 @@ TEST_ON_DEVICES("statistics from a convolution's input give batch norm's results
   CHECK(s.compare(s.run(program, s)) == "");
 }
 
+TEST_ON_DEVICES("the standard rule for statistics from input is as accurate as batch norm alone") {
+  // The least tensors that the rule takes.
+  constexpr std::int64_t pixels = 12800;
+  constexpr std::int64_t inputs = 8;
+  constexpr std::int64_t outputs = 512;
+  ts::Graph g;
+  const auto x = g.input<ts::bf16, Shape<1, 100, pixels / 100, inputs>>("x");
+  const auto filter = g.input<ts::bf16, Shape<outputs, 1, 1, inputs>>("filter");
+  const auto y = g.output(ts::slice<1, 0, 1>(ts::nn::batch_norm("bn", conv2d(x, filter), {.momentum = 1})));
+  ts::Program step = ts::compile(g, {.device = device});
+  REQUIRE(step.report().rules.contains("statistics from input"));
+
+  // Each output is a difference of two inputs. The pairs are ordinary, of a large mean, alike, and constant.
+  std::vector<ts::bf16> image;
+  for (std::int64_t i = 0; i < pixels; ++i) {
+    const auto draw = [&](int which) { return 2 * ts::detail::unit_interval(ts::detail::mix(which, i)) - 1; };
+    for (const float each :
+         {draw(0), draw(1), 100 + draw(2), 100 + draw(3), 50 * draw(4), 50 * draw(4) + draw(5) / 4, 300.0F, 0.7F}) {
+      image.emplace_back(each);
+    }
+  }
+  std::vector<ts::bf16> weights(outputs * inputs);
+  for (std::int64_t i = 0; i < outputs; ++i) {
+    weights[i * inputs + 2 * i % inputs] = ts::bf16(1);
+    weights[i * inputs + 2 * i % inputs + 1] = ts::bf16(-1);
+  }
+  step(x = image, filter = weights);
+
+  const Floats variances = step.state().get("bn.running_var").values<float>();
+  const std::vector<ts::bf16> first_row = step.read(y);
+  for (std::int64_t pair = 0; pair < inputs / 2; ++pair) {
+    Numbers differences;
+    for (std::int64_t i = 2 * pair; i < pixels * inputs; i += inputs)
+      differences.push_back(ts::bf16(image[i] - image[i + 1]));
+    const double mean = std::accumulate(differences.begin(), differences.end(), 0.0) / pixels;
+    double squares = 0;
+    for (const double each : differences) squares += (each - mean) * (each - mean);
+    CAPTURE(pair);
+    CHECK(std::abs(variances[pair] - squares / (pixels - 1)) <= 1e-4 * squares / pixels + 1e-6);
+    const double normalized = (differences[0] - mean) / std::sqrt(squares / pixels + 1e-5);
+    CHECK(static_cast<float>(first_row[pair]) == doctest::Approx(normalized).epsilon(0.005));
+  }
+}
+
 }  // namespace conv_norm_tests

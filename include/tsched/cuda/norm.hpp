@@ -39,11 +39,10 @@ namespace tsched::detail::cuda {
   return fused;
 }
 
-/// It needs a weight, and for layer norm a bias.
+/// RMS norm with a weight. cuDNN's layer norm leaves the rounding error of a large mean in its result.
 [[nodiscard]] inline std::vector<Offer> dnn_norm_offers(const DnnDevice& device, const op::Norm& op,
                                                         const Kernel& kernel, std::size_t most) {
-  const std::size_t inputs = op.centered ? 3 : 2;
-  if (kernel.input_count != inputs) return {};
+  if (op.centered || kernel.input_count != 2) return {};
   const std::int64_t columns = kernel.operands[0].layout.sizes.back();
   const std::int64_t rows = product(kernel.operands[0].layout.sizes) / columns;
   DnnGraph graph;
@@ -52,18 +51,13 @@ namespace tsched::detail::cuda {
     return graph.argument({operand.argument, operand.dtype, {{height, width, 1, 1}, {width, 1, width, width}}}).object;
   };
   DnnObject operation(CUDNN_BACKEND_OPERATION_NORM_FORWARD_DESCRIPTOR);
-  operation
-      .set(CUDNN_ATTR_OPERATION_NORM_FWD_MODE, CUDNN_TYPE_NORM_MODE, op.centered ? CUDNN_LAYER_NORM : CUDNN_RMS_NORM)
+  operation.set(CUDNN_ATTR_OPERATION_NORM_FWD_MODE, CUDNN_TYPE_NORM_MODE, CUDNN_RMS_NORM)
       .set(CUDNN_ATTR_OPERATION_NORM_FWD_PHASE, CUDNN_TYPE_NORM_FWD_PHASE, CUDNN_NORM_FWD_TRAINING)
       .set(CUDNN_ATTR_OPERATION_NORM_FWD_XDESC, matrix(0, rows, columns))
       .set(CUDNN_ATTR_OPERATION_NORM_FWD_SCALE_DESC, matrix(1, 1, columns))
       .set(CUDNN_ATTR_OPERATION_NORM_FWD_EPSILON_DESC, graph.number(op.epsilon).object)
-      .set(CUDNN_ATTR_OPERATION_NORM_FWD_YDESC, matrix(inputs, rows, columns))
-      .set(CUDNN_ATTR_OPERATION_NORM_FWD_INV_VARIANCE_DESC, matrix(inputs + 1, rows, 1));
-  if (op.centered) {
-    operation.set(CUDNN_ATTR_OPERATION_NORM_FWD_BIAS_DESC, matrix(2, 1, columns))
-        .set(CUDNN_ATTR_OPERATION_NORM_FWD_MEAN_DESC, matrix(inputs + 2, rows, 1));
-  }
+      .set(CUDNN_ATTR_OPERATION_NORM_FWD_YDESC, matrix(2, rows, columns))
+      .set(CUDNN_ATTR_OPERATION_NORM_FWD_INV_VARIANCE_DESC, matrix(3, rows, 1));
   graph.add(operation.finalize("describe a norm"));
   return graph.offers(device, false, most);
 }

@@ -165,12 +165,7 @@ class RegionWriter {
     finish_totals(k, false);
   }
 
-  /// After the first sweep, whatever comes from memory or from a total reaches the sweepers through the owners.
-  [[nodiscard]] std::vector<int> handed_over(int k) const {
-    std::vector<int> ids = stages_[k].invariants;
-    std::erase_if(ids, [&](int id) { return k == 0 || !from_memory_[id]; });
-    return ids;
-  }
+  [[nodiscard]] std::vector<int> handed_over(int k) const { return cuda::handed_over(*region_, stages_, k); }
 
   [[nodiscard]] std::vector<int> owner_code(int k) const {
     std::vector<int> roots = Stage::operands(stages_[k].lane_stores);
@@ -278,6 +273,11 @@ class RegionWriter {
     ScopeWriter scope(*region_, g_.vector, out_);
     out_ += "if (sweeper) {\nconst Index lane = swept;\nconst bool live = true;\n";
     write_invariants(k, scope);
+    if (const std::vector<int> conditions = conditions_of(*region_, stage); !conditions.empty()) {
+      out_ += "bool needed = false;\n";
+      for (const int id : conditions) out_ += cat("EACH(l, ", g_.vector, ") needed |= ", scope.name(id), ";\n");
+      out_ += "if (needed)\n";
+    }
 
     const int most = g_.resident ? g_.unroll : rows_at_once(loads_of(*region_, stage));
     int batch = std::min(g_.unroll, most);

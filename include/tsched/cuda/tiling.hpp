@@ -82,6 +82,36 @@ struct Geometry : Tiling {
   return static_cast<int>(wide_loads(region, stage).size());
 }
 
+/// The per-lane values of a sweep that one thread computes for the block, and hands over through shared memory. After
+/// the first sweep, that is whatever comes from memory or from a total. Before it, only a norm's pivot is worth the
+/// wait.
+[[nodiscard]] inline std::vector<int> handed_over(const Region& region, const std::vector<Stage>& stages, int k) {
+  if (k == 0 && stages[k].reductions.empty()) return {};
+  const auto reads = [&](int id) {
+    return region.code[id].opcode == Opcode::load || is_reduction(region.code[id].opcode);
+  };
+  std::vector<int> ids = stages[k].invariants;
+  std::erase_if(ids, [&](int id) { return std::ranges::count_if(region.cone({id}), reads) < (k == 0 ? 3 : 1); });
+  return ids;
+}
+
+/// Invariants of which one must hold for the sweep to do anything in a lane, if it only adds up
+/// `where(invariant, x, 0)` or its square. Otherwise there are none.
+[[nodiscard]] inline std::vector<int> conditions_of(const Region& region, const Stage& stage) {
+  if (!stage.element_stores.empty()) return {};
+  std::vector<int> conditions;
+  for (const int id : stage.reductions) {
+    Instruction term = region.code[region.code[id].args[0]];
+    if (term.opcode == Opcode::multiply && term.args[0] == term.args[1]) term = region.code[term.args[0]];
+    if (region.code[id].opcode != Opcode::reduce_sum || term.opcode != Opcode::select) return {};
+    const Instruction& otherwise = region.code[term.args[2]];
+    if (otherwise.opcode != Opcode::constant || otherwise.immediate != 0) return {};
+    if (!std::ranges::binary_search(stage.invariants, term.args[0])) return {};
+    conditions.push_back(term.args[0]);
+  }
+  return conditions;
+}
+
 /// The most rows whose loads a thread has registers for.
 [[nodiscard]] constexpr int rows_at_once(int loads) { return loads <= 2 ? 8 : loads == 3 ? 4 : loads <= 6 ? 2 : 1; }
 
@@ -200,6 +230,8 @@ class TilingChooser {
       if (is_reduction(instruction.opcode))
         shared += std::int64_t{geometry.table_rows + 1} * geometry.tile_lanes * bytes_of(instruction.type);
     }
+    for (const int id : handed_over(*region_, stages_, 0))
+      shared += geometry.tile_lanes * std::max(bytes_of(region_->code[id].type), 4);
     for (std::size_t k = 1; k < stages_.size(); ++k)
       shared += std::ssize(stages_[k].invariants) * geometry.tile_lanes * 8;
     if (shared <= 48_KiB && std::ranges::find(found_, tiling) == found_.end()) found_.push_back(tiling);

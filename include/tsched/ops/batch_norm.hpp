@@ -5,7 +5,7 @@
 
 #include "tsched/ops/layout.hpp"
 #include "tsched/ops/math.hpp"
-#include "tsched/ops/reduce.hpp"
+#include "tsched/ops/moments.hpp"
 
 namespace tsched {
 
@@ -30,11 +30,6 @@ inline void refuse_second_derivative(const Backward& b) {
   }
 }
 
-/// x * scale + shift for x of any real type, with f32 factors.
-[[nodiscard]] inline Value normalize(Value x, Value mean, Value scale, Value bias, Site site = {}) {
-  return multiply_add(x, scale, subtract(bias, multiply(mean, scale, site), site), site);
-}
-
 }  // namespace detail
 
 namespace op {
@@ -52,17 +47,12 @@ struct BatchNorm {
     const double count = group_size(x.type(), call.results[1]);
     if (count < 2) fail("training needs more than one value per channel, and the input is ", x.type());
 
-    // Moments about the first sample need one pass, and keep their digits when the mean dwarfs the deviation.
-    Value first = x;
-    for (int axis = 0; axis + 1 < x.rank(); ++axis) first = slice(first, axis, 0, 1);
-    const Value pivot = widen(reshape(first, call.results[1].shape));
-    const Value moved = zip(Subtract{}, {x, pivot}, DType::f32);
-    const Value offset = per_channel(moved) * (1 / count);
-    const Value variance = maximum(per_channel(moved * moved) * (1 / count) - offset * offset, 0);
-    const Value mean = pivot + offset;
+    const Moments moments = moments_of(x, first_axes(x.rank() - 1));
+    const Value mean = reshape(moments.mean, call.results[1].shape);
+    const Value variance = reshape(moments.variance, call.results[1].shape);
     const Value inverse = rsqrt(variance + epsilon);
-    return {normalize(x, mean, call.inputs[1] * inverse, call.inputs[2]), mean, variance * (count / (count - 1)),
-            inverse};
+    return {normalize(x, mean, call.inputs[1] * inverse, call.inputs[2], x.dtype()), mean,
+            variance * (count / (count - 1)), inverse};
   }
 
   static Values gradient(const Backward& b) {
@@ -78,17 +68,18 @@ struct BatchNorm {
     const Value bias_grad = per_channel(grad);
     const Value weight_grad = per_channel(grad * zip(Subtract{}, {x, mean}, DType::f32)) * inverse;
     const Value slope = weight_grad * inverse * scale * (-1 / count);
-    const Value level = bias_grad * scale * (-1 / count) - slope * mean;
-    const Value correction = zip(MultiplyAdd{}, {x, slope, level}, DType::f32);
+    const Value level = bias_grad * scale * (-1 / count);
+    const Value correction = normalize(x, mean, slope, level, DType::f32);
     return {multiply_add(b.grad(), scale, correction), weight_grad, bias_grad};
   }
 };
 
-/// (x, scale, shift) to x * scale + shift, by channel: batch norm with fixed statistics.
+/// Batch norm with fixed statistics: (x, scale, shift, mean, bias) to (x - mean) * scale + bias, by channel. But for
+/// rounding, that is x * scale + shift.
 struct FrozenBatchNorm {
   static constexpr std::string_view name = "batch_norm";
   static Values decompose(const Call& call) {
-    return {detail::multiply_add(call.inputs[0], call.inputs[1], call.inputs[2])};
+    return {detail::normalize(call.inputs[0], call.inputs[3], call.inputs[1], call.inputs[4], call.results[0].dtype)};
   }
 };
 
@@ -108,7 +99,7 @@ inline Value batch_norm(Value x, Value weight, Value bias, Value running_mean, V
   if (options.mode.value_or(x.graph().mode()) == Mode::evaluation) {
     const Value scale = multiply(weight, rsqrt(add(running_variance, options.epsilon, site), site), site);
     const Value shift = subtract(bias, multiply(running_mean, scale, site), site);
-    return detail::emit(op::FrozenBatchNorm{}, {x, scale, shift}, x.type(), site);
+    return detail::emit(op::FrozenBatchNorm{}, {x, scale, shift, running_mean, bias}, x.type(), site);
   }
   const Values results = detail::data_of(x.graph()).add(op::BatchNorm{options.epsilon}, {x, weight, bias},
                                                         {x.type(), channels, channels, channels}, site);

@@ -3,18 +3,35 @@
 // A 1x1 convolution is linear, y = x W', so the batch statistics of y follow from the mean and covariance of x, and
 // batch norm's gradient can be applied to W and x in place of y. Where y has many more channels than x, that takes four
 // passes over the wide tensor out of a step, and backward no longer needs y at all.
+//
+// Such a variance is what is left of larger terms that cancel. A channel with too little left is measured on y after
+// all. Kernels skip a sweep that has no such channel, so ordinary data does not pay for it.
 
 #include <string_view>
 
 #include "tsched/ops/batch_norm.hpp"
 #include "tsched/ops/conv.hpp"
 #include "tsched/ops/matmul.hpp"
+#include "tsched/ops/sum.hpp"
 
 namespace tsched::detail {
+
+struct Diagonal {
+  static constexpr std::string_view name = "diagonal";
+  static Scalar element(const Cursor& at) { return at.load(0, {at.coordinates()[0], at.coordinates()[0]}); }
+};
+
+/// x - pivot where the flag is set, and otherwise 0.
+struct DistanceIf {
+  static constexpr std::string_view name = "distance";
+  Scalar operator()(Scalar flag, Scalar x, Scalar pivot) const { return where(flag, x - pivot, 0); }
+};
 
 /// (x, filter, weight, bias) to batch norm's four results, then x's mean and the filter times x's covariance.
 struct ConvNorm {
   static constexpr std::string_view name = "conv2d with batch_norm";
+  /// How many times a variance its terms may be. That leaves 17 bits of f32, which is twice what y has.
+  static constexpr double most_cancellation = 128;
   double epsilon = 1e-5;
 
   bool operator==(const ConvNorm&) const = default;
@@ -33,12 +50,19 @@ struct ConvNorm {
     const Value w = widen(as_matrix(call.inputs[1]));
     const double count = group_size(x.type(), call.results[4]);
     const Value x_mean = per_channel(widen(x)) * (1 / count);
-    const Value spread = matmul(w, moments(x, x) * (1 / count) - column(x_mean) * x_mean);
-    const Value variance = maximum(sum(spread * w, {1}), 0);
-    const Value mean = sum(w * x_mean, {1});
-    const Value inverse = rsqrt(variance + epsilon);
+    const Value squares = moments(x, x) * (1 / count);
+    const Value spread = matmul(w, squares - column(x_mean) * x_mean);
+    const Moments derived{sum(w * x_mean, {1}), sum(spread * w, {1})};
+    const Value terms = sum(w * w * emit(Diagonal{}, {squares}, x_mean.type()), {1}) + derived.mean * derived.mean;
+    const Value doubtful = derived.variance * most_cancellation < terms;
+
     const Value y = emit(op::Conv2d{}, {x, call.inputs[1]}, call.results[0]);
-    return {normalize(y, mean, call.inputs[2] * inverse, call.inputs[3]),
+    const Moments measured =
+        moments_of_distances(zip(DistanceIf{}, {doubtful, y, derived.mean}, DType::f32), first_axes(y.rank() - 1));
+    const Value mean = derived.mean + reshape(measured.mean, terms.shape());
+    const Value variance = where(doubtful, reshape(measured.variance, terms.shape()), derived.variance);
+    const Value inverse = rsqrt(variance + epsilon);
+    return {normalize(y, mean, call.inputs[2] * inverse, call.inputs[3], y.dtype()),
             mean,
             variance * (count / (count - 1)),
             inverse,

@@ -37,19 +37,11 @@ struct GroupNorm {
     using namespace detail;
     const Value x = call.inputs[0];
 
-    // Moments about the first pixel need one pass, and keep their digits when the mean dwarfs the deviation.
-    Value first = x;
-    for (const int axis : pixel_axes(x)) first = slice(first, axis, 0, 1);
-    const double pixels = group_size(x.type(), first.type());
-    const Value moved = zip(Subtract{}, {x, first}, DType::f32);
-    const Value offset = sum_of_pixels(moved) * (1 / pixels);
-    const Value channel_variance = maximum(sum_of_pixels(moved * moved) * (1 / pixels) - offset * offset, 0);
-    const Value channel_mean = by_group(widen(first) + offset);
-
-    const Value mean = group_mean(channel_mean);
-    const Value apart = channel_mean - mean;
-    const Value inverse = rsqrt(group_mean(by_group(channel_variance) + apart * apart) + epsilon);
-    return {normalize(x, by_channel(mean, x), call.inputs[1] * by_channel(inverse, x), call.inputs[2]), mean, inverse};
+    const Moments within = moments_of(x, pixel_axes(x));
+    const auto [mean, between] = moments_of(by_group(within.mean), {2});
+    const Value inverse = rsqrt(group_mean(by_group(within.variance)) + between + epsilon);
+    const Value scale = call.inputs[1] * by_channel(inverse, x);
+    return {normalize(x, by_channel(mean, x), scale, call.inputs[2], x.dtype()), mean, inverse};
   }
 
   [[nodiscard]] Values gradient(const Backward& b) const {
@@ -66,8 +58,8 @@ struct GroupNorm {
         sum_of_pixels(grad * zip(Subtract{}, {x, by_channel(mean, x)}, DType::f32)) * by_channel(inverse, x);
     const Value share = inverse * (-1 / group_size(x.type(), bias_grads.type()));
     const Value slope = group_mean(by_group(weight_grads * weight)) * inverse * share;
-    const Value level = group_mean(by_group(bias_grads * weight)) * share - slope * mean;
-    const Value correction = zip(MultiplyAdd{}, {x, by_channel(slope, x), by_channel(level, x)}, DType::f32);
+    const Value level = group_mean(by_group(bias_grads * weight)) * share;
+    const Value correction = normalize(x, by_channel(mean, x), by_channel(slope, x), by_channel(level, x), DType::f32);
     return {multiply_add(b.grad(), weight * by_channel(inverse, x), correction), per_channel(weight_grads),
             per_channel(bias_grads)};
   }
@@ -78,9 +70,7 @@ struct GroupNorm {
     return reshape(totals, {totals.shape()[0], groups, totals.shape().back().value() / groups});
   }
 
-  [[nodiscard]] static Value group_mean(Value grouped) {
-    return detail::sum_keeping(grouped, {2}) * (1 / static_cast<double>(grouped.shape()[2].value()));
-  }
+  [[nodiscard]] static Value group_mean(Value grouped) { return detail::mean_keeping(grouped, {2}); }
 
   /// A statistic for each channel of its group, in a shape that broadcasts to x.
   [[nodiscard]] Value by_channel(Value statistic, Value x) const {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tsched/ops/math.hpp"
-#include "tsched/ops/reduce.hpp"
+#include "tsched/ops/moments.hpp"
 
 namespace tsched {
 
@@ -27,14 +27,16 @@ struct Norm {
   [[nodiscard]] Values decompose(const Call& call) const {
     using namespace detail;
     const Value x = widen(call.inputs[0]);
-    const Value mean = centered ? row_mean(x) : Value{};
-    const Value moved = centered ? x - mean : x;
-    const Value inverse = rsqrt(row_mean(moved * moved) + epsilon);
-    Value y = moved * inverse;
+    // The second sweep also finds what rounding took from the first one's mean, so that equal elements give 0.
+    const Value pivot = centered ? row_mean(x) : Value{};
+    const Value moved = centered ? x - pivot : x;
+    const Moments moments = centered ? moments_of_distances(moved, {x.rank() - 1}) : Moments{{}, row_mean(x * x)};
+    const Value inverse = rsqrt(moments.variance + epsilon);
+    Value y = (centered ? moved - moments.mean : x) * inverse;
     if (call.inputs.size() == 2) y = y * widen(call.inputs[1]);
     if (call.inputs.size() == 3) y = multiply_add(y, call.inputs[1], call.inputs[2]);
     Values results{cast(y, call.inputs[0].dtype()), inverse};
-    if (centered) results.push_back(mean);
+    if (centered) results.push_back(pivot + moments.mean);
     return results;
   }
 
@@ -64,9 +66,7 @@ struct Norm {
   }
 
  private:
-  static Value row_mean(Value x) {
-    return detail::sum_keeping(x, {x.rank() - 1}) * (1 / static_cast<double>(x.shape().back().value()));
-  }
+  static Value row_mean(Value x) { return detail::mean_keeping(x, {x.rank() - 1}); }
 };
 
 }  // namespace op
