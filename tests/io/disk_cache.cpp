@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <array>
 #include <atomic>
 #include <thread>
 
@@ -10,6 +11,17 @@
 namespace io_test::disk_cache {
 
 using tsched::detail::DiskCache;
+
+std::vector<std::string> entries_in(const Scratch& scratch) {
+  std::vector<std::string> names;
+  for (const auto& file : std::filesystem::directory_iterator(scratch.folder())) {
+    if (!file.path().filename().string().starts_with(".tsched-tally")) names.push_back(file.path().filename());
+  }
+  return names;
+}
+
+/// Room for sixteen small entries.
+constexpr std::int64_t capacity = 16 * 4096;
 
 TEST_SUITE("io") {
   TEST_CASE("a cache entry is found under its key and scope, and no other") {
@@ -31,7 +43,7 @@ TEST_SUITE("io") {
     Scratch scratch;
     const DiskCache cache(scratch.folder(), "");
     REQUIRE(cache.store("key", "value"));
-    const std::string name = std::filesystem::directory_iterator(scratch.folder())->path().filename();
+    const std::string name = entries_in(scratch).at(0);
     const std::string whole = contents_of(scratch.path(name));
     for (std::size_t at = 0; at < whole.size(); ++at) {
       std::string changed = whole;
@@ -73,7 +85,61 @@ TEST_SUITE("io") {
       }
     }
     CHECK(faults.load() == 0);
-    CHECK(scratch.files() == 1);
+    CHECK(entries_in(scratch).size() == 1);
+  }
+
+  TEST_CASE("a full cache drops the entries that were used least recently, whoever wrote them") {
+    const Scratch scratch;
+    const DiskCache other(scratch.folder(), "other", capacity);
+    REQUIRE(other.store("used", "value"));
+    REQUIRE(other.store("unused", "value"));
+    for (int i = 0; i < 100; ++i) {
+      const DiskCache cache(scratch.folder(), "", capacity);
+      REQUIRE(cache.store(std::to_string(i), "value"));
+      REQUIRE(other.find("used"));
+      REQUIRE(entries_in(scratch).size() <= 16);
+    }
+    const DiskCache cache(scratch.folder(), "", capacity);
+    CHECK_FALSE(other.find("unused"));
+    for (int i = 0; i < 85; ++i) CHECK_FALSE(cache.find(std::to_string(i)));
+    for (int i = 89; i < 100; ++i) CHECK(cache.find(std::to_string(i)));
+    CHECK_FALSE(cache.store("too large", std::string(capacity, '.')));
+    CHECK(cache.find("99"));
+  }
+
+  TEST_CASE("a cache that was never counted is cut down at the first write, and other files are left alone") {
+    Scratch scratch;
+    REQUIRE(DiskCache(scratch.folder(), "").store("key", "value"));
+    const std::string entry = contents_of(scratch.path(entries_in(scratch).at(0)));
+    std::filesystem::remove_all(scratch.folder());
+    std::filesystem::create_directories(scratch.path("1"));
+    const std::array others{scratch.write("2", "a user's data, with a number for a name"), scratch.write("3", ""),
+                            scratch.write("copy", entry), scratch.write("1/4", entry), scratch.path("5")};
+    std::filesystem::create_symlink(scratch.path("copy"), scratch.path("5"));
+    for (int i = 100; i < 200; ++i) scratch.write(std::to_string(i), entry);
+
+    CHECK(DiskCache(scratch.folder(), "", capacity).store("key", "value"));
+    CHECK(entries_in(scratch).size() == 12 + others.size());
+    for (const std::string& path : others) CHECK(std::filesystem::exists(path));
+  }
+
+  TEST_CASE("concurrent writers keep a cache within its capacity") {
+    const Scratch scratch;
+    std::atomic<int> faults{0};
+    {
+      std::vector<std::jthread> writers;
+      for (const char letter : {'a', 'b', 'c', 'd'}) {
+        writers.emplace_back([&, letter] {
+          const DiskCache cache(scratch.folder(), "", capacity);
+          for (int i = 0; i < 50; ++i) {
+            const std::string key = letter + std::to_string(i);
+            if (!cache.store(key, key) || cache.find(key).value_or(key) != key) ++faults;
+          }
+        });
+      }
+    }
+    CHECK(faults.load() == 0);
+    CHECK(entries_in(scratch).size() <= 16);
   }
 }
 
