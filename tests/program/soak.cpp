@@ -4,7 +4,10 @@
 
 #include <atomic>
 #include <future>
+#include <latch>
+#include <thread>
 
+#include "io/scratch.hpp"
 #include "support/random_program.hpp"
 #include "support/setting.hpp"
 #include "support/usage.hpp"
@@ -12,6 +15,9 @@
 namespace soak_tests {
 
 enum Held : std::uint8_t { streams, events, modules, graphs, executables, device_blocks, pinned_blocks, kinds };
+
+constexpr std::array<const char*, kinds> held_names{"streams",     "events",        "modules",      "graphs",
+                                                    "executables", "device blocks", "pinned blocks"};
 
 /// Of each kind, how many the test program has made and not destroyed.
 std::array<std::atomic<std::int64_t>, kinds> alive;
@@ -89,24 +95,38 @@ class Trainer {
 
 Sizes handles() { return {alive.begin(), alive.end()}; }
 
-/// Runs `action` for 0, 1, 2 and so on. Once it has settled, the next `rounds` must leave the process as they found it.
-void check_steady(Device device, int settling, int rounds, const std::function<void(int)>& action) {
+/// Runs `action` for 0, 1, 2 and so on. Once it has settled, the next `rounds` must leave the process as they found it,
+/// but for `most_heap` bytes. Returns what they did not.
+std::string leaks(Device device, int settling, int rounds, std::int64_t most_heap,
+                  const std::function<void(int)>& action) {
   for (int i = 0; i < settling; ++i) action(i);
   const Usage before = Usage::now(device);
   const Sizes handles_before = handles();
   for (int i = 0; i < rounds; ++i) action(settling + i);
+  // A thread that has been joined may still be listed for a moment.
+  for (int i = 0; i < 50 && Usage::now(device).threads > before.threads; ++i)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
   const Usage growth = Usage::now(device) - before;
   if (is_full_run()) MESSAGE(rounds, " rounds added ", to_string(growth));
 
-  CHECK(ts::detail::join(handles()) == ts::detail::join(handles_before));
-  CHECK(growth.files <= 0);
-  // A thread that has been joined may still be listed for a moment.
-  CHECK(growth.threads < 8);
+  std::string found;
+  const auto note = [&](const char* what, std::int64_t added, std::int64_t most) {
+    if (added > most) found += ts::detail::cat(added, " ", what, "; ");
+  };
+  for (std::size_t kind = 0; kind < kinds; ++kind)
+    note(held_names.at(kind), std::abs(alive.at(kind) - handles_before[kind]), 0);
+  note("files", growth.files, 0);
+  note("threads", growth.threads, 0);
   // A sanitizer has a heap of its own, and ASan looks for leaks itself.
-  if (is_sanitized) return;
-  CHECK(growth.heap_bytes < (device == Device::host ? 64_KiB : 1_MiB));
-  CHECK(growth.resident_bytes < 16_MiB);
-  if (is_full_run()) CHECK(growth.device_bytes <= 0);
+  if (is_sanitized) return found;
+  note("bytes of heap", growth.heap_bytes, most_heap);
+  note("resident bytes", growth.resident_bytes, 16_MiB);
+  if (is_full_run()) note("bytes on the device", growth.device_bytes, 0);
+  return found;
+}
+
+void check_steady(Device device, int settling, int rounds, const std::function<void(int)>& action) {
+  CHECK(leaks(device, settling, rounds, device == Device::host ? 64_KiB : 1_MiB, action) == "");
 }
 
 TEST_ON_DEVICES("replays leak nothing") {
@@ -134,21 +154,33 @@ TEST_ON_DEVICES("cycles of compile and destroy leak nothing") {
                [&](int round) { CHECK(std::isfinite(Trainer(device, 2 + round % shapes, round % 4 < 2).train(2))); });
 }
 
-TEST_ON_DEVICES("calls at ever new sizes leak nothing") {
+/// What calls at sizes that no cache has seen leak, if each is followed by `also`.
+std::string leaks_at_new_sizes(Device device, int cached_plans, const std::function<void()>& also = [] {}) {
+  const io_test::Scratch cache;
+  const Setting folder("TSCHED_CACHE_DIR", cache.folder());
   ts::Graph g;
   const auto x = g.input<float, Shape<batch>>("x");
   const auto y = g.output(x + 1);
-  const auto call = [&](ts::Program& step, int round) {
+  ts::Program step = ts::compile(g, {.sizes = {batch = 1024}, .device = device, .cached_plans = cached_plans});
+  const int rounds = is_full_run() ? 100 : 16;
+  // NVRTC keeps some heap for each kernel that it builds.
+  return leaks(device, 6, rounds, 16_KiB + (device == Device::cuda ? rounds * 8_KiB : 0), [&](int round) {
     const std::size_t count = 1024 - round;
     CHECK(step(x = Floats(count, 2)).keep(y).read() == Floats(count, 3));
-  };
-  const int settling = 6;
-  const int rounds = is_full_run() ? 100 : 6;
-  // NVRTC keeps some heap for each kernel that it builds, so another program fills the cache first.
-  ts::Program first = ts::compile(g, {.sizes = {batch = 1024}, .device = device});
-  for (int round = 0; round < settling + rounds && device == Device::cuda; ++round) call(first, round);
-  ts::Program step = ts::compile(g, {.sizes = {batch = 1024}, .device = device});
-  check_steady(device, settling, rounds, [&](int round) { call(step, round); });
+    also();
+  });
+}
+
+TEST_ON_DEVICES("calls at ever new sizes leak nothing") { CHECK(leaks_at_new_sizes(device, 4) == ""); }
+
+TEST_ON_DEVICES("a plan or a thread that is kept for each new size counts as a leak") {
+  std::vector<std::jthread> threads;
+  std::latch ended(1);
+  const std::string found = leaks_at_new_sizes(device, 1000, [&] { threads.emplace_back([&] { ended.wait(); }); });
+  ended.count_down();
+  threads.clear();
+  check_says(found, {"threads"});
+  if (!is_sanitized) check_says(found, {device == Device::host ? "heap" : "modules"});
 }
 
 TEST_ON_DEVICES("two threads compile and run their own programs at once") {
