@@ -1,3 +1,4 @@
+#include <map>
 #include <set>
 
 #include "support/testing.hpp"
@@ -49,6 +50,7 @@ std::vector<Kernel> varied_kernels(bool all, DType index_type = DType::i32) {
   with_gradient(max_pool2d(image, 3, {.stride = 2, .padding = 1}), image);
   output(ts::concat({transpose(tensor({301, 900}, DType::i16), {1, 0}), tensor({900, 7}, DType::i16)}, 1));
   output(dropout(tensor({1 << 18}, DType::f32), 0.5));
+  output(where(tensor({4096}, DType::boolean), tensor({4096}, DType::i8), cast(tensor({4096}, DType::i32), DType::i8)));
   minimize(sum(sin(parameter(g, "a", {1001})), {}) + sum(sin(parameter(g, "b", {64, 8})), {}), ts::AdamW{});
   const Value rows = tensor({1400, 768}, DType::bf16);
   with_gradient(layer_norm(rows, tensor({768}, DType::f32), tensor({768}, DType::f32)), rows);
@@ -71,19 +73,67 @@ std::vector<Kernel> varied_kernels(bool all, DType index_type = DType::i32) {
   return kernels;
 }
 
+void check_compiles(const std::string& source, int architecture, const std::string& what) {
+  const cuda::Cubin cubin = cuda::compile_source(source, architecture);
+  CHECK_MESSAGE(!cubin.code.empty(), what, " for sm_", architecture, ": ", cubin.error);
+}
+
+std::string kind_of(const Kernel& kernel, const cuda::Generated& way) {
+  return kernel.regions.size() > 1     ? "bundle"
+         : way.launches[0].cluster > 1 ? "cluster"
+         : way.launches.size() > 1     ? "several launches"
+                                       : "plain";
+}
+
 TEST_CASE("every tiling that is proposed compiles") {
   std::set<std::string> kinds;
   for (const Kernel& kernel : varied_kernels(false)) {
     for (const cuda::Generated& way : cuda::generate(kernel, {}, ts::Effort::high, SIZE_MAX)) {
-      const cuda::Cubin cubin = cuda::compile_source(way.source, 90);
-      CHECK_MESSAGE(!cubin.code.empty(), kernel.describe(), ", ", way.method, ": ", cubin.error);
-      kinds.insert(kernel.regions.size() > 1     ? "bundle"
-                   : way.launches[0].cluster > 1 ? "cluster"
-                   : way.launches.size() > 1     ? "several launches"
-                                                 : "plain");
+      check_compiles(way.source, 90, kernel.describe() + ", " + way.method);
+      kinds.insert(kind_of(kernel, way));
     }
   }
   CHECK(ts::detail::join(kinds) == "bundle, cluster, plain, several launches");
+}
+
+TEST_CASE("kernels compile for an A100, an RTX 4090, an H100 and a B200, in the tilings that each would get") {
+  std::vector<Kernel> kernels = varied_kernels(false);
+  ts::Graph g;
+  const Value rows = input(g, "rows", {600, 2048}, DType::bf16);
+  const Value indices = input(g, "indices", {600}, DType::i64);
+  output(embedding(rows, indices));
+  // This ReLU's mask is saved as bits.
+  const Value weight = input(g, "weight", {2048, 64}, DType::bf16);
+  const Value loss = sum(relu(matmul(rows, weight)), {});
+  output(loss);
+  output(gradient(loss, weight));
+  std::ranges::copy_if(kernels_of(g), std::back_inserter(kernels), [](const Kernel& kernel) { return !kernel.op; });
+  const Kernel by_index = ts::detail::library_kernel(ts::detail::SumByIndex{}, {rows, indices},
+                                                     {{DType::f32, {600, 2048}}, {DType::i32, {50}}});
+  const std::map<std::string, std::string> fixed{
+      {"an embedding's gradient", cuda::generate_sum_by_index(by_index).source},
+      {"conditionals", std::string(cuda::shuttle_source)},
+      {"extreme scores", ts::detail::cat(cuda::prelude, cuda::extreme_scores_source)},
+      {"probes", ts::detail::cat(cuda::prelude, cuda::probe_source, cuda::audit_source)}};
+
+  std::set<DType> types;
+  for (const cuda::Target target : {cuda::Target{80, 108}, {89, 128}, {90, 132}, {100, 148}}) {
+    for (const auto& [what, source] : fixed) check_compiles(source, target.architecture, what);
+    std::set<std::string> kinds;
+    for (const Kernel& kernel : kernels) {
+      for (const ts::detail::Region::Slot& slot : kernel.regions[0].slots) types.insert(slot.dtype);
+      // Tilings of one kind differ only in their numbers.
+      std::set<std::string> own;
+      for (const cuda::Generated& way : cuda::generate(kernel, target, ts::Effort::normal, SIZE_MAX)) {
+        if (own.insert(kind_of(kernel, way)).second)
+          check_compiles(way.source, target.architecture, kernel.describe() + ", " + way.method);
+      }
+      kinds.merge(own);
+    }
+    CHECK(kinds.contains("cluster") == (target.architecture >= 90));
+    CHECK(kinds.size() >= 3);
+  }
+  CHECK(types.size() == static_cast<std::size_t>(DType::bit) + 1);
 }
 
 TEST_CASE("kernels with 64-bit indices compile") {

@@ -1,3 +1,5 @@
+#include "io/scratch.hpp"
+#include "support/setting.hpp"
 #include "support/transformer_block.hpp"
 
 #if TSCHED_HAS_CUDA
@@ -98,7 +100,84 @@ TEST_CASE("the kernels for an embedding's gradient and for a norm by itself comp
   }
 }
 
-// A program falls back in silence, so this asks for each kernel outright. Tuning throws if none is right.
+/// What trying a kernel's candidates takes.
+struct Bench {
+  cuda::CudaQueue queue;
+  cuda::Target target{10 * queue.properties().major + queue.properties().minor, queue.properties().multiProcessorCount};
+  cuda::Libraries libraries{{}, target};
+  cuda::Stream stream = cuda::make_stream();
+  cuda::Module probes{cuda::compile_source(ts::detail::cat(cuda::prelude, cuda::probe_source, cuda::audit_source),
+                                           target.architecture)};
+
+  [[nodiscard]] std::string winner(const Kernel& kernel, const std::vector<cuda::Offer>& offers) const {
+    return cuda::tune(kernel, offers, true, libraries.platform(), probes, stream.get()).candidate.method;
+  }
+};
+
+TEST_ON_GPU("a convolution's engine that is wrong in one element is passed over, and a right one is not") {
+  Bench bench;
+  const ts::detail::Convolution conv{ts::detail::Window::of({3, 2, 1, 1}, {3, 1, 2, 2}), 2, {3, 1, 1, 1}};
+  ts::Graph g;
+  const Value image = input(g, "image", {2, 5, 12, 9, 16}, DType::bf16);
+  const Value filter = input(g, "filter", {32, 3, 3, 3, 8}, DType::bf16);
+  const Value result = input(g, "result", {2, 5, 6, 9, 32}, DType::bf16);
+  using ts::detail::library_kernel;
+  for (const Kernel& kernel :
+       {library_kernel(ts::op::Conv3d{conv}, {image, filter}, {result.type()}),
+        library_kernel(ts::detail::ConvDataGradOp<3>{conv}, {result, filter}, {image.type()}),
+        library_kernel(ts::detail::ConvWeightGradOp<3>{conv}, {result, image}, {filter.type()})}) {
+    std::vector<cuda::Offer> offers = bench.libraries.offers(kernel, {});
+    const std::string right = bench.winner(kernel, offers);
+    cuda::Candidate marred = std::ranges::find(offers, right, &cuda::Offer::method)->build();
+    marred.method = "marred";
+    marred.launch = [first = marred.launch](const ts::detail::Arguments& arguments, cuda::Launcher launcher) {
+      first(arguments, launcher);
+      cudaMemsetAsync(arguments.buffers[2] + 2002, 0x42, 2, launcher.stream);
+    };
+    offers.insert(offers.begin(), {marred.method, [&] { return marred; }});
+    CHECK(bench.winner(kernel, offers) == right);
+    offers.resize(1);
+    CHECK_REFUSED(bench.winner(kernel, offers), "element 1001 ");
+  }
+}
+
+TEST_ON_GPU("cuBLASLt has a right kernel for a product without its faulty algorithm") {
+  const Bench bench;
+  ts::Graph g;
+  const Value a = input(g, "a", {2048, 2048}, DType::bf16);
+  const Kernel kernel =
+      ts::detail::library_kernel(ts::op::MatMul{}, {a, input(g, "b", {2048, 2048}, DType::bf16)}, {a.type()});
+  const auto& at = kernel.operands;
+  const cuda::Blas blackwell{cuda::make_blas_handle(), {.architecture = 100, .blas = 130100}};
+  const cuda::MatrixProduct product(blackwell.handle, at[0], at[1], at[2], {});
+  for (const cuda::Algorithm& algorithm : product.algorithms(blackwell.platform, 8)) {
+    CHECK(product.use_of(algorithm).algorithm != 66);
+    CHECK(product.use_of(algorithm).stride_bytes == 4096);
+  }
+  CHECK(bench.winner(kernel, cuda::matmul_offers(blackwell, at[0], at[1], at[2], 8)).starts_with("cuBLASLt"));
+}
+
+TEST_ON_GPU("machine code in the cache is used only for the source that it was built from") {
+  const io_test::Scratch folder;
+  const Setting setting("TSCHED_CACHE_DIR", folder.folder());
+  const Setting dump("TSCHED_DUMP", folder.path("sources"));
+  ts::Graph g;
+  const auto x = g.input<float, Shape<2>>("x");
+  const auto y = g.output(x + 1);
+  const auto run = [&] { return ts::compile(g, {.device = Device::cuda})(x = Floats{1, 2}).read(y); };
+  CHECK(run() == Floats{2, 3});
+
+  const std::string dumped = io_test::contents_of(std::filesystem::directory_iterator(folder.path("sources"))->path());
+  const std::string source = dumped.substr(dumped.find(cuda::prelude));
+  const cuda::ChoiceCache cache(cuda::CudaQueue(), "normal");
+  const cuda::Choice right = cache.find(source).value();
+  CHECK(right.source_hash == ts::detail::hash_text(source));
+  cache.store(source, {right.method, 1, "from before a fix", right.source_hash + 1});
+  CHECK(run() == Floats{2, 3});
+  CHECK(cache.find(source).value().source_hash == right.source_hash);
+}
+
+// A program leaves an epilogue out in silence, so this asks for each kernel outright. Tuning throws if none is right.
 TEST_ON_GPU("cuBLASLt has a right kernel for every epilogue") {
   cuda::CudaBackend backend(std::make_shared<cuda::CudaQueue>(), {.deterministic = true}, true);
   for (const Fusion& fusion : fused_products(DType::bf16, 512, 128, 768)) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tsched/cuda/dnn_graph.hpp"
+#include "tsched/cuda/errata.hpp"
 #include "tsched/passes/attention_problem.hpp"
 
 namespace tsched::detail::cuda {
@@ -123,28 +124,18 @@ class AttentionGraph {
   DnnGraph g_;
 };
 
-/// False for what cuDNN does not take, and for what it takes and is known to get wrong.
-[[nodiscard]] inline bool suits_dnn(const AttentionProblem& problem, std::size_t version) {
-  const std::int64_t queries = problem.queries()[2];
-  const std::int64_t keys = problem.keys()[2];
-  const auto is_head = [](std::int64_t size) { return size % 8 == 0 && size <= 256; };
-  if (problem.result.dtype == DType::f32 || !is_head(problem.keys()[3]) || !is_head(problem.result.layout.sizes[3]) ||
-      queries == 1 || keys == 1 || version < 91002) {
-    return false;
+/// With dropout only the first engine is offered: forward and backward must draw the same mask. If there is none, the
+/// error says why.
+[[nodiscard]] inline std::vector<Offer> attention_offers(const DnnDevice& device, const Platform& platform,
+                                                         const AttentionProblem& problem, bool deterministic,
+                                                         std::size_t most) {
+  std::vector<Offer> offers =
+      AttentionGraph(problem, deterministic).graph().offers(device, deterministic, problem.form.dropout > 0 ? 1 : most);
+  if (offers.empty()) {
+    fail("cuDNN has no ", deterministic ? "deterministic " : "", "engine for heads of size ", problem.keys()[3], " on ",
+         capability(platform.architecture));
   }
-  // Backward scores the padding of its last tile of keys as 0, which overflows where all true scores are far below.
-  // A causal mask hides that padding.
-  if (!problem.backward || keys % 128 == 0) return true;
-  return version >= 91600 && (keys % 64 != 0 || (problem.form.causal && queries <= keys));
-}
-
-/// With dropout only the first engine is offered: forward and backward must draw the same mask.
-[[nodiscard]] inline std::vector<Offer> attention_offers(const DnnDevice& device, const AttentionProblem& problem,
-                                                         bool deterministic, std::size_t most) {
-  if (!suits_dnn(problem, cudnnGetVersion())) return {};
-  return AttentionGraph(problem, deterministic)
-      .graph()
-      .offers(device, deterministic, problem.form.dropout > 0 ? 1 : most);
+  return offers;
 }
 
 }  // namespace tsched::detail::cuda

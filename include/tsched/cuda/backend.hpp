@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -9,6 +11,7 @@
 
 #include "tsched/cuda/choice_cache.hpp"
 #include "tsched/cuda/executable.hpp"
+#include "tsched/cuda/extreme_scores.hpp"
 #include "tsched/cuda/library.hpp"
 #include "tsched/cuda/trial.hpp"
 #include "tsched/cuda/user_launch.hpp"
@@ -27,7 +30,7 @@ class CudaBackend {
                             : tuning.effort == algo::Effort::high ? "high"
                                                                   : "normal")),
         stream_(make_stream()),
-        probes_(load(cat(prelude, probe_source))) {}
+        probes_(load(cat(prelude, probe_source, audit_source))) {}
 
   /// Times that decide the graph go through this, so that all ranks decide alike.
   void agree_by(std::function<double(double)> agree) { agree_ = std::move(agree); }
@@ -82,6 +85,7 @@ class CudaBackend {
       const double time = problem->known->microseconds;
 
       choices.push_back({problem->chosen.method, time, share_of(*problem->kernel, time), problem->chosen.workspace});
+      choices.back().fallbacks = libraries_.fallbacks_of(kernels[choices.size() - 1]);
       candidates_.push_back(problem->chosen);
       for (const Generated& way : problem->ways) {
         if (way.method == problem->chosen.method) choices.back().source = way.source;
@@ -113,15 +117,18 @@ class CudaBackend {
 
   [[nodiscard]] Libraries::Measure measure() {
     return [this](const Kernel& kernel) {
-      double time = HUGE_VAL;
+      // The ranks take the largest time, so a lack of memory prevails over a refusal, and that over any kernel.
+      constexpr double refused = std::numeric_limits<double>::max();
+      double time = 0;
       try {
         time = choose({kernel})[0].microseconds;
-      } catch (const Error&) {
-        agree_(time);
-        throw;
+      } catch (const Error& error) {
+        time = agree_(is_out_of_memory(error) ? HUGE_VAL : refused);
+        if (time == refused || is_out_of_memory(error)) throw;
       }
-      time = agree_(time);
-      if (std::isinf(time)) fail(kernel.describe(), ": another rank has no kernel for it");
+      if (!std::isinf(time)) time = agree_(time);
+      if (std::isinf(time)) throw OutOfMemory(cat(kernel.describe(), ": another rank ran out of memory"));
+      if (time == refused) fail(kernel.describe(), ": another rank has no kernel for it");
       return time;
     };
   }
@@ -149,7 +156,7 @@ class CudaBackend {
     return std::clamp(std::max(Roofline{}.busy(kernel) / microseconds, 1 - idle / microseconds), 0.1, 0.9);
   }
 
-  /// A fused kernel's key is its plainest source, so a change to the generator makes old entries miss.
+  /// A fused kernel's key is its plainest source. The winner's is compared when an entry is found.
   [[nodiscard]] std::string key_of(const Kernel& kernel) const {
     if (!kernel.op) return generate(kernel, target_, tuning_.effort, 1)[0].source;
     return Libraries::key_of(kernel);
@@ -159,12 +166,25 @@ class CudaBackend {
     const Kernel& kernel = *problem.kernel;
     if (problem.known) {
       problem.ways = generate(kernel, target_, tuning_.effort, 1, problem.known->method);
-      if (!problem.ways.empty()) return;
+      if (!problem.ways.empty() && hash_text(problem.ways[0].source) == problem.known->source_hash) return;
       problem.known.reset();
     }
     problem.ways = generate(kernel, target_, tuning_.effort, tuning_.deterministic ? 1 : SIZE_MAX);
     problem.first_source = sources.size();
     for (const Generated& way : problem.ways) sources.push_back(way.source);
+  }
+
+  [[nodiscard]] std::vector<Offer> library_offers(const Kernel& kernel, std::string_view wanted) {
+    std::vector<Offer> offers = libraries_.offers(kernel, wanted);
+    const std::optional<AttentionProblem> attention = AttentionProblem::of(kernel);
+    if (!attention) return offers;
+    if (!extreme_scores_) extreme_scores_ = load(cat(prelude, extreme_scores_source));
+    for (Offer& offer : offers) {
+      offer.build = [this, attention, flash = std::move(offer.build)] {
+        return with_extreme_scores(flash(), *attention, extreme_scores_, target_);
+      };
+    }
+    return offers;
   }
 
   /// Returns false if the cached choice is no longer on offer.
@@ -174,7 +194,7 @@ class CudaBackend {
       problem.chosen = load_generated(problem.ways[0], {known.cubin});
       return true;
     }
-    const std::vector<Offer> offers = libraries_.offers(*problem.kernel, known.method);
+    const std::vector<Offer> offers = library_offers(*problem.kernel, known.method);
     const auto offer = std::ranges::find(offers, known.method, &Offer::method);
     if (offer != offers.end()) problem.chosen = offer->build();
     return offer != offers.end();
@@ -184,19 +204,25 @@ class CudaBackend {
     const Kernel& kernel = *problem.kernel;
     try {
       if (problem.known && restore(problem)) return;
-      std::vector<Offer> offers = kernel.op ? libraries_.offers(kernel, {}) : std::vector<Offer>{};
+      std::vector<Offer> offers = kernel.op ? library_offers(kernel, {}) : std::vector<Offer>{};
       const auto cubin = [&](std::size_t way) -> const Cubin& { return compiler.wait_for(problem.first_source + way); };
       for (std::size_t i = 0; i < problem.ways.size(); ++i) {
         offers.push_back({problem.ways[i].method, [&, i] { return load_generated(problem.ways[i], cubin(i)); }});
       }
-      const Tuned tuned = tune(kernel, offers, tuning_.deterministic, *probes_, stream_.get());
+      const Tuned tuned = tune(kernel, offers, tuning_.deterministic, libraries_.platform(), *probes_, stream_.get());
       const auto way =
           static_cast<std::size_t>(std::ranges::find(offers, tuned.candidate.method, &Offer::method) - offers.begin());
       problem.chosen = tuned.candidate;
-      problem.known = Choice{tuned.candidate.method, tuned.microseconds, kernel.op ? "" : cubin(way).code};
+      problem.known = Choice{tuned.candidate.method, tuned.microseconds};
+      if (!kernel.op) {
+        problem.known->cubin = cubin(way).code;
+        problem.known->source_hash = hash_text(problem.ways[way].source);
+      }
       if (!tuned.was_cramped) problem.known = cache_.store(key, *problem.known);
     } catch (const Error& error) {
-      fail(kernel.describe(), ": ", error.what());
+      const std::string lack = kernel.op ? why_no_products(libraries_.platform(), kernel.operands[0].dtype) : "";
+      const bool is_short = is_out_of_memory(error);
+      fail_call(cat(kernel.describe(), ": ", lack.empty() || is_short ? error.what() : lack), is_short);
     }
   }
 
@@ -209,6 +235,7 @@ class CudaBackend {
   /// Candidates are tried and captured on a stream of their own, apart from programs that are running.
   std::shared_ptr<std::remove_pointer_t<cudaStream_t>> stream_;
   std::shared_ptr<const Module> probes_;
+  std::shared_ptr<const Module> extreme_scores_;
   std::shared_ptr<const Module> control_;
   const void* shuttle_ = nullptr;
   Libraries libraries_{tuning_, target_};

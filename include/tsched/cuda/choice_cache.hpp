@@ -4,13 +4,16 @@
 #include <cudnn.h>
 #include <nvrtc.h>
 
-#include <charconv>
 #include <deque>
+#include <locale>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <sstream>
 #include <string>
+#include <vector>
 
+#include "tsched/core/version.hpp"
 #include "tsched/cuda/queue.hpp"
 #include "tsched/io/disk_cache.hpp"
 
@@ -21,6 +24,8 @@ struct Choice {
   std::string method{};
   double microseconds = 0;
   std::string cubin{};
+  /// Of the source that the machine code was built from.
+  std::uint64_t source_hash = 0;
 };
 
 /// The latest choices that fit in so many bytes, for any number of threads.
@@ -72,19 +77,22 @@ class ChoiceCache {
     if (std::optional<Choice> recent = unsaved().find(scope_ + key)) return recent;
     const std::optional<std::string> text = disk_.find(key);
     if (!text) return std::nullopt;
-    const std::size_t first = text->find('\n');
-    const std::size_t second = text->find('\n', first + 1);
+    std::istringstream lines(*text);
+    lines.imbue(std::locale::classic());
+    Choice choice;
     std::int64_t nanoseconds = 0;
-    std::from_chars(text->data(), text->data() + text->size(), nanoseconds);
-    return Choice{text->substr(first + 1, second - first - 1), static_cast<double>(nanoseconds) / 1e3,
-                  text->substr(second + 1)};
+    std::getline(lines >> nanoseconds >> choice.source_hash >> std::ws, choice.method, ';');
+    if (!lines) return std::nullopt;
+    choice.microseconds = static_cast<double>(nanoseconds) / 1e3;
+    choice.cubin = text->substr(lines.tellg());
+    return choice;
   }
 
   /// Returns the choice as it will be found.
   Choice store(const std::string& key, Choice choice) const {
     const auto nanoseconds = static_cast<std::int64_t>(choice.microseconds * 1e3);
     choice.microseconds = static_cast<double>(nanoseconds) / 1e3;
-    if (!disk_.store(key, cat(nanoseconds, "\n", choice.method, "\n", choice.cubin)))
+    if (!disk_.store(key, cat(nanoseconds, " ", choice.source_hash, " ", choice.method, ";", choice.cubin)))
       unsaved().store(scope_ + key, choice);
     return choice;
   }
@@ -95,6 +103,7 @@ class ChoiceCache {
     return shared;
   }
 
+  /// All that a choice depends on but its kernel. A release may list or check candidates in another way.
   [[nodiscard]] static std::string versions(const CudaQueue& queue) {
     int driver = 0;
     int major = 0;
@@ -102,7 +111,9 @@ class ChoiceCache {
     cudaDriverGetVersion(&driver);
     nvrtcVersion(&major, &minor);
     return cat(queue.name(), " ", queue.properties().multiProcessorCount, " driver ", driver, " cuDNN ",
-               cudnnGetVersion(), " cuBLASLt ", cublasLtGetVersion(), " NVRTC ", major, ".", minor, " ");
+               cudnnGetVersion(), " cuBLASLt ", cublasLtGetVersion(), " NVRTC ", major, ".", minor, " ",
+               join(std::vector<std::string>(nvrtc_options.begin(), nvrtc_options.end())), " tsched ",
+               TSCHED_VERSION_MAJOR, ".", TSCHED_VERSION_MINOR, ".", TSCHED_VERSION_PATCH, " ");
   }
 
   std::string scope_;

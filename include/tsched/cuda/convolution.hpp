@@ -80,19 +80,30 @@ namespace tsched::detail::cuda {
       .finalize("describe a convolution");
 }
 
-/// No engine may lose precision: f32 means no TF32. Those that compile at run time would slow every start.
+/// No engine may lose precision: f32 means no TF32, and Winograd's and Fourier's transforms cancel digits that a plain
+/// sum keeps.
+[[nodiscard]] inline bool is_barred(cudnnBackendNumericalNote_t note, DType type, bool deterministic) {
+  switch (note) {
+    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return type == DType::f32;
+    case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: return deterministic;
+    case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
+    case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
+    case CUDNN_NUMERICAL_NOTE_FFT:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13: return true;
+    default: return false;
+  }
+}
+
+/// Engines that compile at run time would slow every start.
 [[nodiscard]] inline bool is_acceptable(const DnnObject& engine, DType type, bool deterministic) {
   std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   notes.resize(engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::span(notes)));
   std::vector<cudnnBackendBehaviorNote_t> habits(CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
   habits.resize(engine.read(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, std::span(habits)));
-  const auto is_barred = [&](cudnnBackendNumericalNote_t note) {
-    return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
-           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && type == DType::f32) ||
-           (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && deterministic);
-  };
-  return std::ranges::none_of(notes, is_barred) &&
+  return std::ranges::none_of(notes, [&](auto note) { return is_barred(note, type, deterministic); }) &&
          std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
 }
 
@@ -156,7 +167,7 @@ namespace tsched::detail::cuda {
 }
 
 /// A 1x1 convolution that skips no pixel is a product of [pixels, channels] matrices.
-[[nodiscard]] inline std::vector<Offer> pointwise_conv_offers(const BlasHandle& handle, const ConvProblem& problem,
+[[nodiscard]] inline std::vector<Offer> pointwise_conv_offers(const Blas& blas, const ConvProblem& problem,
                                                               const Kernel& kernel, int most) {
   const Window& window = problem.conv.window;
   if (problem.conv.is_3d() || problem.conv.groups != 1 || window.size != 1 || window.stride != 1 || window.padding != 0)
@@ -175,7 +186,7 @@ namespace tsched::detail::cuda {
   const KernelOperand right = problem.unknown == Unknown::filter
                                   ? matrix(problem.image, false)
                                   : matrix(problem.filter, problem.unknown == Unknown::output);
-  return matmul_offers(handle, left, right, matrix(2, false), most);
+  return matmul_offers(blas, left, right, matrix(2, false), most);
 }
 
 }  // namespace tsched::detail::cuda

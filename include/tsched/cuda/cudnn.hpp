@@ -4,20 +4,31 @@
 
 #include <cudnn.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "tsched/cuda/handle_pool.hpp"
 
 namespace tsched::detail::cuda {
 
+/// A failed call of CUDA's within cuDNN has a status of its own, and only the `reason` names the cause.
+[[nodiscard]] inline bool is_out_of_memory(cudnnStatus_t status, std::string_view reason) {
+  constexpr std::array causes{"out of memory", "OUT_OF_MEMORY", "cudaErrorMemoryAllocation", "ALLOC_FAILED"};
+  return status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+         status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
+         std::ranges::any_of(causes, [&](const char* cause) { return reason.find(cause) != std::string_view::npos; });
+}
+
 inline void check(cudnnStatus_t status, std::string_view action) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   std::array<char, 512> reason{};
   cudnnGetLastErrorString(reason.data(), reason.size());
-  fail("cuDNN cannot ", action, ": ", cudnnGetErrorString(status), " ", reason.data());
+  fail_call(cat("cuDNN cannot ", action, ": ", cudnnGetErrorString(status), " ", reason.data()),
+            is_out_of_memory(status, reason.data()));
 }
 
 /// cuDNN does not promise that one handle can have work on several streams at once, so each lane has its own.

@@ -1,11 +1,39 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "tsched/cuda/nvrtc.hpp"
 
 namespace tsched::detail::cuda {
+
+[[nodiscard]] inline Recording::Nodes nodes_of(cudaGraph_t graph) {
+  std::size_t count = 0;
+  check(cudaGraphGetNodes(graph, nullptr, &count), "list a graph's nodes");
+  Recording::Nodes nodes(count);
+  if (count > 0) check(cudaGraphGetNodes(graph, nodes.data(), &count), "list a graph's nodes");
+  return nodes;
+}
+
+/// Some runtimes have no name for a conditional node's type.
+[[nodiscard]] inline std::optional<cudaGraphNodeType> type_of(cudaGraphNode_t node) {
+  cudaGraphNodeType type{};
+  if (cudaGraphNodeGetType(node, &type) == cudaSuccess) return type;
+  cudaGetLastError();
+  return std::nullopt;
+}
+
+/// The nodes before or after one, as `query` says.
+[[nodiscard]] inline Recording::Nodes neighbours(cudaGraphNode_t node, decltype(&cudaGraphNodeGetDependencies) query) {
+  std::size_t count = 0;
+  check(query(node, nullptr, nullptr, &count), "read a node's edges");
+  Recording::Nodes nodes(count);
+  // CUDA refuses to list a programmatic edge without its data.
+  std::vector<cudaGraphEdgeData> edges(count);
+  if (count > 0) check(query(node, nodes.data(), edges.data(), &count), "read a node's edges");
+  return nodes;
+}
 
 /// cuDNN clears a few words before many of its kernels. A memset node stalls its branch for about 4 µs, and a kernel
 /// node for about 1, so small ones are exchanged.
@@ -29,17 +57,10 @@ inline void replace_memset(cudaGraph_t graph, cudaGraphNode_t node, const void* 
                                     parameters.data(),
                                     nullptr};
 
-  const auto neighbours = [&](decltype(&cudaGraphNodeGetDependencies) query) {
-    std::size_t size = 0;
-    check(query(node, nullptr, nullptr, &size), "read a node's edges");
-    Capture::Nodes nodes(size);
-    if (size > 0) check(query(node, nodes.data(), nullptr, &size), "read a node's edges");
-    return nodes;
-  };
-  const Capture::Nodes before = neighbours(&cudaGraphNodeGetDependencies);
+  const Capture::Nodes before = neighbours(node, &cudaGraphNodeGetDependencies);
   cudaGraphNode_t added = nullptr;
   check(cudaGraphAddKernelNode(&added, graph, before.data(), before.size(), &kernel), "add a kernel node");
-  for (cudaGraphNode_t after : neighbours(&cudaGraphNodeGetDependentNodes)) {
+  for (cudaGraphNode_t after : neighbours(node, &cudaGraphNodeGetDependentNodes)) {
     check(cudaGraphAddDependencies(graph, &added, &after, nullptr, 1), "add an edge");
   }
   check(cudaGraphDestroyNode(node), "remove a memset node");
@@ -47,18 +68,8 @@ inline void replace_memset(cudaGraph_t graph, cudaGraphNode_t node, const void* 
 
 /// The executable points into `probes`.
 [[nodiscard]] inline GraphExec make_executable(const CudaGraph& graph, const Module& probes) {
-  std::size_t count = 0;
-  check(cudaGraphGetNodes(graph.get(), nullptr, &count), "list a graph's nodes");
-  Capture::Nodes nodes(count);
-  if (count > 0) check(cudaGraphGetNodes(graph.get(), nodes.data(), &count), "list a graph's nodes");
-  for (cudaGraphNode_t node : nodes) {
-    cudaGraphNodeType type{};
-    // Some runtimes have no name for a conditional node's type.
-    if (cudaGraphNodeGetType(node, &type) != cudaSuccess) {
-      cudaGetLastError();
-    } else if (type == cudaGraphNodeTypeMemset) {
-      replace_memset(graph.get(), node, probes.kernel("set_words"));
-    }
+  for (cudaGraphNode_t node : nodes_of(graph.get())) {
+    if (type_of(node) == cudaGraphNodeTypeMemset) replace_memset(graph.get(), node, probes.kernel("set_words"));
   }
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0), "instantiate a graph");

@@ -62,10 +62,7 @@ struct Launches {
   void launch(const Kernel& kernel, const Arguments& at, Launcher launcher) const {
     if (kernel.bodies.empty()) return candidates[kernel.number].launch(at, launcher);
     const ControlKernel nested(kernel);
-    cudaStreamCaptureStatus status{};
-    check(cudaStreamIsCapturing(launcher.stream, &status), "query a capture");
-    if (status == cudaStreamCaptureStatusNone || nested.op().unroll)
-      return nested.drive(at, Nested{this, &kernel, launcher});
+    if (!is_capturing(launcher.stream) || nested.op().unroll) return nested.drive(at, Nested{this, &kernel, launcher});
     Conditional(nested, at, shuttle)
         .record(launcher.stream, [&](std::size_t body, const std::vector<Arguments>& steps, cudaStream_t inner) {
           Nested{this, &kernel, {inner, launcher.lane}}.run(body, steps);

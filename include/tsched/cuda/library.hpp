@@ -6,7 +6,9 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tsched/cuda/attention.hpp"
@@ -33,21 +35,35 @@ class Libraries {
 
   Libraries(Tuning tuning, Target target) : tuning_(std::move(tuning)), target_(target) {}
 
+  [[nodiscard]] const Platform& platform() const { return platform_; }
+
   /// Whether an op that could be decomposed is better left whole, for a library's kernel.
   [[nodiscard]] bool keeps(const Op& op, const Call& call, const Measure& measure) {
-    return keep_whole(op, call, tuning_.fusions, [&](const Kernel& kernel) { return try_out(kernel, measure); });
+    return keep_whole(op, call, tuning_.fusions, [&](const Kernel& kernel) {
+      const Outcome& outcome = try_out(kernel, measure);
+      if (!outcome.microseconds && AttentionProblem::of(kernel)) note_plain_attention(kernel, outcome.refusal);
+      return outcome.microseconds;
+    });
+  }
+
+  /// If the kernel is one of the products of an attention that missed the flash kernels, why that did.
+  [[nodiscard]] std::vector<std::string> fallbacks_of(const Kernel& kernel) const {
+    if (!kernel.op || kernel.op->as<op::MatMul>() == nullptr) return {};
+    const auto found = plain_attention_.find(to_string(kernel.origin));
+    return found != plain_attention_.end() ? found->second : std::vector<std::string>{};
   }
 
   /// Rewrites a decomposed graph into ops that only this backend has.
   [[nodiscard]] Graph specialize(const Graph& graph, const Measure& measure) {
     if (!tuning_.deterministic) {
-      return fuse_epilogues(graph, tuning_.fusions, [&](const Kernel& kernel) { return try_out(kernel, measure); });
+      return fuse_epilogues(graph, tuning_.fusions,
+                            [&](const Kernel& kernel) { return try_out(kernel, measure).microseconds; });
     }
     // No timing may decide. Forward epilogues are then taken to be free, and the others are left alone.
     LibraryFusions forward = tuning_.fusions;
     forward.remove("gelu gradient epilogue").remove("bias gradient epilogue");
     return fuse_epilogues(graph, forward, [&](const Kernel& kernel) {
-      return try_out(kernel, measure) ? std::optional(0.0) : std::nullopt;
+      return try_out(kernel, measure).microseconds ? std::optional(0.0) : std::nullopt;
     });
   }
 
@@ -73,8 +89,9 @@ class Libraries {
     }
     if (kernel.op->as<SumByIndex>() != nullptr) return built_once(kernel, {offer_of(generate_sum_by_index(kernel))});
     if (const std::optional<AttentionProblem> problem = AttentionProblem::of(kernel)) {
+      if (const std::string why = why_no_flash(platform_, *problem); !why.empty()) fail(why);
       // Each engine takes most of a second to build, and the later ones are for older GPUs.
-      return built_once(kernel, attention_offers(dnn(), *problem, tuning_.deterministic, scale));
+      return built_once(kernel, attention_offers(dnn(), platform_, *problem, tuning_.deterministic, scale));
     }
     if (const auto* normalizing = kernel.op->as<op::Norm>())
       return built_once(kernel, norm_offers(*normalizing, kernel, wanted));
@@ -97,7 +114,12 @@ class Libraries {
   }
 
  private:
-  const BlasHandle& blas() { return blas_ ? blas_ : blas_ = make_blas_handle(); }
+  struct Outcome {
+    std::optional<double> microseconds{};
+    std::string refusal{};
+  };
+
+  Blas blas() { return {blas_ ? blas_ : blas_ = make_blas_handle(), platform_}; }
 
   DnnDevice dnn() {
     dnn_->reserve(1);
@@ -117,17 +139,32 @@ class Libraries {
     return cat(form.causal ? " causal " : " ", form.packed_queries, exact(form.dropout), exact(form.scale));
   }
 
-  static void log_refusal(const Error& error) { log_line("tuning", "passed over: ", error.what()); }
+  /// A refusal or a wrong result is no failure: there are other ways. But free memory must not choose among them.
+  static void pass_over(const Error& error) {
+    if (is_out_of_memory(error)) throw OutOfMemory(error.what());
+    log_line("tuning", "passed over: ", error.what());
+  }
 
-  /// A refusal or a wrong result is no failure here: the ops then run in their plain form.
-  std::optional<double> try_out(const Kernel& kernel, const Measure& measure) {
-    const auto [entry, added] = tried_.try_emplace(key_of(kernel));
+  const Outcome& try_out(const Kernel& kernel, const Measure& measure) {
+    const std::string key = key_of(kernel);
+    if (const auto known = tried_.find(key); known != tried_.end()) return known->second;
+    Outcome outcome;
     try {
-      if (added) entry->second = measure(kernel);
+      outcome.microseconds = measure(kernel);
     } catch (const Error& error) {
-      log_refusal(error);
+      pass_over(error);
+      outcome.refusal = error.what();
+      if (const std::string subject = kernel.describe() + ": "; outcome.refusal.starts_with(subject))
+        outcome.refusal.erase(0, subject.size());
     }
-    return entry->second;
+    return tried_[key] = std::move(outcome);
+  }
+
+  void note_plain_attention(const Kernel& kernel, const std::string& refusal) {
+    const std::string reason =
+        "it runs as plain ops, whose memory grows with the square of the length, since " + refusal;
+    std::vector<std::string>& reasons = plain_attention_[to_string(kernel.origin)];
+    if (std::ranges::count(reasons, reason) == 0) reasons.push_back(reason);
   }
 
   [[nodiscard]] Offer offer_of(const Generated& way) const {
@@ -143,7 +180,7 @@ class Libraries {
     try {
       for (Offer& offer : dnn_norm_offers(dnn(), op, kernel, 2)) found.push_back(std::move(offer));
     } catch (const Error& error) {
-      log_refusal(error);
+      pass_over(error);
     }
     return found;
   }
@@ -161,9 +198,12 @@ class Libraries {
 
   Tuning tuning_;
   Target target_;
+  Platform platform_{target_.architecture, cudnnGetVersion(), cublasLtGetVersion()};
   std::shared_ptr<DnnHandles> dnn_ = std::make_shared<DnnHandles>();
   BlasHandle blas_;
-  std::map<std::string, std::optional<double>> tried_;
+  std::map<std::string, Outcome> tried_;
+  /// The reasons, by the user's op and line.
+  std::map<std::string, std::vector<std::string>> plain_attention_;
   std::map<std::string, Candidate> built_;
 };
 

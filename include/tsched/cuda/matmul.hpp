@@ -10,13 +10,16 @@
 #include <vector>
 
 #include "tsched/cuda/candidate.hpp"
+#include "tsched/cuda/errata.hpp"
 #include "tsched/cuda/handle_pool.hpp"
 #include "tsched/ops/fused_product.hpp"
 
 namespace tsched::detail::cuda {
 
 inline void check(cublasStatus_t status, std::string_view action) {
-  if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt cannot ", action, ": ", cublasLtGetStatusString(status));
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail_call(cat("cuBLASLt cannot ", action, ": ", cublasLtGetStatusString(status)),
+            status == CUBLAS_STATUS_ALLOC_FAILED);
 }
 
 /// One handle serves every stream, since each call brings its own workspace.
@@ -29,6 +32,11 @@ using BlasHandle = HandlePool<cublasLtHandle_t>::Lease;
     return handle;
   });
 }
+
+struct Blas {
+  BlasHandle handle;
+  Platform platform;
+};
 
 /// The largest power of two, up to a buffer's own alignment, that divides the address of each matrix of an operand.
 [[nodiscard]] inline std::uint32_t alignment_of(const KernelOperand& operand) {
@@ -90,27 +98,35 @@ class MatrixProduct {
     point_epilogue([](std::size_t) { return std::uintptr_t{buffer_alignment}; });
   }
 
-  [[nodiscard]] std::vector<Algorithm> algorithms(int most) const {
-    cublasLtMatmulPreference_t created = nullptr;
-    check(cublasLtMatmulPreferenceCreate(&created), "look for algorithms");
-    const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference(created);
-    const auto prefer = [&]<std::integral T>(cublasLtMatmulPreferenceAttributes_t attribute, T value) {
-      check(cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value), "look for algorithms");
-    };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{32_MiB});
-    // The other schemes add split products up in the output's precision.
-    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(operands_[0]));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(operands_[1]));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(operands_[2]));
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(operands_[2]));
-    std::vector<Algorithm> found(most);
-    int count = 0;
-    const cublasStatus_t status =
-        cublasLtMatmulAlgoGetHeuristic(handle_.get(), description_.get(), layouts_[0].get(), layouts_[1].get(),
-                                       layouts_[2].get(), layouts_[2].get(), created, most, found.data(), &count);
-    found.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
+  /// The first of cuBLASLt's suggestions that are not known to be faulty.
+  [[nodiscard]] std::vector<Algorithm> algorithms(const Platform& platform, int most) const {
+    std::vector<Algorithm> found = suggestions(most, buffer_alignment);
+    const auto is_barred = [&](const Algorithm& each) { return is_faulty(platform, use_of(each)); };
+    if (std::ranges::none_of(found, is_barred)) return found;
+    // The faulty kernels need 16-byte alignment, so claiming less brings out others if a long list has none.
+    for (const std::uint32_t alignment : {std::uint32_t{buffer_alignment}, 8U}) {
+      found = suggestions(128, alignment);
+      std::erase_if(found, is_barred);
+      if (!found.empty()) break;
+    }
+    found.resize(std::min<std::size_t>(found.size(), most));
     return found;
+  }
+
+  [[nodiscard]] BlasUse use_of(const Algorithm& algorithm) const {
+    const auto setting = [&](cublasLtMatmulAlgoConfigAttributes_t attribute) {
+      std::int32_t value = 0;
+      std::size_t written = 0;
+      check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm.algo, attribute, &value, sizeof value, &written),
+            "describe an algorithm");
+      return value;
+    };
+    BlasUse use{setting(CUBLASLT_ALGO_CONFIG_ID), setting(CUBLASLT_ALGO_CONFIG_SPLITK_NUM),
+                operands_[1].layout.sizes.back()};
+    for (const KernelOperand& operand : operands_)
+      use.stride_bytes =
+          std::max(use.stride_bytes, MatrixLayout::of(operand.layout)->leading * bytes_of(operand.dtype));
+    return use;
   }
 
   void launch(const cublasLtMatmulHeuristicResult_t& algorithm, const Arguments& arguments, cudaStream_t stream) const {
@@ -129,6 +145,31 @@ class MatrixProduct {
 
  private:
   using LayoutHandle = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+
+  [[nodiscard]] std::vector<Algorithm> suggestions(int most, std::uint32_t most_alignment) const {
+    cublasLtMatmulPreference_t created = nullptr;
+    check(cublasLtMatmulPreferenceCreate(&created), "look for algorithms");
+    const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference(created);
+    const auto prefer = [&]<std::integral T>(cublasLtMatmulPreferenceAttributes_t attribute, T value) {
+      check(cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value), "look for algorithms");
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{32_MiB});
+    // The other schemes add split products up in the output's precision.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    const auto alignment = [&](std::size_t i) { return std::min(alignment_of(operands_[i]), most_alignment); };
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(0));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(1));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(2));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(2));
+    std::vector<Algorithm> found(most);
+    int count = 0;
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(handle_.get(), description_.get(), layouts_[0].get(), layouts_[1].get(),
+                                       layouts_[2].get(), layouts_[2].get(), created, most, found.data(), &count);
+    if (status == CUBLAS_STATUS_ALLOC_FAILED) check(status, "look for algorithms");
+    found.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
+    return found;
+  }
 
   template <class T>
     requires std::is_scalar_v<T>
@@ -176,12 +217,11 @@ class MatrixProduct {
   std::array<LayoutHandle, 3> layouts_;
 };
 
-[[nodiscard]] inline std::vector<Offer> matmul_offers(const BlasHandle& handle, const KernelOperand& a,
-                                                      const KernelOperand& b, const KernelOperand& c, int most,
-                                                      const Epilogue& epilogue = {}) {
-  const auto product = std::make_shared<MatrixProduct>(handle, a, b, c, epilogue);
+[[nodiscard]] inline std::vector<Offer> matmul_offers(const Blas& blas, const KernelOperand& a, const KernelOperand& b,
+                                                      const KernelOperand& c, int most, const Epilogue& epilogue = {}) {
+  const auto product = std::make_shared<MatrixProduct>(blas.handle, a, b, c, epilogue);
   std::vector<Offer> offers;
-  for (const cublasLtMatmulHeuristicResult_t& algorithm : product->algorithms(most)) {
+  for (const cublasLtMatmulHeuristicResult_t& algorithm : product->algorithms(blas.platform, most)) {
     Candidate candidate{
         cat("cuBLASLt ", offers.size()), static_cast<std::int64_t>(algorithm.workspaceSize),
         [=](const Arguments& arguments, Launcher launcher) { product->launch(algorithm, arguments, launcher.stream); }};

@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <functional>
+#include <new>
 #include <string>
 #include <thread>
 #include <vector>
@@ -18,18 +19,30 @@ namespace tsched::detail::cuda {
 struct Cubin {
   std::string code{};
   std::string error{};
+  bool is_out_of_memory = false;
 };
+
+/// Contraction would make a value's bits depend on what it is fused with.
+inline constexpr std::array nvrtc_options{"--std=c++17", "--fmad=false", "--minimal", "--no-source-include", "-w"};
+
+[[nodiscard]] inline std::vector<int> nvrtc_architectures() {
+  int count = 0;
+  nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> architectures(count);
+  nvrtcGetSupportedArchs(architectures.data());
+  return architectures;
+}
 
 /// `architecture` is 90 for sm_90. It needs no GPU, and the source may include nothing.
 [[nodiscard]] inline Cubin compile_source(const std::string& source, int architecture) {
   nvrtcProgram program = nullptr;
   nvrtcResult status = nvrtcCreateProgram(&program, source.c_str(), "tsched.cu", 0, nullptr, nullptr);
-  if (status != NVRTC_SUCCESS) return {.error = nvrtcGetErrorString(status)};
+  if (status != NVRTC_SUCCESS) return {"", nvrtcGetErrorString(status), status == NVRTC_ERROR_OUT_OF_MEMORY};
   const std::string target = cat("--gpu-architecture=sm_", architecture);
-  // Contraction would make a value's bits depend on what it is fused with.
-  const std::array options{target.c_str(), "--std=c++17", "--fmad=false", "--minimal", "--no-source-include", "-w"};
+  std::vector<const char*> options(nvrtc_options.begin(), nvrtc_options.end());
+  options.push_back(target.c_str());
   status = nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
-  Cubin cubin;
+  Cubin cubin{.is_out_of_memory = status == NVRTC_ERROR_OUT_OF_MEMORY};
   std::size_t size = 0;
   if (status == NVRTC_SUCCESS && nvrtcGetCUBINSize(program, &size) == NVRTC_SUCCESS) {
     cubin.code.resize(size);
@@ -74,7 +87,7 @@ class CompilerPool {
       try {
         jobs_[i].cubin = compile_source(jobs_[i].source, architecture);
       } catch (const std::exception& error) {
-        jobs_[i].cubin.error = error.what();
+        jobs_[i].cubin = {"", error.what(), dynamic_cast<const std::bad_alloc*>(&error) != nullptr};
       }
       jobs_[i].done = 1;
       jobs_[i].done.notify_all();
@@ -90,7 +103,7 @@ class CompilerPool {
 class Module {
  public:
   explicit Module(const Cubin& cubin) : code_(cubin.code) {
-    if (code_.empty()) fail("NVRTC cannot build the kernel: ", cubin.error);
+    if (code_.empty()) fail_call("NVRTC cannot build the kernel: " + cubin.error, cubin.is_out_of_memory);
     cudaLibrary_t library = nullptr;
     check(cudaLibraryLoadData(&library, code_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0), "load a kernel");
     library_.reset(library);

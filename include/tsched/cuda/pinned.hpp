@@ -69,9 +69,10 @@ class PinnedPool : public std::enable_shared_from_this<PinnedPool> {
     const std::scoped_lock lock(mutex_);
     auto spare = spare_.extract(bytes);
     Pinned block = spare ? std::move(spare.mapped()) : pinned_memory(bytes);
-    return {block.release(), [pool = shared_from_this(), bytes](std::byte* returned) {
+    const Pinned::deleter_type deleter = block.get_deleter();
+    return {block.release(), [pool = shared_from_this(), bytes, deleter](std::byte* returned) {
               const std::scoped_lock returning(pool->mutex_);
-              pool->spare_.emplace(bytes, returned);
+              pool->spare_.emplace(bytes, Pinned(returned, deleter));
             }};
   }
 

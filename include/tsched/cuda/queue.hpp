@@ -2,14 +2,33 @@
 
 #include <algorithm>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "tsched/cuda/errata.hpp"
+#include "tsched/cuda/nvrtc.hpp"
 #include "tsched/cuda/pinned.hpp"
 #include "tsched/cuda/stopwatch.hpp"
 
 namespace tsched::detail::cuda {
+
+/// Empty if the current device can run programs.
+[[nodiscard]] inline std::string why_no_device() {
+  int count = 0;
+  int major = 0;
+  int minor = 0;
+  cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count == 0) return "no GPU was found";
+  if (status == cudaSuccess)
+    status = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, current_device());
+  if (status == cudaSuccess)
+    status = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, current_device());
+  if (status == cudaSuccess) return why_unusable(10 * major + minor, nvrtc_architectures());
+  cudaGetLastError();
+  return cudaGetErrorString(status);
+}
 
 /// The current device, and the order in which a state's copies and programs run. That order moves to a caller's stream
 /// for one call, and back, through one event.
@@ -21,6 +40,7 @@ class CudaQueue final : public Queue {
   }
 
   ~CudaQueue() override {
+    const OnDevice current(device_, std::nothrow);
     cudaEventSynchronize(handover_.get());
     cudaStreamSynchronize(own_.get());
   }
@@ -32,7 +52,11 @@ class CudaQueue final : public Queue {
   /// Where the next work goes.
   [[nodiscard]] cudaStream_t stream() {
     if (guest_) return *guest_;
-    if (!std::exchange(last_was_own_, true)) wait_on(own_.get(), handover_);
+    if (!last_was_own_) {
+      const OnDevice current(device_);
+      wait_on(own_.get(), handover_);
+      last_was_own_ = true;
+    }
     return own_.get();
   }
 
@@ -91,12 +115,14 @@ class CudaQueue final : public Queue {
   }
 
   [[nodiscard]] Memory keep(const std::byte* from, std::size_t bytes) override {
+    const OnDevice current(device_);
     Memory kept = pool_->take(bytes);
     copy(kept.get(), from, bytes);
     return kept;
   }
 
   void wait() override {
+    const OnDevice current(device_);
     if (!ranks_) return check(cudaStreamSynchronize(stream()), "finish earlier work");
     record(drained_, stream());
     await(drained_, ranks_.get());
@@ -107,7 +133,11 @@ class CudaQueue final : public Queue {
     return std::make_unique<CudaStopwatch>(*this, device_);
   }
 
-  [[nodiscard]] Memory allocate_on_host(std::int64_t bytes) override { return pinned_memory(bytes); }
+  [[nodiscard]] Memory allocate_on_host(std::int64_t bytes) override {
+    const OnDevice current(device_);
+    return pinned_memory(bytes);
+  }
+
   void watch(Ranks ranks) override { ranks_ = std::move(ranks); }
   [[nodiscard]] std::optional<CudaStream> cuda_stream() override { return stream(); }
 
@@ -120,6 +150,7 @@ class CudaQueue final : public Queue {
   }
 
   [[nodiscard]] bool holds(const std::byte* pointer) const override {
+    const OnDevice current(device_);
     cudaPointerAttributes attributes{};
     check(cudaPointerGetAttributes(&attributes, pointer), "describe a pointer");
     return is_on_device(attributes, device_);
@@ -132,25 +163,33 @@ class CudaQueue final : public Queue {
     return pointer.type == cudaMemoryTypeDevice || pointer.type == cudaMemoryTypeManaged;
   }
 
+  /// A default stream is that of this queue's device, whichever is current for the caller.
   void enter(CudaStream caller) override {
-    cudaStreamCaptureStatus status{};
-    check(cudaStreamIsCapturing(caller, &status), "use the caller's stream");
-    if (status != cudaStreamCaptureStatusNone) {
+    const OnDevice current(device_);
+    const bool captures = is_capturing(caller);
+    if (captures) {
       // A capture cannot wait for work outside it, so that work ends now.
       const RelaxedCapture relaxed;
       wait();
     } else {
+      int owner = device_;
+      check(cudaStreamGetDevice(caller, &owner), "use the caller's stream");
+      if (owner != device_) fail("the stream belongs to GPU ", owner, ", and the program runs on GPU ", device_);
       if (last_was_own_) record(handover_, own_.get());
       wait_on(caller, handover_);
       last_was_own_ = false;
     }
-    recording_ = status != cudaStreamCaptureStatusNone;
+    recording_ = captures;
     guest_ = caller;
   }
 
   void leave() noexcept override {
-    if (!std::exchange(recording_, false) && cudaEventRecord(handover_.get(), *guest_) != cudaSuccess)
+    const OnDevice current(device_, std::nothrow);
+    if (!std::exchange(recording_, false) && cudaEventRecord(handover_.get(), *guest_) != cudaSuccess) {
+      // With no event for later work to follow, this work ends now. A fault in it stays for the next wait to report.
+      cudaStreamSynchronize(*guest_);
       cudaGetLastError();
+    }
     guest_.reset();
   }
 

@@ -5,11 +5,13 @@
 #include <concepts>
 #include <cstddef>
 #include <memory>
+#include <new>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
 
+#include "tsched/cuda/context.hpp"
 #include "tsched/passes/backend.hpp"
 
 namespace tsched::detail::cuda {
@@ -19,19 +21,30 @@ struct OutOfMemory : Error {
   using Error::Error;
 };
 
-inline void check(cudaError_t status, std::string_view action) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // Otherwise the next library to ask would take the error for its own.
-  const std::string message = cat("CUDA cannot ", action, ": ", cudaGetErrorString(status));
-  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+[[noreturn]] inline void fail_call(const std::string& message, bool is_out_of_memory) {
+  if (is_out_of_memory) throw OutOfMemory(message);
   fail(message);
 }
 
+[[nodiscard]] inline bool is_out_of_memory(const Error& error) {
+  return dynamic_cast<const OutOfMemory*>(&error) != nullptr;
+}
+
+inline void check(cudaError_t status, std::string_view action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Otherwise the next library to ask would take the error for its own.
+  fail_call(cat("CUDA cannot ", action, ": ", cudaGetErrorString(status)), status == cudaErrorMemoryAllocation);
+}
+
+/// Destroys a handle on the device that it was made on, whichever thread lets go of it.
 template <auto Destroy>
 struct Destroyer {
+  int device = current_device();
+
   template <class T>
     requires std::invocable<decltype(Destroy), T*>
   void operator()(T* handle) const {
+    const OnDevice current(device, std::nothrow);
     Destroy(handle);
   }
 };
@@ -72,32 +85,6 @@ inline void wait_on(cudaStream_t stream, const Event& event) {
   return {static_cast<std::byte*>(memory), Destroyer<cudaFree>{}};
 }
 
-/// Empty if there is a device.
-[[nodiscard]] inline std::string why_no_device() {
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status != cudaSuccess) cudaGetLastError();
-  return status != cudaSuccess ? cudaGetErrorString(status) : count == 0 ? "no GPU was found" : "";
-}
-
-/// Makes a device current while it lives.
-class OnDevice {
- public:
-  explicit OnDevice(int device) : device_(device) {
-    check(cudaGetDevice(&before_), "find the current device");
-    if (device != before_) check(cudaSetDevice(device), "switch devices");
-  }
-  OnDevice(const OnDevice&) = delete;
-  OnDevice& operator=(const OnDevice&) = delete;
-  ~OnDevice() {
-    if (device_ != before_) cudaSetDevice(before_);
-  }
-
- private:
-  int device_;
-  int before_ = 0;
-};
-
 /// While it lives, this thread may allocate and wait, whatever is being captured.
 class RelaxedCapture {
  public:
@@ -109,6 +96,12 @@ class RelaxedCapture {
  private:
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
+
+[[nodiscard]] inline bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  check(cudaStreamIsCapturing(stream, &status), "use a stream");
+  return status != cudaStreamCaptureStatusNone;
+}
 
 /// A stream that is being captured, by us or by the caller.
 class Recording {

@@ -24,6 +24,7 @@ class CudaStopwatch final : public Stopwatch {
 
   [[nodiscard]] std::optional<double> microseconds() const override {
     if (!stopped_) return std::nullopt;
+    const OnDevice current(device_);
     const RelaxedCapture relaxed;
     float milliseconds = 0;
     if (cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()) == cudaSuccess) return 1e3 * milliseconds;

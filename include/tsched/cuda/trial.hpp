@@ -8,7 +8,9 @@
 #include <optional>
 #include <vector>
 
+#include "tsched/cuda/audit.hpp"
 #include "tsched/cuda/candidate.hpp"
+#include "tsched/cuda/errata.hpp"
 #include "tsched/cuda/expectation.hpp"
 #include "tsched/cuda/graph_exec.hpp"
 #include "tsched/cuda/probes.hpp"
@@ -106,6 +108,21 @@ class Trial {
     }
   }
 
+  /// Throws unless a convolution's last run is right at far more places than the host could check.
+  void audit(const Sketch& sketch, const Platform& platform) const {
+    const std::optional<ConvProblem> problem = kernel_->op ? ConvProblem::of(*kernel_->op) : std::nullopt;
+    if (!problem) return;
+    const KernelOperand& result = kernel_->operands[2];
+    Audit search(*problem, *kernel_, arguments_, audit_budget(platform, result.dtype, problem->conv.is_3d()));
+    search.typical = std::sqrt(sketch[result.argument][0] / static_cast<float>(search.elements));
+    search.first_wrong = memory_.get();
+    std::int64_t first_wrong = 0;
+    check(cudaMemsetAsync(search.first_wrong, 0xff, sizeof first_wrong, stream_), "clear memory");
+    search.launch(*probes_, stream_);
+    fetch(&first_wrong, search.first_wrong, sizeof first_wrong);
+    if (first_wrong >= 0) fail("its result is wrong: element ", first_wrong, " differs from the definition");
+  }
+
   /// Replays it in a graph, as a program will. It must have been `run`. One that is far behind `to_beat` gets one try.
   [[nodiscard]] double microseconds(const Candidate& candidate, double to_beat) const {
     const int repeats = std::clamp(static_cast<int>(100 / Roofline{}.estimate(*kernel_).microseconds), 1, 8);
@@ -171,37 +188,42 @@ struct Tuned {
 };
 
 /// The fastest offer that gives the right result, or with `first_wins` the first. The reference is the first that runs
-/// and, for a library op, matches the op's definition.
+/// and, for a library op, matches the op's definition. Where free memory would decide, it throws `OutOfMemory`.
 [[nodiscard]] inline Tuned tune(const Kernel& kernel, const std::vector<Offer>& offers, bool first_wins,
-                                const Module& probes, cudaStream_t stream) {
+                                const Platform& platform, const Module& probes, cudaStream_t stream) {
   if (offers.empty()) fail("there is no kernel for it; no library offers one");
   // A workspace counts against the budget, and a limit that depended on the budget would let it change the results.
   const std::int64_t most_workspace = std::max(32_MiB, kernel.traffic / 2);
+  std::size_t free = 0;
+  std::size_t whole_device = 0;
+  check(cudaMemGetInfo(&free, &whole_device), "measure free memory");
   const bool logs = detail::logs("tuning");
   Trial trial(kernel, probes, stream);
   std::optional<Trial::Sketch> reference;
   Tuned best;
   std::string refusal;
-  bool was_cramped = false;
+  std::optional<std::string> shortage;
   for (const bool any_workspace : {false, true}) {
     for (std::size_t i = 0; i < offers.size() && !(reference && (first_wins || any_workspace)); ++i) {
       try {
         const Candidate candidate = offers[i].build();
-        if (candidate.workspace > most_workspace && !any_workspace)
+        if (candidate.workspace > (any_workspace ? static_cast<std::int64_t>(whole_device) : most_workspace))
           fail("its workspace is ", candidate.workspace, " bytes");
         const Trial::Sketch sketch = trial.run(candidate);
         if (!reference) trial.check_definition(sketch);
         if (reference && !Trial::agree(*reference, sketch)) fail("its result is wrong: it differs from the first's");
-        if (!reference) reference = sketch;
         const double time = trial.microseconds(candidate, best.microseconds);
         // Near ties go to the earlier or leaner one, so that noise does not buy memory.
-        if (time < best.microseconds * (candidate.workspace > best.candidate.workspace ? 0.98 : 0.995))
+        if (time < best.microseconds * (candidate.workspace > best.candidate.workspace ? 0.98 : 0.995)) {
+          trial.audit(sketch, platform);
           best = {candidate, time};
+        }
+        if (!reference) reference = sketch;
         if (logs) std::fprintf(stderr, "%s\t%s\t%.1f us\n", kernel.describe().c_str(), offers[i].method.c_str(), time);
       } catch (const Error& error) {
-        if (dynamic_cast<const OutOfMemory*>(&error) != nullptr && !any_workspace) {
+        if (is_out_of_memory(error)) {
           if (first_wins) throw;  // Free memory must not decide the bits.
-          was_cramped = true;
+          shortage = cat(offers[i].method, ": ", error.what());
         }
         refusal = cat(offers[i].method, ": ", error.what());
         if (logs) std::fprintf(stderr, "%s\t%s\n", kernel.describe().c_str(), refusal.c_str());
@@ -209,8 +231,9 @@ struct Tuned {
       }
     }
   }
-  if (!best.candidate.launch) fail("there is no kernel for it; ", refusal);
-  best.was_cramped = was_cramped;
+  if (!best.candidate.launch)
+    fail_call(cat("there is no kernel for it; ", shortage.value_or(refusal)), shortage.has_value());
+  best.was_cramped = shortage.has_value();
   return best;
 }
 

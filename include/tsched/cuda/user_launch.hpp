@@ -6,6 +6,7 @@
 
 #include "tsched/cuda/candidate.hpp"
 #include "tsched/cuda/pinned.hpp"
+#include "tsched/cuda/recorded_copies.hpp"
 #include "tsched/passes/user_kernel.hpp"
 
 namespace tsched::detail::cuda {
@@ -15,9 +16,13 @@ inline void launch_on_device(const UserKernel& user, const Arguments& arguments,
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream), "copy an operand");
   };
   const std::vector<std::byte*> at = user.addresses(arguments);
+  const bool is_recorded = is_capturing(stream);
+  const Recording::Nodes before = is_recorded ? Recording(stream).tail() : Recording::Nodes{};
   cudaGetLastError();  // An error left by the caller's earlier work is not the op's.
   user.op().launch(Internal::make<CudaLaunch>(user.prepare(at, arguments.workspace, copy), stream, warming_up));
   check(cudaGetLastError(), "run the op's launch");
+  // A warm-up's recording never runs.
+  if (is_recorded && !warming_up) check_recorded_copies(Recording(stream), before);
 }
 
 /// Brings a host op its inputs, and takes its results back.

@@ -29,6 +29,8 @@ struct KernelChoice {
   std::int64_t workspace = 0;
   /// For a generated kernel.
   std::string source{};
+  /// Why the user's op that it works for runs in a slower form than usual.
+  std::vector<std::string> fallbacks{};
 };
 
 /// The addresses that one step works on.

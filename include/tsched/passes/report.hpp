@@ -108,7 +108,8 @@ struct Report {
     std::string reason{};
   };
 
-  /// Something that is done in a slower way than a single CUDA graph on the caller's memory.
+  /// Something that is done in a slower way than a single CUDA graph on the caller's memory, or attention that
+  /// misses the flash kernels.
   struct Fallback {
     /// The op or the tensor, with the user's line.
     std::string subject{};

@@ -125,6 +125,42 @@ inline void describe_transfers(const Plan& plan, Report& report) {
   report.exposed_microseconds += std::ranges::max(ends) - busy_until;
 }
 
+/// Adds what the backend says of a kernel and of those in its bodies, each reason once.
+inline void list_slower_forms(const Kernel& kernel, const std::vector<KernelChoice>& choices,
+                              std::vector<Report::Fallback>& fallbacks) {
+  for (const std::string& reason : choices[kernel.number].fallbacks) {
+    const std::string subject = to_string(kernel.origin);
+    const auto is_it = [&](const Report::Fallback& known) {
+      return known.subject == subject && known.reason == reason;
+    };
+    if (std::ranges::none_of(fallbacks, is_it)) fallbacks.push_back({subject, reason});
+  }
+  for (const std::shared_ptr<Plan>& body : kernel.bodies) {
+    for (const Kernel& inner : body->kernels) list_slower_forms(inner, choices, fallbacks);
+  }
+}
+
+/// Lists the steps that cannot be captured, and then the ops in slower forms. Returns the half that each is in.
+inline std::vector<Half> describe_fallbacks(const Plan& plan, const std::vector<KernelChoice>& choices, bool captures,
+                                            Report& report) {
+  std::vector<Half> halves;
+  const auto blame = [&](std::size_t task) {
+    const bool is_late = !plan.in_backward.empty() && plan.in_backward[task];
+    halves.resize(report.fallbacks.size(), is_late ? Half::backward : Half::forward);
+  };
+  for (std::size_t task = 0; captures && task < plan.kernels.size(); ++task) {
+    const Kernel& kernel = plan.kernels[task];
+    if (!kernel.obstacle().empty())
+      report.fallbacks.push_back({to_string(kernel.origin), std::string(kernel.obstacle())});
+    blame(task);
+  }
+  for (std::size_t task = 0; task < plan.kernels.size(); ++task) {
+    list_slower_forms(plan.kernels[task], choices, report.fallbacks);
+    blame(task);
+  }
+  return halves;
+}
+
 inline void describe_schedule(const Plan& plan, const std::vector<KernelChoice>& choices, bool captures,
                               Report& report) {
   std::vector<bool> has_run(plan.kernels.size());
@@ -152,10 +188,7 @@ inline void describe_schedule(const Plan& plan, const std::vector<KernelChoice>&
   predict_times(plan, places, report.steps);
   mark_critical_path(places, report.steps);
   for (const algo::Buffer& buffer : plan.tasks.buffers) report.unshared_bytes += buffer.external ? 0 : buffer.bytes;
-  for (const Kernel& kernel : plan.kernels) {
-    if (!kernel.obstacle().empty())
-      report.fallbacks.push_back({to_string(kernel.origin), std::string(kernel.obstacle())});
-  }
+  describe_fallbacks(plan, choices, captures, report);
   describe_transfers(plan, report);
   report.arena_bytes = plan.schedule.arena_bytes;
   report.predicted_microseconds = plan.schedule.makespan;

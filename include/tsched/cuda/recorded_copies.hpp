@@ -1,0 +1,54 @@
+#pragma once
+
+// A captured copy keeps an address and not the bytes. One from an op's local array would read dead memory at every run.
+
+#include <dlfcn.h>
+
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "tsched/cuda/graph_exec.hpp"
+
+namespace tsched::detail::cuda {
+
+/// Stack or heap that CUDA does not know. Nothing tells whether it is still alive, as a static variable always is.
+[[nodiscard]] inline bool may_be_gone(const void* pointer) {
+  if (pointer == nullptr) return false;
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, pointer), "describe a pointer");
+  Dl_info image{};
+  return attributes.type == cudaMemoryTypeUnregistered && ::dladdr(pointer, &image) == 0;
+}
+
+inline void check_copies_in(cudaGraphNode_t node) {
+  const std::optional<cudaGraphNodeType> type = type_of(node);
+  if (type == cudaGraphNodeTypeGraph) {
+    cudaGraph_t child = nullptr;
+    check(cudaGraphChildGraphNodeGetGraph(node, &child), "read a child graph");
+    for (cudaGraphNode_t inner : nodes_of(child)) check_copies_in(inner);
+  }
+  if (type != cudaGraphNodeTypeMemcpy) return;
+  cudaMemcpy3DParms copy{};
+  check(cudaGraphMemcpyNodeGetParams(node, &copy), "read a copy node");
+  if (copy.kind == cudaMemcpyDeviceToDevice) return;
+  const bool reads = may_be_gone(copy.srcPtr.ptr);
+  if (!reads && !may_be_gone(copy.dstPtr.ptr)) return;
+  fail("it copies ", reads ? "from" : "to",
+       " host memory that is neither pinned nor static, and a CUDA graph would go on using that address after `launch` "
+       "has returned; pass the values to a kernel, keep them in pinned memory, or declare `.capturable = false`");
+}
+
+/// Checks what was recorded since the capture's tail was `before`.
+inline void check_recorded_copies(const Recording& recording, const Recording::Nodes& before) {
+  std::set<cudaGraphNode_t> seen(before.begin(), before.end());
+  for (Recording::Nodes pending = recording.tail(); !pending.empty();) {
+    cudaGraphNode_t node = pending.back();
+    pending.pop_back();
+    if (!seen.insert(node).second) continue;
+    check_copies_in(node);
+    for (cudaGraphNode_t earlier : neighbours(node, &cudaGraphNodeGetDependencies)) pending.push_back(earlier);
+  }
+}
+
+}  // namespace tsched::detail::cuda
