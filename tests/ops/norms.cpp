@@ -71,4 +71,42 @@ TEST_ON_DEVICES("an outlying pixel costs a variance no digits") {
   }
 }
 
+TEST_ON_DEVICES("the uses of one batch norm update its statistics in turn") {
+  using Rows = ts::Tensor<float, Shape<4, 1>>;
+  ts::Graph g;
+  const auto x = g.input<float, Shape<4, 1>>("x");
+  const auto flag = g.input<float, Shape<>>("flag");
+  const auto use = [&](const char* name, float factor) -> Rows { return sin(ts::nn::batch_norm(name, x * factor)); };
+  // The operands of + have no order.
+  Rows y = use("twice", 1);
+  y = y + use("twice", 10);
+
+  y = y + use("mixed", 1);
+  y = ts::scan(y, ts::Steps<2>{}, [&](const Rows& carry) {
+    const Rows first = use("mixed", 2);
+    return carry + first + ts::cond(flag > 0, [&] { return use("mixed", 3); }, [&] { return carry; });
+  });
+  y = y + ts::cond(flag > 0, [&] { return use("mixed", 4); }, [&] { return use("mixed", 5); });
+  y = ts::scan(y, ts::Steps<0>{}, [&](const Rows& carry) { return carry + use("mixed", 6); });
+  ts::minimize(sum(y + use("mixed", 7)), ts::Sgd{});
+
+  for (const auto& [given, factors] : {std::pair{1.0F, Numbers{1, 2, 3, 2, 3, 4, 7}}, {0.0F, {1, 2, 2, 5, 7}}}) {
+    ts::Program step = ts::compile(g, {.device = device});
+    step(x = Floats{1, 2, 3, 4}, flag = Floats{given});
+    const auto check = [&](const std::string& name, double mean, double variance, std::int64_t batches) {
+      CHECK(step.state().get(name + ".running_mean").values<float>()[0] == doctest::Approx(mean));
+      CHECK(step.state().get(name + ".running_var").values<float>()[0] == doctest::Approx(variance));
+      CHECK(step.state().get(name + ".num_batches_tracked").values<std::int64_t>()[0] == batches);
+    };
+    check("twice", 2.725, 17.62667, 2);
+    double mean = 0;
+    double variance = 1;
+    for (const double factor : factors) {
+      mean += 0.1 * (2.5 * factor - mean);
+      variance += 0.1 * (factor * factor * 5 / 3 - variance);
+    }
+    check("mixed", mean, variance, std::ssize(factors));
+  }
+}
+
 }  // namespace norms_tests

@@ -47,7 +47,9 @@ namespace tsched::detail {
   const Value mean = state(".running_mean", Role::buffer, 0);
   const Value variance = state(".running_var", Role::buffer, 1);
   const Value batches = data.state(name + ".num_batches_tracked", {DType::i64}, Role::counter, {}, site);
-  if (options.mode.value_or(data.mode) == Mode::training) assign(batches, add(batches, 1, site), site);
+  if (options.mode.value_or(data.mode) == Mode::training) {
+    advance(batches, [&](Value count) { return add(count, 1, site); }, site);
+  }
   return batch_norm(x, weight, bias, mean, variance, options, site);
 }
 

@@ -3,9 +3,11 @@
 #include <optional>
 #include <string_view>
 
+#include "tsched/ops/gradient.hpp"
 #include "tsched/ops/layout.hpp"
 #include "tsched/ops/math.hpp"
 #include "tsched/ops/moments.hpp"
+#include "tsched/ops/reassign.hpp"
 
 namespace tsched {
 
@@ -86,7 +88,8 @@ struct FrozenBatchNorm {
 }  // namespace op
 
 /// Normalizes each channel, the last axis. The other four tensors are f32, with one element per channel.
-/// In training, it also assigns to the running mean and variance, which must be state.
+/// In training, it also assigns to the running mean and variance, which must be state. Uses that share them
+/// update them in turn.
 inline Value batch_norm(Value x, Value weight, Value bias, Value running_mean, Value running_variance,
                         const BatchNormOptions& options = {}, Site site = Site::current()) {
   if (detail::require_real("batch_norm", x, site).rank() < 2)
@@ -104,8 +107,9 @@ inline Value batch_norm(Value x, Value weight, Value bias, Value running_mean, V
   const Values results = detail::data_of(x.graph()).add(op::BatchNorm{options.epsilon}, {x, weight, bias},
                                                         {x.type(), channels, channels, channels}, site);
   const auto follow = [&](Value running, Value batch) {
-    assign(running, add(multiply(running, 1 - options.momentum, site), multiply(batch, options.momentum, site), site),
-           site);
+    const Value share = multiply(stop_gradient(batch, site), options.momentum, site);
+    detail::advance(
+        running, [&](Value old) { return add(multiply(old, 1 - options.momentum, site), share, site); }, site);
   };
   follow(running_mean, results[1]);
   follow(running_variance, results[2]);

@@ -63,10 +63,12 @@ class InLoop {
   const Values stacked(next.begin() + static_cast<std::ptrdiff_t>(std::min(own, next.size())), next.end());
   next.resize(next.size() - stacked.size());
   require_same_types(op.name, site, "carry", next, carried);
-  for (const auto& [variable, value] : trace.close()) {
-    carries.push_back(data_of(graph).value(variable));
-    carried.push_back(carries.back());
-    next.push_back(value);
+  Values variables;
+  for (const auto& [variable, change] : trace.close()) {
+    variables.push_back(data_of(graph).value(variable));
+    carries.push_back(change.before);
+    carried.push_back(change.before);
+    next.push_back(change.after);
   }
   if (op.length == 0) {
     if (!stacked.empty()) fail(op.name, " at ", site, ": a scan of no steps has nothing to stack");
@@ -86,7 +88,7 @@ class InLoop {
   op.carries = carries.size();
   op.sliced = sliced.size();
   Values results = add_control(op, joined(joined(carries, sliced), captured), site);
-  for (std::size_t i = own; i < op.carries; ++i) assign(carries[i], results[i], site);
+  for (std::size_t i = own; i < op.carries; ++i) reassign(variables[i - own], results[i], site);
   results.erase(results.begin() + static_cast<std::ptrdiff_t>(own),
                 results.begin() + static_cast<std::ptrdiff_t>(op.carries));
   return results;
@@ -152,13 +154,13 @@ inline void refuse_if_read(const GraphData& data, const std::string& key, std::s
   require_flag("cond", flag, site);
   std::vector<Trace> traces;
   std::array<Values, 2> results;
-  std::array<std::map<ValueId, Value>, 2> assigned;
-  std::set<ValueId> variables;
+  std::array<std::map<ValueId, Trace::Change>, 2> assigned;
+  std::map<ValueId, Value> variables;
   for (const std::size_t side : {0, 1}) {
     Trace& trace = traces.emplace_back(flag.graph(), "cond", site);
     results[side] = trace.returned(sides[side]());
     assigned[side] = trace.close();
-    for (const auto& [variable, value] : assigned[side]) variables.insert(variable);
+    for (const auto& [variable, change] : assigned[side]) variables[variable] = change.before;
   }
   require_same_types("cond", site, "result", results[1], results[0]);
   const std::size_t own = results[0].size();
@@ -168,15 +170,16 @@ inline void refuse_if_read(const GraphData& data, const std::string& key, std::s
   Values captured{data.latest(flag.id())};
   std::vector<Trace::Extraction> extractions;
   for (const std::size_t side : {0, 1}) {
-    for (const ValueId variable : variables)
-      results[side].push_back(assigned[side].try_emplace(variable, data.value(variable)).first->second);
+    for (const auto& [variable, before] : variables)
+      results[side].push_back(assigned[side].contains(variable) ? assigned[side][variable].after : before);
     extractions.emplace_back(traces[side], Values{}, results[side], false, captured);
   }
   const Control op{.name = "cond",
                    .kind = Control::Kind::branch,
                    .bodies = {extractions[0].body(captured), extractions[1].body(captured)}};
   Values chosen = add_control(op, captured, site);
-  for (std::size_t i = own; const ValueId variable : variables) assign(data.value(variable), chosen[i++], site);
+  for (std::size_t i = own; const auto& [variable, before] : variables)
+    reassign(data.value(variable), chosen[i++], site);
   chosen.resize(own);
   return chosen;
 }

@@ -11,6 +11,7 @@
 #include "tsched/graph/control.hpp"
 #include "tsched/ops/gradient.hpp"
 #include "tsched/ops/random.hpp"
+#include "tsched/ops/reassign.hpp"
 
 namespace tsched::detail {
 
@@ -30,18 +31,30 @@ class Trace {
         site_(site),
         first_(data_->nodes.size()),
         first_region_(static_cast<int>(data_->region_parents.size())),
-        versions_(data_->overwritten) {}
+        versions_(data_->overwritten) {
+    for (const auto& [title, index] : data_->named) {
+      const Node& node = data_->nodes[index];
+      if (const auto* write = node.op.as<WriteState>()) earlier_[write->key] = data_->value(node.inputs[0]);
+    }
+  }
+
+  /// What a body does to a variable. `before` is the variable, unless an op ahead of the body has advanced it.
+  struct Change {
+    Value before;
+    Value after;
+  };
 
   Value argument(const TensorType& type) {
     const Inheriting inheriting(*data_, {.site = site_, .op = op_});
     return emit(*data_->graph, Argument{}, type);
   }
 
-  /// Takes back the assignments that the lambda made, and returns each variable with its new value.
-  [[nodiscard]] std::map<ValueId, Value> close() {
-    std::map<ValueId, Value> assigned;
-    for (std::size_t i = first_; i < data_->nodes.size(); ++i) {
-      Node& node = data_->nodes[i];
+  /// Takes back the assignments that the lambda made, and returns them by variable.
+  [[nodiscard]] std::map<ValueId, Change> close() {
+    std::map<ValueId, Change> assigned;
+    end_ = data_->nodes.size();
+    for (std::size_t i = first_; i < end_; ++i) {
+      const Node node = data_->nodes[i];
       if (node.op.has_side_effect())
         fail(op_, " at ", site_, ": ", node.origin, " has a side effect, which a body cannot have");
       if (node.op.as<Gradient>() != nullptr)
@@ -49,10 +62,10 @@ class Trace {
       const auto* write = node.op.as<WriteState>();
       if (write == nullptr || write->key == random_step_key) continue;
       const ValueId variable = data_->nodes[data_->named.at(cat(ReadState::name, " '", write->key, "'"))].results[0];
-      assigned[variable] = data_->value(node.inputs[0]);
-      data_->named.erase(cat(WriteState::name, " '", write->key, "'"));
-      node = {Argument{}, {}, {static_cast<ValueId>(data_->entries.size())}, node.origin};
-      data_->entries.push_back({{}, i});
+      const Value state = data_->value(variable);
+      const auto earlier = earlier_.find(write->key);
+      assigned[variable] = {earlier == earlier_.end() ? state : earlier->second, take_back(state)};
+      if (earlier != earlier_.end()) assign(state, earlier->second, site_);
     }
     for (const auto& [tensor, latest] : data_->overwritten) {
       const bool is_outside = data_->entries[tensor].node < first_ || data_->producer(tensor).is_source();
@@ -60,7 +73,6 @@ class Trace {
         fail(op_, " at ", site_, ": its body overwrites a tensor from outside; carry the tensor instead");
       }
     }
-    end_ = data_->nodes.size();
     return assigned;
   }
 
@@ -163,6 +175,8 @@ class Trace {
   std::size_t end_ = 0;
   int first_region_;
   std::map<ValueId, ValueId> versions_;
+  /// What had been assigned to state when the lambda began, by key.
+  std::map<std::string, Value> earlier_;
 };
 
 }  // namespace tsched::detail
