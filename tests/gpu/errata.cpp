@@ -118,10 +118,12 @@ TEST_CASE("attention that the library refuses is a fallback, in a loop too, but 
 
   const Declining refusing{{},
                            [](const Kernel& kernel) -> double { throw ts::Error(kernel.describe() + ": no engine"); }};
-  const ts::Program step = compile_on(refusing, g);
+  ts::Program step = compile_on(refusing, g, {.capture = false});
+  step();
   std::vector<std::string> subjects;
   for (const ts::Report::Fallback& fallback : step.report().fallbacks) {
     subjects.push_back(fallback.subject);
+    CHECK(fallback.count == 1);
     check_says(fallback.reason, {"the square of the length, since no engine"});
   }
   CHECK(std::ranges::is_permutation(subjects, lines));

@@ -12,6 +12,23 @@ using ts::TensorType;
 using ts::detail::FusedProduct;
 using ts::detail::Kernel;
 
+/// A trial gives attention's gradient a result and log totals that are not its sources'. A library believes them, which
+/// makes its results the gradients of this loss, whereas the host computes both again.
+ts::Values gradients_from_given_results(const ts::detail::AttentionForm& form, const ts::Values& inputs) {
+  const ts::Values sources(inputs.begin(), inputs.end() - 3);
+  const Value result = inputs[sources.size()];
+  const Value log_totals = inputs[sources.size() + 1];
+  const ts::Values own =
+      ts::op::Attention{form}.decompose({result.graph(), sources, {result.type(), log_totals.type()}});
+  const Value weights = transpose(exp(own[1] - log_totals), {0, 2, 1});
+  ts::Dims heads = weights.shape();
+  heads.push_back(sources.back().shape()[3]);
+  const Value loss = sum(weights * sum(reshape((own[0] - result) * inputs.back(), heads), {3}), {});
+  ts::Values grads;
+  for (const Value& source : sources) grads.push_back(gradient(loss, source));
+  return grads;
+}
+
 /// Runs an op on the host, on the operands of a trial, and compares every element with what a trial would expect.
 void check_expectations(const ts::detail::Op& op, const std::vector<TensorType>& inputs,
                         const std::vector<TensorType>& results) {
@@ -21,7 +38,10 @@ void check_expectations(const ts::detail::Op& op, const std::vector<TensorType>&
     values.push_back(parameter(g, std::to_string(values.size()), type.sizes(), 0, type.dtype));
   const Kernel kernel = ts::detail::library_kernel(op, values, results);
   std::vector<std::string> names;
-  for (const Value& result : ts::detail::data_of(g).add(op, values, results, {})) names.push_back(output(result));
+  const auto* backward = op.as<ts::op::AttentionBackward>();
+  const ts::Values computed = backward != nullptr ? gradients_from_given_results(backward->form, values)
+                                                  : ts::detail::data_of(g).add(op, values, results, {});
+  for (const Value& result : computed) names.push_back(output(result));
   ts::Program program = ts::compile(g, {.device = Device::host});
   for (std::size_t k = 0; k < inputs.size(); ++k) {
     Floats data;

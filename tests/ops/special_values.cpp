@@ -88,6 +88,17 @@ TEST_ON_DEVICES("equal scores weigh alike, however large they are") {
       const Value loss = cross_entropy(x, s.given({1}, DType::i32, {2}).value);
       expect(s, "cross_entropy", loss, {std::log(4)});
       expect_slopes(s, "cross_entropy", loss, x, {0.25, 0.25, -0.75, 0.25});
+
+      for (const DType dtype : {DType::f32, DType::bf16}) {
+        const Value q = s.given({1, 1, 1, 1}, dtype, {1}).value;
+        const Value k = s.given({1, 4, 1, 1}, dtype, Numbers(4, score)).value;
+        const Value v = s.given({1, 4, 1, 1}, dtype, {1, 2, 3, 4}).value;
+        const Value y = attention(q, k, v);
+        expect(s, "attention", y, {2.5});
+        expect_slopes(s, "attention by k", y, k, {-0.375, -0.125, 0.125, 0.375});
+        expect_slopes(s, "attention by v", y, v, Numbers(4, 0.25));
+        expect(s, "causal attention", attention(broadcast(q, k.shape()), k, v, {.causal = true}), {1, 1.5, 2, 2.5});
+      }
     }
   });
 }
@@ -99,6 +110,13 @@ TEST_ON_DEVICES("scores of minus infinity") {
     expect(s, "log_softmax", log_softmax(x, 1), {-std::log(2), -inf, -std::log(2), nan, nan, nan});
     const Value loss = cross_entropy(slice(x, 0, 0, 1), s.given({1}, DType::i32, {0}).value);
     expect_slopes(s, "cross_entropy", loss, x, {-0.5, 0, 0.5, 0, 0, 0});
+
+    const Value k = reshape(x, {2, 3, 1, 1});
+    const Value v = s.given({2, 3, 1, 1}, DType::f32, {1, 2, 3, 4, 5, 6}).value;
+    const Value y = attention(s.given({2, 1, 1, 1}, DType::f32, {1, 1}).value, k, v);
+    expect(s, "attention", y, {2, 0});
+    expect_slopes(s, "attention by k", y, k, {-0.5, 0, 0.5, 0, 0, 0});
+    expect_slopes(s, "attention by v", y, v, {0.5, 0, 0.5, 0, 0, 0});
   });
 }
 

@@ -134,7 +134,7 @@ TEST_ON_DEVICES("replays leak nothing") {
     if (device == Device::host && !capture) continue;
     Trainer trainer(device, 3, capture);
     // A long run of launches with no wait makes the driver's queues grow to their limit.
-    const int steps = is_full_run() ? 1000 : is_sanitized ? 2 : 20;
+    const int steps = is_full_run() ? 1000 : 20;
     check_steady(device, 3,
                  !is_full_run() ? 10
                  : capture      ? 100
@@ -147,10 +147,7 @@ TEST_ON_DEVICES("replays leak nothing") {
 TEST_ON_DEVICES("cycles of compile and destroy leak nothing") {
   // On a GPU, each new shape would cost a second of NVRTC.
   const int shapes = device == Device::host ? 50 : 2;
-  check_steady(device, is_sanitized ? 1 : 4,
-               is_full_run()  ? 200
-               : is_sanitized ? 1
-                              : 4,
+  check_steady(device, 4, is_full_run() ? 200 : 4,
                [&](int round) { CHECK(std::isfinite(Trainer(device, 2 + round % shapes, round % 4 < 2).train(2))); });
 }
 

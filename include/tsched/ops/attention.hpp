@@ -5,6 +5,7 @@
 #include <limits>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "tsched/ops/matmul.hpp"
 #include "tsched/ops/random.hpp"
@@ -64,20 +65,19 @@ class PlainAttention {
   }
 
   [[nodiscard]] Values forward(const std::vector<TensorType>& results) const {
-    const Value all = scores();
-    const Value peak = extremum_keeping(Opcode::reduce_max, all, {3});
-    const Value log_total = peak + log(sum_keeping(exp(all - peak), {3}));
-    const Value mixed = matmul(dropped(exp(all - log_total)), stacked(given_[2]));
+    const auto [weights, log_total] = softmax_of(scores());
+    const Value mixed = matmul(dropped(weights), stacked(given_[2]));
     return {reshape(unstacked(mixed, given_[0]), results[0].shape), reshape(log_total, results[1].shape)};
   }
 
-  [[nodiscard]] Values backward(Value result, Value log_total, Value grad) const {
+  /// It reads neither of forward's results: beside a large score, the log of a total is lost in the rounding.
+  [[nodiscard]] Values backward(Value grad) const {
     Dims heads = given_[0].shape();
     heads[3] = given_[2].shape()[3];
     const Value upstream = stacked(reshape(grad, heads));
-    const Value level = sum_keeping(upstream * stacked(reshape(result, heads)), {3});
-    const Value weights = exp(scores() - reshape(log_total, level.shape()));
-    const Value score_grad = weights * (dropped(matmul(upstream, turned(stacked(given_[2])))) - level) * form_.scale;
+    const Value weights = softmax_of(scores()).first;
+    const Value weight_grad = dropped(matmul(upstream, turned(stacked(given_[2]))));
+    const Value score_grad = weights * (weight_grad - sum_keeping(weights * weight_grad, {3})) * form_.scale;
     const Values grads{unstacked(matmul(score_grad, stacked(given_[1])), given_[0]),
                        unstacked(matmul(turned(score_grad), stacked(given_[0])), given_[1]),
                        unstacked(matmul(turned(dropped(weights)), upstream), given_[2])};
@@ -86,6 +86,14 @@ class PlainAttention {
 
  private:
   static Value turned(Value x) { return transpose(x, {0, 1, 3, 2}); }
+
+  /// The weights, and the log of each row's total. A row of nothing but -inf has weights of 0.
+  static std::pair<Value, Value> softmax_of(Value scores) {
+    const Value peak = maximum(extremum_keeping(Opcode::reduce_max, scores, {3}), std::numeric_limits<float>::lowest());
+    const Value terms = exp(scores - peak);
+    const Value total = maximum(sum_keeping(terms, {3}), 1);
+    return {terms / total, peak + log(total)};
+  }
 
   /// [batch, length, heads, size] to f32 [batch, key heads, rows, size].
   [[nodiscard]] Value stacked(Value x) const {
@@ -132,8 +140,7 @@ struct AttentionBackward {
   static bool accepts(const detail::Layout& layout) { return detail::AttentionForm::accepts(layout); }
 
   [[nodiscard]] Values decompose(const Call& call) const {
-    const std::size_t n = form.sources();
-    return detail::PlainAttention(form, call.inputs).backward(call.inputs[n], call.inputs[n + 1], call.inputs[n + 2]);
+    return detail::PlainAttention(form, call.inputs).backward(call.inputs[form.sources() + 2]);
   }
 };
 

@@ -141,8 +141,8 @@ inline void list_slower_forms(const Kernel& kernel, const std::vector<KernelChoi
 }
 
 /// Lists the steps that cannot be captured, and then the ops in slower forms. Returns the half that each is in.
-inline std::vector<Half> describe_fallbacks(const Plan& plan, const std::vector<KernelChoice>& choices, bool captures,
-                                            Report& report) {
+[[nodiscard]] inline std::vector<Half> describe_fallbacks(const Plan& plan, const std::vector<KernelChoice>& choices,
+                                                          bool captures, Report& report) {
   std::vector<Half> halves;
   const auto blame = [&](std::size_t task) {
     const bool is_late = !plan.in_backward.empty() && plan.in_backward[task];
@@ -188,7 +188,6 @@ inline void describe_schedule(const Plan& plan, const std::vector<KernelChoice>&
   predict_times(plan, places, report.steps);
   mark_critical_path(places, report.steps);
   for (const algo::Buffer& buffer : plan.tasks.buffers) report.unshared_bytes += buffer.external ? 0 : buffer.bytes;
-  describe_fallbacks(plan, choices, captures, report);
   describe_transfers(plan, report);
   report.arena_bytes = plan.schedule.arena_bytes;
   report.predicted_microseconds = plan.schedule.makespan;

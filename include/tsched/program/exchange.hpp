@@ -129,8 +129,8 @@ class Exchange {
   void count_fallbacks() const {
     Variant& variant = cache_->current();
     std::vector<Report::Fallback>& known = variant.planned.report.fallbacks;
-    for (std::size_t i = 0; i < variant.uncaptured.size(); ++i)
-      known[i].count += variant.uncaptured[i] == half_ ? 1 : 0;
+    for (std::size_t i = 0; i < variant.planned.fallback_halves.size(); ++i)
+      known[i].count += variant.planned.fallback_halves[i] == half_ ? 1 : 0;
     for (std::size_t i = 0; i < reasons_.size(); ++i) {
       if (reasons_[i] == nullptr) continue;
       const Report::Fallback fresh{port(i).is_input() ? cat(port(i).title(), " at ", port(i).site) : port(i).title(),

@@ -27,7 +27,7 @@ TSCHED_API std::shared_ptr<detail::Queue> detail::open_queue(Device device) {
   if (!has_gpu()) fail("there is no CUDA device to run on: ", cuda::why_no_device());
   return std::make_shared<cuda::CudaQueue>();
 #else
-  fail("there is no CUDA device to run on: this program was built without CUDA and cuDNN");
+  fail("there is no CUDA device to run on: this program was built without CUDA 13 and cuDNN 9");
 #endif
 }
 

@@ -264,11 +264,12 @@ class Pipeline {
       for (const Part& part : parts_of(planned_.plan, half, *options_->capture))
         report().captured_parts += part.captured ? 1 : 0;
     }
-    if (!*options_->capture) report().fallbacks.clear();
+    planned_.fallback_halves = describe_fallbacks(planned_.plan, choices, *options_->capture, report());
     std::vector<std::string> reasons;
     for (const Report::Fallback& fallback : report().fallbacks)
       log_line("fallbacks", reasons.emplace_back(cat(fallback.subject, ": ", fallback.reason)));
-    if (options_->strict && !reasons.empty()) fail("the step cannot be captured whole: ", join(reasons, "; "));
+    if (options_->strict && !reasons.empty())
+      fail("the step needs a fallback, which `strict` forbids: ", join(reasons, "; "));
   }
 
   AnyBackend backend_;

@@ -14,6 +14,8 @@ namespace tsched::detail {
 struct Planned {
   Plan plan{};
   Report report{};
+  /// The half that each of the report's first fallbacks is in. The others are found by calls.
+  std::vector<Half> fallback_halves{};
   /// The graph that it was made from, for its state.
   std::shared_ptr<const Graph> graph{};
   std::function<std::unique_ptr<Executable>(const Plan&, std::vector<Arguments>, Half)> instantiate{};

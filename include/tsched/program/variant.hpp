@@ -114,8 +114,6 @@ struct Variant {
   Planned planned;
   bool updates = true;
   std::vector<PortUse> uses{};
-  /// The half of each step that is not captured, in the order of the report's first fallbacks.
-  std::vector<Half> uncaptured{};
   /// The state that each half assigns to.
   std::array<std::vector<StateStore::Entry*>, 2> assigned{};
   std::array<RunTimer, 2> timers;
@@ -152,11 +150,6 @@ struct Variant {
           if (state_in[buffer] != nullptr) assigned[static_cast<std::size_t>(half)].push_back(state_in[buffer]);
         }
       }
-    }
-    for (std::size_t task = 0; task < plan.kernels.size() && uncaptured.size() < planned.report.fallbacks.size();
-         ++task) {
-      if (plan.kernels[task].obstacle().empty()) continue;
-      uncaptured.push_back(!plan.in_backward.empty() && plan.in_backward[task] ? Half::backward : Half::forward);
     }
   }
 
