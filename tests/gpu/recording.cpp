@@ -27,15 +27,16 @@ void add_as_child(cudaStream_t stream, cudaStream_t spare, const std::function<v
   outer.follow({node});
 }
 
-TEST_ON_GPU("an op that copies from a local array gives its values or is named, and never reads them later") {
+TEST_ON_GPU("an op that copies from a local array gives its values, and `strict` names it") {
   using Fill = std::function<void(cudaStream_t, float*)>;
-  const auto run = [](const Fill& fill, bool capture = true, bool capturable = true) {
+  const auto run = [](const Fill& fill, bool strict = true, bool capturable = true) {
     ts::Graph g;
     const auto x = ts::zeros<float, Four>(g);
     ts::task("fill", ts::writes(x), ts::Traits{.capturable = capturable}, fill);
     const auto y = g.output(x + 1);
-    ts::Program step = ts::compile(g, {.capture = capture, .device = Device::cuda});
+    ts::Program step = ts::compile(g, {.strict = strict, .device = Device::cuda});
     step();
+    CHECK(step.report().fallbacks.size() == (strict ? 0 : 1));
     return step().read(y);
   };
   const std::string op = "fill at " + here(-6);
@@ -58,7 +59,7 @@ TEST_ON_GPU("an op that copies from a local array gives its values or is named, 
 
   const Floats right{2, 3, 4, 5};
   CHECK(run(from_stack, false) == right);
-  CHECK(run(from_stack, true, false) == right);
+  CHECK(run(from_stack, false, false) == right);
   static constexpr std::array<float, 4> table{1, 2, 3, 4};
   CHECK(run([&](cudaStream_t stream, float* out) { copy(stream, out, table.data()); }) == right);
   const cuda::Pinned memory = cuda::pinned_memory(sizeof table);

@@ -322,7 +322,30 @@ TEST_ON_GPU("a program forks from and joins the caller's stream, and can be reco
     for (int i = 0; i < 2; ++i) cudaGraphLaunch(replay, stream.get());
     CHECK(finished() == doctest::Approx(144 + 32 * 4));
     CHECK(step.read(calls) == 3);
+
+    // The graph outlives the program, whose memory would otherwise go to the next.
+    step = ts::compile(g, {.capture = captures});
+    step(x = Floats(size, 9));
+    cudaGraphLaunch(replay, stream.get());
+    CHECK(finished() == doctest::Approx(144 + 32 * 5));
   }
+}
+
+TEST_ON_GPU("borrowed memory follows the default stream when the call names none") {
+  ts::Graph g;
+  const auto x = g.input<float, Four>("x");
+  const auto y = g.output(x + 1);
+  ts::Program step = ts::compile(g);
+  const DeviceBuffer source(Device::cuda, Floats(4, 5));
+  const DeviceBuffer in(Device::cuda, Floats(4));
+  const DeviceBuffer out(Device::cuda, Floats(4));
+  step(x = in.borrowed(), y = out.borrowed());
+  cudaLaunchHostFunc(nullptr, [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(50)); }, nullptr);
+  copy_on(nullptr, in.data(), source.data(), 16);
+  step(x = in.borrowed(), y = out.borrowed());
+  Floats result(4);
+  cudaMemcpy(result.data(), out.data(), 16, cudaMemcpyDeviceToHost);
+  CHECK(result == Floats(4, 6));
 }
 
 TEST_ON_GPU("host memory that is borrowed is copied, and reported") {

@@ -96,6 +96,12 @@ TEST_CASE("settings that cannot train are refused") {
   CHECK_REFUSED(Trainee(state, {"a"}, ts::Sgd{.weight_decay = -1}), "weight decay");
   CHECK_REFUSED(Trainee(state, {"a"}, ts::Sgd{.nesterov = true}), "nesterov");
   CHECK_REFUSED(ts::nn::warmup_cosine(1, 2, -1), "cannot fall");
+  CHECK_REFUSED(ts::nn::uniform(1, 0), "no finite range");
+  CHECK_REFUSED(ts::nn::normal(0, -1), "deviation");
+  ts::Graph g;
+  const auto x = g.input<float, Shape<2, 2>>("x");
+  CHECK_REFUSED(ts::nn::batch_norm("a", x, {.momentum = 9}), "momentum");
+  CHECK_REFUSED(ts::nn::layer_norm("b", x, {.epsilon = -1}), "epsilon");
   Trainee good(state, {"a"}, ts::Sgd{.rate = 1});
   CHECK_REFUSED(good.step->set(good.training->rate, -1), "not negative");
   CHECK(good.moves("a") == 1);

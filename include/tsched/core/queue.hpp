@@ -74,6 +74,10 @@ class Queue {
   virtual void leave() noexcept = 0;
   /// The caller is capturing the stream that was entered.
   [[nodiscard]] virtual bool is_recording() const = 0;
+  /// While recording: the caller's graph shares in owning the object.
+  virtual void share_with_capture(const std::shared_ptr<const void>& /*object*/) {}
+  /// Frees what only graphs owned that have since been destroyed.
+  virtual void collect() {}
 };
 
 }  // namespace detail

@@ -19,14 +19,12 @@ class CudaExecutable final : public Executable {
       : queue_(std::move(queue)), probes_(std::move(probes)), launches_(std::move(launches)) {
     for (const Part& part : parts) {
       Piece& piece = pieces_.emplace_back();
-      if (!part.captured) {
-        piece.plain.emplace(*launches_.plan, part);
-        continue;
+      try {
+        if (part.captured) piece.graph = captured(part, recorder);
+      } catch (const NotCapturable& error) {
+        obstacles.emplace_back(error.what());
       }
-      Capture capture(recorder);
-      record_part(launches_, part, capture);
-      piece.graph = make_executable(capture.end(), *probes_);
-      check(cudaGraphUpload(piece.graph.get(), queue_->stream()), "upload a graph");
+      if (!piece.graph) piece.plain.emplace(*launches_.plan, part);
     }
   }
 
@@ -48,6 +46,14 @@ class CudaExecutable final : public Executable {
     GraphExec graph;
     std::optional<PlainPart> plain;
   };
+
+  [[nodiscard]] GraphExec captured(const Part& part, cudaStream_t recorder) const {
+    Capture capture(recorder);
+    record_part(launches_, part, capture);
+    GraphExec graph = make_executable(capture.end(), *probes_);
+    check(cudaGraphUpload(graph.get(), queue_->stream()), "upload a graph");
+    return graph;
+  }
 
   // Destroyed from the last: the graphs before the code that they point to.
   std::shared_ptr<CudaQueue> queue_;

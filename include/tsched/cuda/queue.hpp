@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "tsched/cuda/errata.hpp"
+#include "tsched/cuda/graph_owned.hpp"
 #include "tsched/cuda/nvrtc.hpp"
 #include "tsched/cuda/pinned.hpp"
 #include "tsched/cuda/stopwatch.hpp"
@@ -194,6 +195,8 @@ class CudaQueue final : public Queue {
   }
 
   [[nodiscard]] bool is_recording() const override { return recording_; }
+  void share_with_capture(const std::shared_ptr<const void>& object) override { GraphOwned::add(stream(), object); }
+  void collect() override { GraphOwned::release(); }
 
  private:
   /// Where uploads run beside the previous step.

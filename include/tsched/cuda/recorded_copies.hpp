@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tsched/cuda/graph_exec.hpp"
+#include "tsched/passes/backend.hpp"
 
 namespace tsched::detail::cuda {
 
@@ -34,9 +35,9 @@ inline void check_copies_in(cudaGraphNode_t node) {
   if (copy.kind == cudaMemcpyDeviceToDevice) return;
   const bool reads = may_be_gone(copy.srcPtr.ptr);
   if (!reads && !may_be_gone(copy.dstPtr.ptr)) return;
-  fail("it copies ", reads ? "from" : "to",
-       " host memory that is neither pinned nor static, and a CUDA graph would go on using that address after `launch` "
-       "has returned; pass the values to a kernel, keep them in pinned memory, or declare `.capturable = false`");
+  throw NotCapturable(cat("it copies ", reads ? "from" : "to",
+                          " host memory that is neither pinned nor static, which may be gone when a CUDA graph runs; "
+                          "pass the values to a kernel, keep them in pinned memory, or declare `.capturable = false`"));
 }
 
 /// Checks what was recorded since the capture's tail was `before`.

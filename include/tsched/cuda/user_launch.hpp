@@ -13,7 +13,7 @@ namespace tsched::detail::cuda {
 
 inline void launch_on_device(const UserKernel& user, const Arguments& arguments, cudaStream_t stream, bool warming_up) {
   const auto copy = [stream](void* to, const void* from, std::size_t bytes) {
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream), "copy an operand");
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy an operand");
   };
   const std::vector<std::byte*> at = user.addresses(arguments);
   const bool is_recorded = is_capturing(stream);

@@ -89,6 +89,10 @@ inline Value require_real(std::string_view op, Value x, Site site) {
   return x;
 }
 
+inline void require_epsilon(std::string_view op, Value x, double epsilon, Site site) {
+  if (!(epsilon >= 0) || std::isinf(epsilon)) reject(op, x, site, "epsilon cannot be ", epsilon);
+}
+
 inline Value map(Op op, Value x, Site site = {}) { return emit(std::move(op), {x}, x.type(), site); }
 
 template <Pointwise O, TensorLike X>

@@ -86,6 +86,7 @@ struct GroupNorm {
 inline Value group_norm(Value x, int groups, Value weight, Value bias, const NormOptions& options = {},
                         Site site = Site::current()) {
   const Dims shape = detail::require_real("group_norm", x, site).shape();
+  detail::require_epsilon("group_norm", x, options.epsilon, site);
   if (x.rank() < 2 || !shape.back().is_constant()) {
     detail::reject("group_norm", x, site, x.type(), " is no batch with a constant number of channels");
   }

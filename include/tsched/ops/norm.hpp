@@ -83,6 +83,7 @@ inline Value norm(const op::Norm& op, const Values& inputs, Site site = {}) {
       reject(name, x, site, inputs[i].type(), " is not one real number for each column of ", x.type());
     }
   }
+  require_epsilon(op.centered ? "layer_norm" : "rms_norm", x, op.epsilon, site);
   std::vector<TensorType> results(op.centered ? 3 : 2, reduced_type({DType::f32, x.shape()}, {x.rank() - 1}));
   results[0] = x.type();
   return data_of(x.graph()).add(op, inputs, results, site)[0];

@@ -18,6 +18,14 @@ class Executable {
  public:
   virtual ~Executable() = default;
   virtual void run() = 0;
+
+  /// For each part that the plan took for capturable, and that is launched step by step instead, the reason.
+  std::vector<std::string> obstacles;
+};
+
+/// An op's launch turns out to need calling at every run.
+struct NotCapturable : Error {
+  explicit NotCapturable(const std::string& reason) : Error(reason) {}
 };
 
 /// How a backend will run a kernel.

@@ -23,6 +23,8 @@ class Bundler {
     }
     std::vector<Job> rest;
     std::vector<Job> first;
+    // The update's numbers for each parameter, such as its bias correction.
+    std::vector<Job> factors;
     std::vector<Job> last;
     for (Job& job : jobs) {
       const auto is_final = [&](std::size_t buffer) { return is_state_[buffer] && !is_read_[buffer]; };
@@ -30,9 +32,10 @@ class Bundler {
       const bool is_small =
           job.kernel.regions.size() == 1 && !job.task.spare && stages_of(job.kernel.regions[0]).size() == 1;
       const bool ends = is_small && std::ranges::all_of(job.task.writes, is_final);
-      const bool starts = is_small && job.kernel.origin.phase == Phase::forward && !job.task.reads.empty() &&
-                          std::ranges::all_of(job.task.reads, is_given);
-      (ends ? last : starts ? first : rest).push_back(std::move(job));
+      const bool starts = is_small && !job.task.reads.empty() && std::ranges::all_of(job.task.reads, is_given);
+      const Phase phase = job.kernel.origin.phase;
+      const bool is_factor = starts && phase == Phase::update && job.kernel.regions[0].elements() == 1;
+      (ends ? last : is_factor ? factors : starts && phase == Phase::forward ? first : rest).push_back(std::move(job));
     }
 
     // Updates go in the order in which their gradients arrive.
@@ -52,6 +55,7 @@ class Bundler {
     for (std::size_t i = arrivals.size(); i-- > 0;) updates.push_back(std::move(last[arrivals[i].second]));
 
     std::vector<Job> result = gather(std::move(first));
+    for (Job& job : gather(std::move(factors))) result.push_back(std::move(job));
     for (Job& job : rest) result.push_back(std::move(job));
     updates = gather(std::move(updates));
     for (std::size_t i = updates.size(); i-- > 0;) result.push_back(std::move(updates[i]));

@@ -56,6 +56,8 @@ template <std::invocable Action>
 void as_step(const Kernel& kernel, Action&& action) {
   try {
     action();
+  } catch (const NotCapturable& error) {
+    throw NotCapturable(cat(kernel.describe(), ": ", error.what()));
   } catch (const std::exception& error) {
     fail(kernel.describe(), ": ", error.what());
   }

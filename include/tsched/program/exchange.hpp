@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -26,13 +27,14 @@ class Exchange {
     for (std::size_t i = 0; i < uses().size(); ++i) place(i);
     for (std::size_t i = 0; i < uses().size(); ++i) check_aliases(i);
 
-    std::unique_ptr<Executable> recording;
+    std::shared_ptr<Executable> recording;
     if (queue().is_recording()) recording = cache_->instantiate(half, key());
     Executable& executable = recording ? *recording : captured();
     commit();
     count_fallbacks();
     copy_in();
     if (recording) {
+      cache_->share_with_capture(recording);
       executable.run();
     } else {
       cache_->current().timers[static_cast<std::size_t>(half)].run(executable);

@@ -6,9 +6,11 @@
 #include <numeric>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "tsched/io/environment.hpp"
 #include "tsched/options.hpp"
 #include "tsched/program/variant.hpp"
 
@@ -21,6 +23,7 @@ class PlanCache {
       : state_(*options.state),
         planner_(std::move(planner)),
         budget_(options.memory_budget),
+        strict_(options.strict),
         most_(options.cached_plans * (planner_->plans_between_updates() ? 2 : 1)),
         sizes_(options.sizes) {
     if (options.cached_plans < 1) fail("a program needs at least one cached plan, not ", options.cached_plans);
@@ -41,6 +44,7 @@ class PlanCache {
     try {
       const auto turn = store_of(state_).take_turn();
       queue().wait();
+      queue().collect();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device is lost, so nothing is running
     }
   }
@@ -112,7 +116,17 @@ class PlanCache {
     }
     recorded_ = recorded_ || queue().is_recording();
     ++captures_;
-    return variant.planned.instantiate(plan, bind_arguments(plan, arena_.memory.get(), externals), half);
+    auto executable = variant.planned.instantiate(plan, bind_arguments(plan, arena_.memory.get(), externals), half);
+    for (const std::string& obstacle : executable->obstacles) note_uncaptured(half, obstacle);
+    return executable;
+  }
+
+  /// Keeps all that a recording points to for as long as the caller's graph lives.
+  void share_with_capture(const std::shared_ptr<Executable>& recording) const {
+    std::vector<Memory> memory{arena_.memory};
+    for (const Port& port : ports_) memory.push_back(port.own.memory);
+    const std::tuple all{state_, current().planned.instantiate, recording, std::move(memory)};
+    queue().share_with_capture(std::make_shared<decltype(all)>(all));
   }
 
   /// Frees every graph, the arena, and the plans for other sizes. Inputs and outputs keep their values.
@@ -145,7 +159,19 @@ class PlanCache {
 
  private:
   [[nodiscard]] std::unique_ptr<Variant> make_variant(const std::vector<Size>& sizes, bool updates) {
+    queue().collect();
     return std::make_unique<Variant>(planner_->plan(sizes, updates, held_bytes()), updates, ports_, store_of(state_));
+  }
+
+  void note_uncaptured(Half half, const std::string& obstacle) const {
+    if (strict_) fail("the step needs a fallback, which `strict` forbids: ", obstacle);
+    Planned& planned = current().planned;
+    std::vector<Report::Fallback>& known = planned.report.fallbacks;
+    if (std::ranges::count(known, obstacle, &Report::Fallback::reason) > 0) return;
+    log_line("fallbacks", obstacle);
+    known.insert(known.begin() + std::ssize(planned.fallback_halves), {"a whole part of the step", obstacle});
+    planned.fallback_halves.push_back(half);
+    --planned.report.captured_parts;
   }
 
   /// On the device.
@@ -235,6 +261,7 @@ class PlanCache {
   State state_;
   std::unique_ptr<Planner> planner_;
   std::optional<std::int64_t> budget_;
+  bool strict_;
   std::size_t most_;
   std::vector<Size> sizes_;
   std::vector<Port> ports_;
