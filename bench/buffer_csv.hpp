@@ -16,7 +16,7 @@
 #include <vector>
 
 #include "text_file.hpp"
-#include "tsched/algo/pack_problem.hpp"
+#include "tsched/algo/pack/problem.hpp"
 #include "tsched/core/error.hpp"
 
 namespace tsched::bench {

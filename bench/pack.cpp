@@ -1,6 +1,6 @@
 // tsched-pack: gives every buffer of a CSV file an offset in as small an arena as it can find.
 
-#include "tsched/algo/pack.hpp"
+#include "tsched/algo/pack/pack.hpp"
 
 #include <cstddef>
 #include <exception>

@@ -8,7 +8,7 @@
 
 #include "command_line.hpp"
 #include "task_json.hpp"
-#include "tsched/algo/schedule.hpp"
+#include "tsched/algo/plan/schedule.hpp"
 #include "tsched/algo/verify.hpp"
 
 namespace {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "text_file.hpp"
-#include "tsched/algo/problem.hpp"
+#include "tsched/algo/plan/problem.hpp"
 #include "tsched/algo/task_graph.hpp"
 #include "tsched/io/json.hpp"
 

@@ -1,4 +1,5 @@
-set(TSCHED_SUITES core algo io graph ops program gpu CACHE STRING "The folders of tests/ to build into tsched-tests")
+set(TSCHED_SUITES core algo io formula graph ops nn state extend passes autodiff backend report dist runtime compile cuda
+    CACHE STRING "The folders of tests/ to build into tsched-tests")
 
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1> -UNDEBUG)
 
@@ -66,9 +67,11 @@ if(all_sources AND TSCHED_QUICK_BUILD)
 endif()
 
 if(all_sources AND TSCHED_SANITIZERS)
+  list(JOIN TSCHED_SUITES | all_but_cuda)
+  string(REPLACE |cuda "" all_but_cuda "${all_but_cuda}")
   # The random programs run the ops on several threads too. TSan cannot follow OpenBLAS's, so it does without.
-  tsched_add_sanitized_tests(tsan thread "io|program")
-  tsched_add_sanitized_tests(asan address,undefined "core|algo|io|graph|ops|program"
+  tsched_add_sanitized_tests(tsan thread "io|nn|state|extend|passes|autodiff|report|dist|runtime|compile")
+  tsched_add_sanitized_tests(asan address,undefined "${all_but_cuda}"
                              $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   if(TARGET tsched_cblas)
     target_link_libraries(tsched-tests-asan PRIVATE tsched_cblas)

@@ -6,15 +6,15 @@
 #include <mutex>
 #include <utility>
 
-#include "tsched/compile.hpp"
-#include "tsched/io/report_dot.hpp"
-#include "tsched/io/report_html.hpp"
-#include "tsched/io/report_trace.hpp"
+#include "tsched/compile/compile.hpp"
+#include "tsched/compile/open_queue.hpp"
+#include "tsched/compile/search.hpp"
+#include "tsched/compile/simulated.hpp"
 #include "tsched/io/safetensors.hpp"
-#include "tsched/program/compiled.hpp"
-#include "tsched/program/imagined.hpp"
-#include "tsched/program/open_queue.hpp"
-#include "tsched/program/search.hpp"
+#include "tsched/report/dot.hpp"
+#include "tsched/report/html.hpp"
+#include "tsched/report/trace.hpp"
+#include "tsched/runtime/compiled.hpp"
 
 #if TSCHED_HAS_CUDA
 #include "tsched/cuda/backend.hpp"
@@ -23,7 +23,7 @@
 namespace tsched::detail {
 
 /// The options with nothing left to a default.
-[[nodiscard]] inline Options settled(Options options) {
+[[nodiscard]] inline Options with_defaults(Options options) {
   const auto [name, preset] = Presets::shared().resolve(options.preset);
   options.preset = name;
   options.streams = options.streams.value_or(preset.streams);
@@ -79,7 +79,7 @@ TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& giv
   if (split && std::ranges::none_of(data_of(graph).nodes, is_outside))
     fail("compile_split needs a graph with an outside_loss");
   const auto turn = given.state ? store_of(*given.state).take_turn() : std::unique_lock<std::recursive_mutex>();
-  const Options options = settled(given);
+  const Options options = with_defaults(given);
 #if TSCHED_HAS_CUDA
   if (options.state->device() == Device::cuda) {
     const auto queue = std::static_pointer_cast<cuda::CudaQueue>(store_of(*options.state).queue);
@@ -97,12 +97,12 @@ TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& giv
 // NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
 TSCHED_API tsched::Report tsched::simulate(const Graph& graph, Options options, int ranks) {
   if (ranks < 1) detail::fail("cannot simulate ", ranks, " ranks");
-  options.sharding.ranks = std::make_shared<detail::ImaginedRanks>(ranks);
+  options.sharding.ranks = std::make_shared<detail::SimulatedRanks>(ranks);
   options.device = Device::host;
   options.state.reset();
-  options = detail::settled(options);
+  options = detail::with_defaults(options);
   Report report = detail::with_memory_to("plan the graph", [&] {
-    return detail::search_on(detail::ImaginedGpu{}, graph, options, false)
+    return detail::search_on(detail::SimulatedGpu{}, graph, options, false)
         ->fastest(options.sizes, true, INT64_MAX)
         .report;
   });

@@ -22,7 +22,7 @@
 #include <tuple>
 #include <vector>
 
-#include "tsched/device.hpp"
+#include "tsched/state/device.hpp"
 
 #if TSCHED_HAS_CUDA && !defined(TSCHED_NO_NCCL) && __has_include(<nccl.h>)
 #define TSCHED_HAS_NCCL 1

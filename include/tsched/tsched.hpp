@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tsched/compile.hpp"
+#include "tsched/compile/compile.hpp"
 #include "tsched/model.hpp"
 
 #ifndef TSCHED_PRECOMPILED

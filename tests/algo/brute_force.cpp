@@ -6,7 +6,7 @@
 #include <queue>
 
 #include "task_graphs.hpp"
-#include "tsched/algo/schedule.hpp"
+#include "tsched/algo/plan/schedule.hpp"
 
 namespace brute_force_tests {
 

@@ -4,7 +4,7 @@
 
 #include "replay.hpp"
 #include "task_graphs.hpp"
-#include "tsched/algo/schedule.hpp"
+#include "tsched/algo/plan/schedule.hpp"
 
 namespace budget_tests {
 
@@ -49,7 +49,7 @@ TEST_CASE("random graphs stay safe at every budget, and the least found succeeds
   }
 }
 
-TEST_CASE("P7: the arena of a residual network never grows as the budget shrinks") {
+TEST_CASE("the arena of a residual network never grows as the budget shrinks") {
   CHECK(sweep(residual_step(2), {.streams = 2, .alignment = 256}, 0.93, 0) >= 3);
 }
 
@@ -62,7 +62,7 @@ TEST_CASE("under a budget, more streams are never slower") {
   CHECK(checked_plan(graph, {.streams = 3, .budget = budget}).makespan <= two);
 }
 
-TEST_CASE("S4: a state update is delayed past a recomputed reader, with all that follows from it") {
+TEST_CASE("a state update is delayed past a recomputed reader, with all that follows from it") {
   TaskGraph graph;
   const std::size_t s = add_buffer(graph, {.external = true});
   const std::size_t tripled = add(graph, {.name = "3s", .cost = 1, .reads = {s}}, {100});

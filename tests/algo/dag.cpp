@@ -3,7 +3,7 @@
 #include <doctest/doctest.h>
 
 #include "task_graphs.hpp"
-#include "tsched/algo/color_streams.hpp"
+#include "tsched/algo/plan/color_streams.hpp"
 #include "tsched/algo/reachability.hpp"
 
 namespace dag_tests {

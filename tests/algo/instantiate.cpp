@@ -3,8 +3,8 @@
 #include <doctest/doctest.h>
 
 #include "task_graphs.hpp"
+#include "tsched/algo/plan/schedule.hpp"
 #include "tsched/algo/reachability.hpp"
-#include "tsched/algo/schedule.hpp"
 
 namespace instantiate_tests {
 
@@ -55,7 +55,7 @@ TEST_CASE("the graph built has a path for every dependency, and no edge that ano
   }
 }
 
-TEST_CASE("M3: a fill and an unread update fork from the start, and are part of the graph") {
+TEST_CASE("a fill and an unread update fork from the start, and are part of the graph") {
   TaskGraph graph;
   const std::size_t counter = add_buffer(graph, {.external = true});
   const std::size_t a = add(graph, {.name = "main", .cost = 9}, {8});

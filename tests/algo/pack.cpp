@@ -1,4 +1,4 @@
-#include "tsched/algo/pack.hpp"
+#include "tsched/algo/pack/pack.hpp"
 
 #include <doctest/doctest.h>
 

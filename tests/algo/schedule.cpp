@@ -1,4 +1,4 @@
-#include "tsched/algo/schedule.hpp"
+#include "tsched/algo/plan/schedule.hpp"
 
 #include <doctest/doctest.h>
 
@@ -42,7 +42,7 @@ TEST_CASE("random graphs are planned safely and repeatably, and more streams are
   }
 }
 
-TEST_CASE("M1: a fast branch does not take the bytes that a slow one still reads") {
+TEST_CASE("a fast branch does not take the bytes that a slow one still reads") {
   TaskGraph graph;
   const std::size_t a = add(graph, {.name = "a", .cost = 1}, {4});
   const std::size_t b = add(graph, {.name = "b", .cost = 100, .reads = {a}}, {4});
@@ -57,7 +57,7 @@ TEST_CASE("M1: a fast branch does not take the bytes that a slow one still reads
   }
 }
 
-TEST_CASE("M4: a workspace after a 6-byte buffer is aligned") {
+TEST_CASE("a workspace after a 6-byte buffer is aligned") {
   TaskGraph graph;
   const std::size_t small = add(graph, {.name = "small"}, {6});
   add(graph, {.name = "product", .workspace = 100, .reads = {small}}, {6});
@@ -65,7 +65,7 @@ TEST_CASE("M4: a workspace after a 6-byte buffer is aligned") {
   CHECK(std::set{product.reads[0], product.writes[0], product.workspace} == std::set<std::int64_t>{0, 256, 512});
 }
 
-TEST_CASE("M8: tasks that run together have separate workspaces") {
+TEST_CASE("tasks that run together have separate workspaces") {
   TaskGraph graph;
   for (const char* name : {"left", "right"}) add(graph, {.name = name, .cost = 5, .workspace = 64}, {.external = true});
   CHECK(checked_plan(graph, {.streams = 2}).arena_bytes == 64);
@@ -74,7 +74,7 @@ TEST_CASE("M8: tasks that run together have separate workspaces") {
   CHECK(std::abs(plan.steps[0].workspace - plan.steps[1].workspace) == 64);
 }
 
-TEST_CASE("M8: an in-place task beside another reader waits for it, or gets its own buffer") {
+TEST_CASE("an in-place task beside another reader waits for it, or gets its own buffer") {
   TaskGraph graph;
   const std::size_t x = add(graph, {.name = "x", .cost = 1}, {64});
   add(graph, {.name = "reader", .cost = 5, .reads = {x}}, {.external = true});

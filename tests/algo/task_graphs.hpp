@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "tsched/algo/schedule.hpp"
+#include "tsched/algo/plan/schedule.hpp"
 #include "tsched/algo/verify.hpp"
 
 /// Graphs for the planner's tests.

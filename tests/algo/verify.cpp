@@ -4,7 +4,7 @@
 
 #include "replay.hpp"
 #include "task_graphs.hpp"
-#include "tsched/algo/schedule.hpp"
+#include "tsched/algo/plan/schedule.hpp"
 
 namespace verify_tests {
 
@@ -28,7 +28,7 @@ void relocate(const TaskGraph& graph, Schedule& plan, std::size_t buffer, std::i
   }
 }
 
-TEST_CASE("M2: a plan with any one wait removed is refused") {
+TEST_CASE("a plan with any one wait removed is refused") {
   int removed = 0;
   for (unsigned seed = 0; seed < 30; ++seed) {
     const TaskGraph graph = random_tasks(seed, 25);
@@ -46,7 +46,7 @@ TEST_CASE("M2: a plan with any one wait removed is refused") {
   CHECK(removed > 100);
 }
 
-TEST_CASE("M2: a plan with a buffer moved is refused whenever a replay goes wrong") {
+TEST_CASE("a plan with a buffer moved is refused whenever a replay goes wrong") {
   int refused = 0;
   for (unsigned seed = 0; seed < 30; ++seed) {
     const TaskGraph graph = random_tasks(seed, 15);

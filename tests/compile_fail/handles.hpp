@@ -7,7 +7,7 @@
 #include "tsched/nn/convolutions.hpp"
 #include "tsched/nn/training.hpp"
 #include "tsched/ops/activations.hpp"
-#include "tsched/ops/pool.hpp"
+#include "tsched/ops/conv/pool.hpp"
 #include "tsched/ops/random.hpp"
 #include "tsched/ops/softmax.hpp"
 

@@ -10,7 +10,7 @@ readers=("${@:2}")
 out=build/fuzz
 
 seed_safetensors() {
-  cp "$OLDPWD/tests/program/checkpoint_v1.safetensors" .
+  cp "$OLDPWD/tests/state/checkpoint_v1.safetensors" .
   printf '%s%s%s\n%s' '{"__metadata__":{"tsched.format_version":"1"},"a":{"dtype":"F64","shape":[1,1],"data_offsets":[0,8]},' \
     '"\u00e9":{"dtype":"BOOL","shape":[2],"data_offsets":[8,10]},' \
     '"":{"dtype":"BF16","shape":[0,3],"data_offsets":[10,10]}}' 0123456789 >small

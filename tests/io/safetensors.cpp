@@ -74,7 +74,7 @@ void kill_while_writing(const std::function<void()>& action) {
 }  // namespace
 
 TEST_SUITE("io") {
-  TEST_CASE("F1: safetensors data need not be aligned") {
+  TEST_CASE("safetensors data need not be aligned") {
     std::string header = R"({"f":{"dtype":"F32","shape":[2],"data_offsets":[3,11]},)"
                          R"("u":{"dtype":"U8","shape":[3],"data_offsets":[0,3]}})";
     header.resize(header.size() | 1U, ' ');
@@ -83,7 +83,7 @@ TEST_SUITE("io") {
     CHECK(arrays.at("f") == Array(std::vector{1.5F, -2.0F}, {2}));
   }
 
-  TEST_CASE("F2: safetensors with metadata, scalars, empty tensors, counters, any names and 16-bit reals") {
+  TEST_CASE("safetensors with metadata, scalars, empty tensors, counters, any names and 16-bit reals") {
     const std::int64_t steps = (std::int64_t{1} << 53) + 1;
     const Arrays arrays = load(file_of(R"({"__metadata__": {"format": "pt"},
         "steps": {"dtype": "I64", "shape": [], "data_offsets": [0, 8]},
@@ -111,7 +111,7 @@ TEST_SUITE("io") {
     CHECK(load(file_of(header, data)).at("d") == Array(counted, {70'000}));
   }
 
-  TEST_CASE("F3: safetensors data must be covered exactly once") {
+  TEST_CASE("safetensors data must be covered exactly once") {
     const std::string a = R"({"a":{"dtype":"U8","shape":[2],"data_offsets":[0,2]},)";
     const auto then = [&](const std::string& name, const std::string& offsets) {
       return a + '"' + name + R"(":{"dtype":"U8","shape":[2],"data_offsets":)" + offsets + "}}";
@@ -124,7 +124,7 @@ TEST_SUITE("io") {
     check_unreadable(file_of(then("a", "[2,4]"), "1234"), R"(tensor "a": is listed twice)");
   }
 
-  TEST_CASE("F3: a wrong safetensors entry is named") {
+  TEST_CASE("a wrong safetensors entry is named") {
     const auto check = [](const std::string& shape, const std::string& offsets, const std::string& why) {
       check_unreadable(file_with(R"("dtype":"F32","shape":)" + shape + R"(,"data_offsets":)" + offsets),
                        R"(tensor "w": )" + why);
@@ -146,7 +146,7 @@ TEST_SUITE("io") {
     check_unreadable(file_of(R"({"w":3})"), R"(tensor "w": "dtype" is missing)");
   }
 
-  TEST_CASE("F3: a wrong safetensors header is refused") {
+  TEST_CASE("a wrong safetensors header is refused") {
     check_unreadable("", "is empty");
     check_unreadable(std::string(100, '\0'), "starts with zeros");
     check_unreadable(raw<std::uint64_t>({3}) + "{}", "beyond the file");

@@ -77,7 +77,7 @@ void check_low_scores(Device device, std::int64_t queries, std::int64_t keys, bo
   });
 }
 
-TEST_ON_DEVICES("M9: scores near -100 give right gradients at key lengths that are not whole tiles") {
+TEST_ON_DEVICES("scores near -100 give right gradients at key lengths that are not whole tiles") {
   for (const std::int64_t keys : {64, 192, 1000}) check_low_scores(device, 4, keys, false);
   check_low_scores(device, 64, 64, true);
   if (device == Device::cuda) check_low_scores(device, 192, 192, true);

@@ -1,5 +1,5 @@
 #include "support/sheet.hpp"
-#include "tsched/cuda/definition.hpp"
+#include "tsched/cuda/tuning/definition.hpp"
 
 namespace convolution_tests {
 

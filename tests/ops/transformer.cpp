@@ -157,7 +157,7 @@ Value by_hand(Value x, Value weight, Value bias, bool divides) {
   return moved * rsqrt(row_mean(moved * moved) + 1e-5) * weight + bias;
 }
 
-TEST_CASE("P4: layer norm saves x, the mean and the inverse deviation, however it is written") {
+TEST_CASE("layer norm saves x, the mean and the inverse deviation, however it is written") {
   for (const int form : {0, 1, 2}) {
     ts::Graph g;
     const Value x = input(g, "x", {32, 64});

@@ -98,7 +98,7 @@ template <class Backend>
 ts::Program compile_on(const Backend& backend, const ts::Graph& graph, ts::Options options = {}) {
   options.device = Device::host;
   return ts::detail::Internal::make<ts::Program>(
-      ts::detail::build_on(backend, graph, ts::detail::settled(options), false));
+      ts::detail::build_on(backend, graph, ts::detail::with_defaults(options), false));
 }
 
 /// The least memory budget that compiles.

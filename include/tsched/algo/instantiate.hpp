@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "tsched/algo/step_order.hpp"
+#include "tsched/algo/plan/step_order.hpp"
 #include "tsched/algo/task_graph.hpp"
 
 namespace tsched::algo {

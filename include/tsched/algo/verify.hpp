@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "tsched/algo/check_graph.hpp"
-#include "tsched/algo/step_order.hpp"
+#include "tsched/algo/plan/step_order.hpp"
 #include "tsched/algo/task_graph.hpp"
 
 // Shares no reasoning with the planner: it reads the graph and the finished schedule, and never a predicted time.

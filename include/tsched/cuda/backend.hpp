@@ -9,12 +9,12 @@
 #include <string>
 #include <vector>
 
-#include "tsched/cuda/choice_cache.hpp"
 #include "tsched/cuda/executable.hpp"
-#include "tsched/cuda/extreme_scores.hpp"
-#include "tsched/cuda/library.hpp"
-#include "tsched/cuda/trial.hpp"
+#include "tsched/cuda/tuning/choice_cache.hpp"
+#include "tsched/cuda/tuning/trial.hpp"
 #include "tsched/cuda/user_launch.hpp"
+#include "tsched/cuda/vendor/extreme_scores.hpp"
+#include "tsched/cuda/vendor/library.hpp"
 
 namespace tsched::detail::cuda {
 

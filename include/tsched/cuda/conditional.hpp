@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "tsched/cuda/nvrtc.hpp"
-#include "tsched/passes/control_kernel.hpp"
+#include "tsched/backend/control_kernel.hpp"
+#include "tsched/cuda/codegen/nvrtc.hpp"
 
 namespace tsched::detail::cuda {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "tsched/cuda/generate.hpp"
+#include "tsched/cuda/codegen/generate.hpp"
 #include "tsched/ops/embedding.hpp"
 
 namespace tsched::detail::cuda {

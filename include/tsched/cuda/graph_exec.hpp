@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "tsched/cuda/nvrtc.hpp"
+#include "tsched/cuda/codegen/nvrtc.hpp"
 
 namespace tsched::detail::cuda {
 

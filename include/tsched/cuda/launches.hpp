@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "tsched/algo/instantiate.hpp"
-#include "tsched/cuda/candidate.hpp"
+#include "tsched/backend/user_kernel.hpp"
 #include "tsched/cuda/conditional.hpp"
 #include "tsched/cuda/nvtx.hpp"
-#include "tsched/passes/user_kernel.hpp"
+#include "tsched/cuda/tuning/candidate.hpp"
 
 namespace tsched::detail::cuda {
 

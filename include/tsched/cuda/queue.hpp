@@ -7,11 +7,11 @@
 #include <string>
 #include <utility>
 
-#include "tsched/cuda/errata.hpp"
+#include "tsched/cuda/codegen/nvrtc.hpp"
 #include "tsched/cuda/graph_owned.hpp"
-#include "tsched/cuda/nvrtc.hpp"
 #include "tsched/cuda/pinned.hpp"
 #include "tsched/cuda/stopwatch.hpp"
+#include "tsched/cuda/vendor/errata.hpp"
 
 namespace tsched::detail::cuda {
 

@@ -8,8 +8,8 @@
 #include <set>
 #include <vector>
 
+#include "tsched/backend/backend.hpp"
 #include "tsched/cuda/graph_exec.hpp"
-#include "tsched/passes/backend.hpp"
 
 namespace tsched::detail::cuda {
 

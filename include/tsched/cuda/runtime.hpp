@@ -11,8 +11,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "tsched/backend/backend.hpp"
 #include "tsched/cuda/context.hpp"
-#include "tsched/passes/backend.hpp"
 
 namespace tsched::detail::cuda {
 

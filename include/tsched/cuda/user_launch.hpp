@@ -4,10 +4,10 @@
 #include <memory>
 #include <vector>
 
-#include "tsched/cuda/candidate.hpp"
+#include "tsched/backend/user_kernel.hpp"
 #include "tsched/cuda/pinned.hpp"
 #include "tsched/cuda/recorded_copies.hpp"
-#include "tsched/passes/user_kernel.hpp"
+#include "tsched/cuda/tuning/candidate.hpp"
 
 namespace tsched::detail::cuda {
 

@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
+#include "tsched/backend/backend.hpp"
 #include "tsched/core/distribution.hpp"
 #include "tsched/core/hash.hpp"
 #include "tsched/dist/transfers.hpp"
-#include "tsched/passes/backend.hpp"
-#include "tsched/passes/transform.hpp"
+#include "tsched/extend/transform.hpp"
 
 namespace tsched::detail::dist {
 

@@ -11,7 +11,7 @@
 #include "tsched/dist/regather.hpp"
 #include "tsched/dist/sequence.hpp"
 #include "tsched/dist/shard_state.hpp"
-#include "tsched/passes/pass.hpp"
+#include "tsched/extend/pass.hpp"
 
 namespace tsched::detail::dist {
 

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "tsched/extend/transform.hpp"
 #include "tsched/graph/recipe.hpp"
-#include "tsched/passes/transform.hpp"
 
 namespace tsched::detail::dist {
 

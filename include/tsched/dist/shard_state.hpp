@@ -9,12 +9,12 @@
 
 #include "tsched/dist/accumulation.hpp"
 #include "tsched/dist/transfers.hpp"
+#include "tsched/extend/transform.hpp"
 #include "tsched/graph/control.hpp"
 #include "tsched/ops/gradient.hpp"
 #include "tsched/ops/layout.hpp"
 #include "tsched/ops/random.hpp"
 #include "tsched/ops/ranks.hpp"
-#include "tsched/passes/transform.hpp"
 
 namespace tsched::detail::dist {
 

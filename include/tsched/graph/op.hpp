@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "tsched/graph/cursor.hpp"
+#include "tsched/formula/cursor.hpp"
 #include "tsched/graph/launch.hpp"
 #include "tsched/graph/value.hpp"
 

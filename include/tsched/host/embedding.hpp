@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "tsched/backend/backend.hpp"
 #include "tsched/ops/embedding.hpp"
-#include "tsched/passes/backend.hpp"
 
 namespace tsched::detail::host {
 

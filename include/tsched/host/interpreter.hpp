@@ -8,8 +8,8 @@
 #include <optional>
 #include <vector>
 
+#include "tsched/backend/backend.hpp"
 #include "tsched/host/registers.hpp"
-#include "tsched/passes/backend.hpp"
 
 namespace tsched::detail::host {
 

@@ -8,11 +8,11 @@
 #include <functional>
 #include <vector>
 
+#include "tsched/backend/backend.hpp"
+#include "tsched/backend/conv_problem.hpp"
 #include "tsched/host/embedding.hpp"
 #include "tsched/host/gemm.hpp"
 #include "tsched/ops/matmul.hpp"
-#include "tsched/passes/backend.hpp"
-#include "tsched/passes/conv_problem.hpp"
 
 namespace tsched::detail::host {
 

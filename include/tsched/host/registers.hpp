@@ -9,7 +9,7 @@
 
 #include "tsched/core/bytes.hpp"
 #include "tsched/core/hash.hpp"
-#include "tsched/graph/scalar.hpp"
+#include "tsched/formula/scalar.hpp"
 
 namespace tsched::detail::host {
 

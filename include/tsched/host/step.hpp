@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
+#include "tsched/backend/control_kernel.hpp"
+#include "tsched/backend/user_kernel.hpp"
 #include "tsched/host/interpreter.hpp"
 #include "tsched/host/library.hpp"
-#include "tsched/passes/control_kernel.hpp"
-#include "tsched/passes/user_kernel.hpp"
 
 namespace tsched::detail::host {
 

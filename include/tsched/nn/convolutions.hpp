@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "tsched/nn/layers.hpp"
-#include "tsched/ops/conv.hpp"
+#include "tsched/ops/conv/conv.hpp"
 
 namespace tsched::detail {
 

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "tsched/nn/init.hpp"
-#include "tsched/ops/batch_norm.hpp"
 #include "tsched/ops/matmul.hpp"
+#include "tsched/ops/norm/batch_norm.hpp"
 
 namespace tsched::nn {
 

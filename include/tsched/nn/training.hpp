@@ -13,8 +13,8 @@
 #include "tsched/nn/optimizers.hpp"
 #include "tsched/nn/schedules.hpp"
 #include "tsched/ops/batch_means.hpp"
+#include "tsched/ops/control/reach.hpp"
 #include "tsched/ops/ranks.hpp"
-#include "tsched/ops/reach.hpp"
 
 namespace tsched {
 

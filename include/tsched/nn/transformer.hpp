@@ -7,7 +7,7 @@
 #include "tsched/nn/init.hpp"
 #include "tsched/ops/attention.hpp"
 #include "tsched/ops/embedding.hpp"
-#include "tsched/ops/norm.hpp"
+#include "tsched/ops/norm/norm.hpp"
 
 namespace tsched::detail {
 

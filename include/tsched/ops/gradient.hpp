@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <functional>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "tsched/ops/reduce.hpp"
 #include "tsched/ops/sum.hpp"
@@ -19,6 +21,31 @@ struct Gradient {
 struct StopGradient {
   static constexpr std::string_view name = "stop_gradient";
   static Values gradient(const Backward& /*backward*/) { return {Value{}}; }
+  static Values decompose(const Call& call) { return call.inputs; }
+};
+
+/// The loss's gradient by itself. Whatever depends on it is backward work.
+struct Seed {
+  static constexpr std::string_view name = "seed";
+  static Scalar element(const Cursor& at) { return at.constant(1, at.result().dtype); }
+};
+
+/// Whether each node depends on the seed of a gradient, or on a gradient from outside.
+[[nodiscard]] inline std::vector<bool> seeded_nodes(const GraphData& data) {
+  std::vector<bool> seeded;
+  for (const Node& node : data.nodes) {
+    const auto* read = node.op.as<ReadInput>();
+    seeded.push_back(
+        node.op.as<Seed>() != nullptr || (read != nullptr && read->late) ||
+        std::ranges::any_of(node.inputs, [&](ValueId input) -> bool { return seeded[data.entries[input].node]; }));
+  }
+  return seeded;
+}
+
+/// Its input, behind an op that no pattern knows.
+struct Watched {
+  static constexpr std::string_view name = "watched value";
+  static Values gradient(const Backward& b) { return b.grads; }
   static Values decompose(const Call& call) { return call.inputs; }
 };
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "tsched/graph/control.hpp"
-#include "tsched/passes/rebuild.hpp"
+#include "tsched/graph/rebuild.hpp"
 
 namespace tsched::detail {
 

@@ -5,11 +5,11 @@
 #include <string_view>
 #include <type_traits>
 
-#include "tsched/ops/depthwise.hpp"
+#include "tsched/extend/rules.hpp"
+#include "tsched/ops/conv/depthwise.hpp"
 #include "tsched/ops/reduce.hpp"
 #include "tsched/ops/sum.hpp"
 #include "tsched/passes/join_pads.hpp"
-#include "tsched/passes/rules.hpp"
 
 namespace tsched::detail {
 

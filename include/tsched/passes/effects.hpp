@@ -6,8 +6,8 @@
 #include <map>
 #include <vector>
 
+#include "tsched/graph/rebuild.hpp"
 #include "tsched/ops/broadcast.hpp"
-#include "tsched/passes/rebuild.hpp"
 
 namespace tsched::detail {
 

@@ -6,9 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "tsched/graph/control.hpp"
+#include "tsched/graph/rebuild.hpp"
+#include "tsched/ops/gradient.hpp"
 #include "tsched/ops/math.hpp"
 #include "tsched/ops/ranks.hpp"
-#include "tsched/passes/differentiate.hpp"
 
 namespace tsched::detail {
 

@@ -5,31 +5,15 @@
 #include <utility>
 #include <vector>
 
+#include "tsched/graph/evaluate.hpp"
 #include "tsched/ops/layout.hpp"
-#include "tsched/passes/evaluate.hpp"
+#include "tsched/ops/place.hpp"
 #include "tsched/passes/join_pads.hpp"
 
 namespace tsched::detail {
 
-/// Its input, written to a place of its own. It costs nothing more where it fuses with the input's kernel.
-struct Place {
-  static constexpr std::string_view name = "copy";
-  Scalar operator()(Scalar x) const { return x; }
-};
-
-/// A concatenation that runs no kernel: each input is a `Place` that writes its own part of the result.
-struct Assemble {
-  static constexpr std::string_view name = "concat";
-  int axis = 0;
-};
-
 /// Below this, reading through the concatenation is cheaper than a kernel for each part.
 inline constexpr std::int64_t least_assembled_bytes = 64 << 10;
-
-[[nodiscard]] inline Value place(Value x, const Origin& origin) {
-  const Inheriting inheriting(data_of(x.graph()), origin);
-  return emit(Place{}, {x}, x.type());
-}
 
 /// The parts of a concatenation as no more than `most_parts`, by joining neighbours first. Concatenations that begin
 /// alike share those joins.

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tsched/core/hash.hpp"
-#include "tsched/passes/rebuild.hpp"
+#include "tsched/graph/rebuild.hpp"
 
 namespace tsched::detail {
 

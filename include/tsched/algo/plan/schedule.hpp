@@ -1,0 +1,35 @@
+#pragma once
+
+#include <utility>
+
+#include "tsched/algo/plan/fit_budget.hpp"
+#include "tsched/algo/plan/hoist.hpp"
+#include "tsched/algo/plan/problem.hpp"
+#include "tsched/algo/plan/spread.hpp"
+#include "tsched/algo/task_graph.hpp"
+#include "tsched/core/budget_error.hpp"
+
+namespace tsched::detail::planning {
+
+[[nodiscard]] inline algo::Schedule plan(const algo::TaskGraph& graph, const algo::ScheduleOptions& options) {
+  const Problem problem(graph, options);
+  const Indices order = hoisted_order(problem);
+  const Fit fit = fit_budget(problem, order, options);
+  Spreader spreader(fit.plan, options);
+  if (fit.leaner) spreader.try_runs(Unrolled(problem, *fit.leaner));
+  spreader.try_runs(fit.plan.unrolled);
+  return std::move(spreader).best();
+}
+
+}  // namespace tsched::detail::planning
+
+namespace tsched::algo {
+
+/// Decides what runs when and how often, on which stream, and where each buffer lies. Throws `BudgetError` if no plan
+/// is found that fits the budget.
+template <Schedulable G>
+[[nodiscard]] Schedule schedule(const G& graph, const ScheduleOptions& options = {}) {
+  return detail::planning::plan(detail::planning::as_task_graph(graph), options);
+}
+
+}  // namespace tsched::algo

@@ -1,0 +1,67 @@
+#pragma once
+
+// Which ops a backend with libraries should run as one kernel of theirs, and not decompose.
+
+#include <algorithm>
+#include <vector>
+
+#include "tsched/backend/library_kernel.hpp"
+#include "tsched/extend/library_fusions.hpp"
+#include "tsched/ops/attention.hpp"
+#include "tsched/ops/fused_product.hpp"
+#include "tsched/rewrites/norm.hpp"
+
+namespace tsched::detail {
+
+/// The kernel of attention, or of its gradient, for these sources.
+[[nodiscard]] inline Kernel attention_kernel(const AttentionForm& form, Values sources, bool backward) {
+  sources.resize(form.sources());
+  const Dims first = sources[0].shape();
+  const Extent heads = form.packed_queries == 0 ? first[2] : form.packed_queries;
+  const TensorType result{sources[0].dtype(), {first[0], first[1], heads * sources.back().shape()[3]}};
+  const TensorType log_totals{DType::f32, {first[0], heads, first[1]}};
+  std::vector<TensorType> rest(form.dropout > 0 ? 2 : 0, {DType::i64});
+  if (!backward) return library_kernel(op::Attention{form}, sources, {result, log_totals}, rest);
+  rest.insert(rest.begin(), {result, log_totals, result});
+  std::vector<TensorType> grads;
+  for (const Value& source : sources) grads.push_back(source.type());
+  return library_kernel(op::AttentionBackward{form}, sources, grads, rest);
+}
+
+/// A library draws its own dropout mask, so it must then take both directions or neither.
+[[nodiscard]] inline bool keep_attention(const AttentionForm& form, const Call& call, bool backward,
+                                         const KernelTimer& time) {
+  const auto runs = [&](bool direction) { return time(attention_kernel(form, call.inputs, direction)).has_value(); };
+  return call.inputs[0].dtype() != DType::f32 && (form.dropout > 0 ? runs(true) && runs(false) : runs(backward));
+}
+
+/// Whether x is a product, with at most `sums` things added to it.
+[[nodiscard]] inline bool is_product_plus(Value x, int sums) {
+  const Value base = without_reshapes(x);
+  const Values terms = sums > 0 ? inputs_if<Add>(base) : Values{};
+  return producer_of(base).op.as<op::MatMul>() != nullptr ||
+         std::ranges::any_of(terms, [&](const Value& term) { return is_product_plus(term, sums - 1); });
+}
+
+/// A large norm is a kernel by itself if no formula would share that kernel: its input is given, or comes from an
+/// epilogue.
+[[nodiscard]] inline bool stands_alone(Value x, const LibraryFusions& allowed) {
+  if (x.type().elements() < 1 << 20) return false;
+  return !producer_of(without_reshapes(x)).op.is_fusible() ||
+         (x.dtype() != DType::f32 && allowed.allows("residual epilogue") && is_product_plus(x, 2));
+}
+
+[[nodiscard]] inline bool keep_whole(const Op& op, const Call& call, const LibraryFusions& allowed,
+                                     const KernelTimer& time) {
+  if (op.as<FusedProduct>() != nullptr) return true;
+  if (op.as<op::Norm>() != nullptr) {
+    return allowed.allows("norm kernel") && stands_alone(call.inputs[0], allowed) &&
+           time(library_kernel(op, call.inputs, call.results)).has_value();
+  }
+  const auto* forward = op.as<op::Attention>();
+  const auto* backward = op.as<op::AttentionBackward>();
+  if ((forward == nullptr && backward == nullptr) || !allowed.allows("fused attention")) return false;
+  return keep_attention(forward != nullptr ? forward->form : backward->form, call, backward != nullptr, time);
+}
+
+}  // namespace tsched::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+// Stand-ins with which a plan is made for hardware that is not there.
+
+#include <vector>
+
+#include "tsched/backend/keep_whole.hpp"
+#include "tsched/backend/user_kernel.hpp"
+
+namespace tsched::detail {
+
+/// Rank 0 of ranks that all do the same.
+class SimulatedRanks final : public Communicator {
+ public:
+  explicit SimulatedRanks(int count) : count_(count) {}
+
+  [[nodiscard]] int rank() const override { return 0; }
+  [[nodiscard]] int size() const override { return count_; }
+
+  [[nodiscard]] std::vector<std::byte> exchange(std::span<const std::byte> mine) override {
+    std::vector<std::byte> all;
+    for (int i = 0; i < count_; ++i) all.insert(all.end(), mine.begin(), mine.end());
+    return all;
+  }
+
+  void run(Collective /*kind*/, std::span<const Message> /*messages*/, std::optional<CudaStream> /*stream*/) override {
+    fail("a simulated plan cannot run");
+  }
+
+ private:
+  int count_;
+};
+
+/// A GPU at its peak rates, whose libraries have fused attention and no epilogues.
+struct SimulatedGpu {
+  [[nodiscard]] static bool keeps(const Op& op, const Call& call) {
+    return op.has_launch() || ((op.as<op::Attention>() != nullptr || op.as<op::AttentionBackward>() != nullptr) &&
+                               call.inputs[0].dtype() != DType::f32);
+  }
+
+  [[nodiscard]] static Graph specialize(Graph graph) { return graph; }
+
+  [[nodiscard]] static std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
+    std::vector<KernelChoice> choices;
+    for (const Kernel& kernel : kernels)
+      choices.push_back(kernel.is_users() ? UserKernel(kernel).estimate(kernel) : Roofline{}.estimate(kernel));
+    return choices;
+  }
+
+  [[noreturn]] static std::unique_ptr<Executable> instantiate(const Plan& /*plan*/, std::vector<Arguments>&& /*steps*/,
+                                                              Half /*half*/) {
+    fail("a simulated plan cannot run");
+  }
+};
+
+}  // namespace tsched::detail

@@ -1,0 +1,340 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tsched/cuda/codegen/tiling.hpp"
+
+namespace tsched::detail::cuda {
+
+/// Writes a tiled region as the body of a device function, which has `block` and a pointer pn for each slot.
+///
+/// Every thread sweeps its own lanes. Between sweeps, the block's first threads each own one lane: they finish its
+/// totals, compute what follows from them once, and hand it to the sweepers through shared memory.
+class RegionWriter {
+ public:
+  RegionWriter(const Region& region, const Tiling& tiling)
+      : region_(&region), g_(region, tiling), stages_(stages_of(region)) {
+    for (const Instruction& instruction : region.code) {
+      const bool reads = instruction.opcode == Opcode::load || is_reduction(instruction.opcode);
+      from_memory_.push_back(
+          reads || std::ranges::any_of(instruction.args, [&](int arg) { return arg >= 0 && from_memory_[arg]; }));
+      partials_at_.push_back(workspace_);
+      if (is_reduction(instruction.opcode) && is_split()) {
+        workspace_ += round_up(g_.parts * g_.tiles * g_.tile_lanes * bytes_of(instruction.type), 256);
+      }
+    }
+  }
+
+  [[nodiscard]] const Geometry& geometry() const { return g_; }
+  [[nodiscard]] std::int64_t workspace() const { return workspace_; }
+  [[nodiscard]] int launches() const { return is_split() ? static_cast<int>(stages_.size()) : 1; }
+  [[nodiscard]] std::int64_t blocks(int launch) const {
+    return g_.tiles * (is_split() && !stages_[launch].sweeps() ? 1 : g_.parts);
+  }
+
+  [[nodiscard]] std::string body(int launch) {
+    out_.clear();
+    write_thread_roles();
+    const int first = is_split() ? launch : 0;
+    const int last = is_split() ? launch : static_cast<int>(stages_.size()) - 1;
+    for (int k = 0; k < static_cast<int>(stages_.size()) && k <= last; ++k) declare_totals(k);
+    declare_resident_loads();
+    for (int k = first; k <= last; ++k) {
+      if (!is_split() || k > 0) load_for_owners(k);
+      for (int earlier = is_split() ? 0 : k; earlier < k; ++earlier) read_partials(earlier);
+      if (!is_split() && k > 0) finish_totals(k - 1, g_.cluster);
+      write_owners(k);
+      if (stages_[k].sweeps()) write_sweep(k);
+      if (is_split() && !stages_[k].reductions.empty()) write_partials(k);
+    }
+    // A block's shared memory must last until the others have read it.
+    if (g_.cluster && last > 0) out_ += "cluster_wait();\n";
+    return out_;
+  }
+
+ private:
+  [[nodiscard]] bool is_split() const { return g_.parts > 1 && !g_.cluster && stages_.size() > 1; }
+  [[nodiscard]] const char* type_of(int id) const { return register_type(region_->code[id].type); }
+  [[nodiscard]] int lanes_per_thread() const { return g_.by_column ? g_.vector : 1; }
+
+  [[nodiscard]] const char* operation(int id) const {
+    const Opcode opcode = region_->code[id].opcode;
+    return opcode == Opcode::reduce_sum ? "SUM" : opcode == Opcode::reduce_max ? "MAX" : "MIN";
+  }
+
+  [[nodiscard]] std::string identity(int id) const {
+    const Instruction& reduction = region_->code[id];
+    if (reduction.opcode == Opcode::reduce_sum) return "0";
+    const char* most = is_real(reduction.type)        ? "__uint_as_float(0x7f800000)"
+                       : reduction.type == DType::i64 ? "0x7fffffffffffffffLL"
+                                                      : "0x7fffffff";
+    return reduction.opcode == Opcode::reduce_min ? most : cat("-", most, " - 1");
+  }
+
+  void write_thread_roles() {
+    // Blocks that start together work side by side in memory, unless a cluster needs them on one tile.
+    out_ += cat("typedef ", region_->index_type == DType::i64 ? "u64" : "unsigned", " Index;\n",
+                g_.cluster ? cat("const Index tile = block / ", g_.parts, ", part = block % ", g_.parts)
+                           : cat("const Index tile = block % ", g_.tiles, ", part = block / ", g_.tiles),
+                ";\n",
+                g_.by_column ? cat("const int tx = threadIdx.x % ", g_.width, ", ty = threadIdx.x / ", g_.width)
+                             : cat("const int tx = threadIdx.x / ", g_.depth, ", ty = threadIdx.x % ", g_.depth),
+                ";\n");
+    out_ += cat("const Index swept = tile * ", g_.tile_lanes, " + tx * ", lanes_per_thread(), ", owned = tile * ",
+                g_.tile_lanes, " + threadIdx.x;\n");
+    const auto in_range = [&](const char* lane) {
+      return region_->lanes() % g_.tile_lanes == 0 ? "" : cat(" && ", lane, " < ", region_->lanes());
+    };
+    out_ += cat("const bool sweeper = threadIdx.x < ", g_.width * g_.depth, in_range("swept"),
+                ", owner = threadIdx.x < ", g_.tile_lanes, in_range("owned"), ";\n");
+  }
+
+  void declare_totals(int k) {
+    for (const int id : stages_[k].reductions) {
+      out_ += cat(type_of(id), " total", id, ", a", id, "[", g_.vector, "];\nEACH(l, ", g_.vector, ") a", id,
+                  "[l] = ", identity(id), ";\n");
+    }
+  }
+
+  /// The first sweep that makes a load, if later ones take it from registers. What the region writes is read anew.
+  [[nodiscard]] std::optional<int> resident_from(int id) const {
+    const Instruction& load = region_->code[id];
+    if (!g_.resident || !is_early_load(id) || region_->slots[load.immediate].written) return std::nullopt;
+    const auto loads = [&](const Stage& stage) { return std::ranges::binary_search(stage.element_code, id); };
+    if (std::ranges::count_if(stages_, loads) < 2) return std::nullopt;
+    return static_cast<int>(std::ranges::find_if(stages_, loads) - stages_.begin());
+  }
+
+  void declare_resident_loads() {
+    const ScopeWriter scope(*region_, g_.vector, out_);
+    for (int id = 0; id < std::ssize(region_->code); ++id) {
+      if (scope.is_single_load(id) && resident_from(id))
+        out_ += cat(scope.pack_type(id), " v", id, "[", g_.unroll, "];\n");
+    }
+  }
+
+  /// Folds the sweepers' sums into the owners' totals.
+  void finish_totals(int k, bool across_cluster) {
+    const std::vector<int>& ids = stages_[k].reductions;
+    for (const int id : ids) {
+      out_ += cat("__shared__ __align__(16) ", type_of(id), " table", id, "[", g_.table_rows, "][", g_.tile_lanes,
+                  "];\n", g_.by_column ? "fold_columns<" : "fold_rows<", operation(id), ", ", g_.vector, ", ", g_.width,
+                  g_.by_column ? "" : cat(", ", g_.depth), ">(a", id, ", table", id, ");\n");
+    }
+    out_ += "__syncthreads();\n";
+    for (const int id : ids)
+      out_ += cat("if (owner) total", id, " = fold_table<", operation(id), ">(table", id, ");\n");
+    if (!across_cluster) return;
+    for (const int id : ids) out_ += cat("if (owner) table", id, "[0][threadIdx.x] = total", id, ";\n");
+    out_ += cat(k > 0 ? "cluster_wait();\n" : "", "cluster_arrive();\ncluster_wait();\n");
+    for (const int id : ids) {
+      out_ += cat("if (owner) total", id, " = fold_cluster<", operation(id), ", ", g_.parts, ">(table", id,
+                  "[0] + threadIdx.x);\n");
+    }
+    out_ += "cluster_arrive();\n";
+  }
+
+  [[nodiscard]] std::string partial(int id, const char* part, const char* lane) const {
+    return cat("(workspace + ", partials_at_[id], ", ", part, " * ", g_.tiles * g_.tile_lanes, " + ", lane);
+  }
+
+  void write_partials(int k) {
+    finish_totals(k, false);
+    for (const int id : stages_[k].reductions) {
+      out_ += cat("if (owner) store<", memory_type(region_->code[id].type), ", 1>", partial(id, "part", "owned"),
+                  ", &total", id, ");\n");
+    }
+  }
+
+  /// Each block adds up all parts of its tile for itself, in one order: no extra kernel, and no atomics.
+  void read_partials(int k) {
+    const std::int64_t turns = ceil_div(g_.parts, g_.depth);
+    out_ += cat("_Pragma(\"unroll ", std::min<std::int64_t>(turns, 4), "\") for (int turn = 0; turn < ", turns,
+                "; ++turn) {\n", "const Index from = turn * ", g_.depth, " + ty;\nconst bool live = sweeper && from < ",
+                g_.parts, ";\n");
+    for (const int id : stages_[k].reductions) {
+      out_ +=
+          cat("const auto v", id, " = load<", memory_type(region_->code[id].type), ", ", lanes_per_thread(), ">",
+              partial(id, "from", "swept"), ", live);\nEACH(l, ", lanes_per_thread(), ") a", id, "[l] = fold<",
+              operation(id), ", ", type_of(id), ">(a", id, "[l], live ? get(v", id, ", l) : ", identity(id), ");\n");
+    }
+    out_ += "}\n";
+    finish_totals(k, false);
+  }
+
+  [[nodiscard]] std::vector<int> handed_over(int k) const { return cuda::handed_over(*region_, stages_, k); }
+
+  [[nodiscard]] std::vector<int> owner_code(int k) const {
+    std::vector<int> roots = Stage::operands(stages_[k].lane_stores);
+    for (const int id : handed_over(k)) roots.push_back(id);
+    return region_->cone(roots);
+  }
+
+  [[nodiscard]] bool is_early_load(int id) const {
+    const auto [offset, guard, unused] = region_->code[id].args;
+    return region_->code[id].opcode == Opcode::load && !from_memory_[offset] && (guard < 0 || !from_memory_[guard]);
+  }
+
+  /// The owners ask for their parameters before the totals are folded, so that the two waits overlap.
+  void load_for_owners(int k) {
+    std::vector<int> loads = owner_code(k);
+    std::erase_if(loads, [&](int id) { return !is_early_load(id); });
+    for (const int id : loads) out_ += cat(type_of(id), " early", k, "_", id, ";\n");
+    out_ += "if (owner) {\nconst Index lane = owned;\nconst bool live = true;\n";
+    ScopeWriter(*region_, 1, out_).write_uniform(region_->cone(loads));
+    for (const int id : loads) out_ += cat("early", k, "_", id, " = t", id, ";\n");
+    out_ += "}\n";
+  }
+
+  void write_owners(int k) {
+    const std::vector<int> ids = owner_code(k);
+    if (ids.empty()) return;
+    ScopeWriter scope(*region_, 1, out_);
+    for (const int id : ids) {
+      if (is_reduction(region_->code[id].opcode)) scope.give(id, cat("total", id));
+      if (is_early_load(id) && (!is_split() || k > 0)) scope.give(id, cat("early", k, "_", id));
+    }
+    for (const int id : handed_over(k))
+      out_ += cat("__shared__ __align__(16) ", type_of(id), " hand", k, "_", id, "[", g_.tile_lanes, "];\n");
+    out_ += "if (owner) {\nconst Index lane = owned;\nconst bool live = true;\n";
+    scope.write(ids, stages_[k].lane_stores, "if (part == 0) ", [&] {
+      std::string text;
+      for (const int id : handed_over(k)) text += cat("hand", k, "_", id, "[threadIdx.x] = ", scope.name(id), ";\n");
+      return text;
+    });
+    out_ += stages_[k].sweeps() ? "}\n__syncthreads();\n" : "}\n";
+  }
+
+  /// Computes what stays the same from row to row, and keeps it in registers.
+  void write_invariants(int k, ScopeWriter& scope) {
+    const std::vector<int> handed = handed_over(k);
+    std::vector<int> own = stages_[k].invariants;
+    std::erase_if(own, [&](int id) { return std::ranges::binary_search(handed, id); });
+    for (const int id : handed) {
+      const int count = scope.varies(id) ? g_.vector : 1;
+      out_ += cat(type_of(id), " i", id, "[", count, "];\nEACH(l, ", count, ") i", id, "[l] = hand", k, "_", id,
+                  "[tx * ", lanes_per_thread(), " + l];\n");
+    }
+    const std::vector<int> ids = region_->cone(own);
+    scope.write_uniform(ids);
+    std::erase_if(own, [&](int id) { return !scope.varies(id); });
+    for (const int id : own) out_ += cat(type_of(id), " i", id, "[", g_.vector, "];\n");
+    ScopeWriter loop = scope;
+    loop.open_varying(ids);
+    for (const int id : own) out_ += cat("i", id, "[l] = ", loop.name(id), ";\n");
+    out_ += "}\n";
+    for (const int id : own) scope.give(id, cat("i", id, "[l]"));
+    for (const int id : handed) scope.give(id, cat("i", id, scope.varies(id) ? "[l]" : "[0]"));
+  }
+
+  /// A producer's last rows are still in L2, so the first sweep runs backwards, and each later one starts where the one
+  /// before it ended. Within a launch a thread keeps its rows, since it may read back what it stored.
+  [[nodiscard]] std::string first_row(int k, int batch, const std::string& round) const {
+    const std::string turn = cat(round, " / ", g_.unroll / batch);
+    const std::string chunk = k % 2 == 1 ? cat(turn, " * ", g_.parts, " + part")
+                                         : cat("(", turns() - 1, " - ", turn, ") * ", g_.parts, " + ",
+                                               stages_.size() == 1 ? cat(g_.parts - 1, " - part") : "part");
+    return cat("(", chunk, ") * ", g_.depth * g_.unroll, " + ", round, " % ", g_.unroll / batch, " * ",
+               g_.depth * batch, " + ty");
+  }
+
+  [[nodiscard]] std::int64_t turns() const { return ceil_div(g_.chunks, g_.parts); }
+
+  [[nodiscard]] std::vector<int> addresses_of(const std::vector<int>& loads) const {
+    std::vector<int> roots;
+    for (const int id : loads) {
+      for (const int arg : region_->code[id].args) {
+        if (arg >= 0) roots.push_back(arg);
+      }
+    }
+    return region_->cone(roots);
+  }
+
+  /// A sweep with registers for only one row at a time would wait for memory at each, so it asks L2 for a later one.
+  void write_prefetch(int k, std::int64_t rounds, const std::vector<int>& loads, ScopeWriter scope) {
+    std::vector<int> middles;
+    for (std::size_t slot = 0; slot < region_->slots.size(); ++slot) {
+      std::vector<int> own = loads;
+      std::erase_if(own, [&](int id) { return region_->code[id].immediate != static_cast<std::int64_t>(slot); });
+      if (!own.empty()) middles.push_back(own[own.size() / 2]);
+    }
+    out_ += cat("if (round + 2 < ", rounds, ") {\nconst Index step = ", first_row(k, 1, "(round + 2)"),
+                ", row = step * ", g_.by_column ? 1 : g_.vector, ";\n");
+    scope.write_uniform(addresses_of(middles));
+    for (const int id : middles) out_ += scope.prefetch(id);
+    out_ += "}\n";
+  }
+
+  void write_sweep(int k) {
+    const Stage& stage = stages_[k];
+    ScopeWriter scope(*region_, g_.vector, out_);
+    out_ += "if (sweeper) {\nconst Index lane = swept;\nconst bool live = true;\n";
+    write_invariants(k, scope);
+    if (const std::vector<int> conditions = conditions_of(*region_, stage); !conditions.empty()) {
+      out_ += "bool needed = false;\n";
+      for (const int id : conditions) out_ += cat("EACH(l, ", g_.vector, ") needed |= ", scope.name(id), ";\n");
+      out_ += "if (needed)\n";
+    }
+
+    const int most = g_.resident ? g_.unroll : rows_at_once(loads_of(*region_, stage));
+    int batch = std::min(g_.unroll, most);
+    while (g_.unroll % batch != 0) --batch;
+    const std::int64_t rounds = turns() * (g_.unroll / batch);
+    const bool is_exact = turns() * g_.parts * g_.depth * g_.unroll == g_.rows;
+    const std::string each_row =
+        cat("EACH(u, ", batch, ") {\nconst Index step = first + u * ", g_.depth, ", row = step * ",
+            g_.by_column ? 1 : g_.vector, ";\nconst bool live = ", is_exact ? "true" : cat("step < ", g_.rows), ";\n");
+    out_ += cat("_Pragma(\"unroll 1\") for (Index round = 0; round < ", rounds,
+                "; ++round) {\nconst Index first = ", first_row(k, batch, "round"), ";\n");
+
+    // All loads go out before any result is stored, which the compiler could not do itself: outputs may alias inputs.
+    std::vector<int> loads = stage.element_code;
+    std::erase_if(loads, [&](int id) { return !scope.is_single_load(id) || !is_early_load(id); });
+    for (const int id : loads) {
+      if (!resident_from(id)) out_ += cat(scope.pack_type(id), " v", id, "[", batch, "];\n");
+    }
+    out_ += each_row;
+    ScopeWriter loading = scope;
+    loading.write_uniform(addresses_of(loads));
+    for (const int id : loads) {
+      if (resident_from(id).value_or(k) == k) out_ += cat("v", id, "[u] = ", loading.vector_load(id, "live"), ";\n");
+    }
+    out_ += "}\n";
+    if (most == 1 && rounds > 4) write_prefetch(k, rounds, loads, scope);
+    for (const int id : loads) scope.give(id, cat("get(v", id, "[u], ", scope.varies(id) ? "l)" : "0)"));
+
+    out_ += cat(each_row, "if (!live) continue;\n");
+    scope.write(stage.element_code, stage.element_stores, "", [&] {
+      std::string text;
+      for (const int id : stage.reductions) text += accumulation(id, scope);
+      return text;
+    });
+    out_ += "}\n}\n}\n";
+  }
+
+  [[nodiscard]] std::string accumulation(int id, const ScopeWriter& scope) const {
+    const Instruction& reduction = region_->code[id];
+    const Instruction& term = region_->code[reduction.args[0]];
+    const std::string total = cat("a", id, "[l]");
+    if (reduction.opcode == Opcode::reduce_sum && term.opcode == Opcode::multiply && term.type == DType::f32 &&
+        scope.knows(term.args[0]) && scope.knows(term.args[1])) {
+      return cat(total, " = fmaf(", scope.name(term.args[0]), ", ", scope.name(term.args[1]), ", ", total, ");\n");
+    }
+    return cat(total, " = fold<", operation(id), ", ", type_of(id), ">(", total, ", ", scope.name(reduction.args[0]),
+               ");\n");
+  }
+
+  const Region* region_;
+  Geometry g_;
+  std::vector<Stage> stages_;
+  /// Whether each value depends on a load or a total.
+  std::vector<bool> from_memory_;
+  std::vector<std::int64_t> partials_at_;
+  std::int64_t workspace_ = 0;
+  std::string out_;
+};
+
+}  // namespace tsched::detail::cuda

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tsched/cuda/codegen/generate.hpp"
+#include "tsched/cuda/codegen/nvrtc.hpp"
+
+namespace tsched::detail::cuda {
+
+/// Where a step is launched. Steps of one `lane` never overlap, so they may share a library's handle.
+struct Launcher {
+  cudaStream_t stream = nullptr;
+  int lane = 0;
+};
+
+/// One way to run a kernel, ready to launch. It owns all that its launches point to.
+struct Candidate {
+  std::string method{};
+  std::int64_t workspace = 0;
+  std::function<void(const Arguments&, Launcher)> launch{};
+};
+
+/// A candidate that is built only if it is tried or chosen. Building throws if the library refuses it.
+struct Offer {
+  std::string method{};
+  std::function<Candidate()> build{};
+};
+
+[[nodiscard]] inline Candidate load_generated(const Generated& generated, const Cubin& cubin) {
+  for (const Generated::Launch& launch : generated.launches) {
+    if (launch.blocks > INT32_MAX) fail(launch.blocks, " blocks are too many for one grid");
+  }
+  const auto module = std::make_shared<Module>(cubin);
+  std::vector<const void*> functions;
+  for (const Generated::Launch& launch : generated.launches) {
+    functions.push_back(module->kernel(launch.function));
+    if (launch.cluster > 8) {
+      check(cudaFuncSetAttribute(functions.back(), cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
+            "allow large clusters");
+    }
+  }
+  const auto run = [module, functions, launches = generated.launches](const Arguments& arguments, Launcher launcher) {
+    std::vector<std::byte*> pointers = arguments.buffers;
+    pointers.push_back(arguments.workspace);
+    std::vector<void*> parameters;
+    for (std::byte*& pointer : pointers) parameters.push_back(static_cast<void*>(&pointer));
+    for (std::size_t i = 0; i < launches.size(); ++i) {
+      cudaLaunchAttribute cluster{};
+      cluster.id = cudaLaunchAttributeClusterDimension;
+      cluster.val.clusterDim = {static_cast<unsigned>(launches[i].cluster), 1, 1};
+      const cudaLaunchConfig_t config{dim3(static_cast<unsigned>(launches[i].blocks)),
+                                      dim3(launches[i].threads),
+                                      0,
+                                      launcher.stream,
+                                      &cluster,
+                                      launches[i].cluster > 1 ? 1U : 0U};
+      check(cudaLaunchKernelExC(&config, functions[i], parameters.data()), "launch a kernel");
+    }
+  };
+  return {generated.method, generated.workspace, run};
+}
+
+}  // namespace tsched::detail::cuda

@@ -1,0 +1,205 @@
+#pragma once
+
+// What a library op must give on the operands of a trial, one element at a time.
+
+#include <cmath>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "tsched/backend/attention_problem.hpp"
+#include "tsched/cuda/tuning/definition.hpp"
+#include "tsched/ops/activations.hpp"
+#include "tsched/ops/fused_product.hpp"
+#include "tsched/ops/norm/norm.hpp"
+
+namespace tsched::detail::cuda {
+
+/// An element of one result, by its offset. Nothing if only the library knows it.
+using Expectation = std::function<std::optional<double>(std::int64_t)>;
+
+class DefinedAttention {
+ public:
+  explicit DefinedAttention(AttentionProblem problem) : p_(std::move(problem)) {}
+
+  [[nodiscard]] double log_total(std::int64_t offset) const {
+    const Sizes& q = p_.queries();
+    return log_total({offset / q[2] / q[1], offset / q[2] % q[1], offset % q[2]});
+  }
+
+  [[nodiscard]] double result(std::int64_t offset) const {
+    const auto [query, column] = locate(p_.result.layout.sizes, offset);
+    const double level = log_total(query);
+    double sum = 0;
+    for (std::int64_t j = 0; j < seen_by(query); ++j)
+      sum += std::exp(score(query, j) - level) * at(p_.sources[2], key(query, j), column);
+    return sum;
+  }
+
+  /// Of q, k or v; or of all three, if they are packed.
+  [[nodiscard]] double gradient(std::size_t which, std::int64_t offset) const {
+    Sizes sizes = p_.grads[which].layout.sizes;
+    if (p_.form.packed_queries != 0) sizes[1] += 2 * p_.keys()[1];
+    auto [row, column] = locate(sizes, offset);
+    while (row.head >= p_.grads[which].layout.sizes[1]) row.head -= p_.grads[which++].layout.sizes[1];
+    double sum = 0;
+    if (which == 0) {
+      for (std::int64_t j = 0; j < seen_by(row); ++j)
+        sum += score_gradient(row, j) * at(p_.sources[1], key(row, j), column);
+      return sum;
+    }
+    for (std::int64_t head = row.head * group(); head < (row.head + 1) * group(); ++head) {
+      for (Row query{row.batch, head, p_.form.causal ? row.position : 0}; query.position < p_.queries()[2];
+           ++query.position) {
+        sum += which == 1 ? score_gradient(query, row.position) * at(p_.sources[0], query, column)
+                          : weight(query, row.position) * at(p_.result_grad, query, column);
+      }
+    }
+    return sum;
+  }
+
+ private:
+  struct Row {
+    std::int64_t batch, head, position;
+  };
+
+  /// Results lie as [batch, length, heads, size].
+  static std::pair<Row, std::int64_t> locate(const Sizes& n, std::int64_t offset) {
+    const std::int64_t row = offset / n[3];
+    return {{row / n[1] / n[2], row % n[1], row / n[1] % n[2]}, offset % n[3]};
+  }
+
+  static double at(const KernelOperand& x, const Row& row, std::int64_t column) {
+    const Sizes& strides = x.layout.strides;
+    return probe_value(x, row.batch * strides[0] + row.head * strides[1] + row.position * strides[2] + column);
+  }
+
+  static double dot(const KernelOperand& a, const Row& left, const KernelOperand& b, const Row& right) {
+    double sum = 0;
+    for (std::int64_t i = 0; i < a.layout.sizes[3]; ++i) sum += at(a, left, i) * at(b, right, i);
+    return sum;
+  }
+
+  [[nodiscard]] std::int64_t group() const { return p_.queries()[1] / p_.keys()[1]; }
+  [[nodiscard]] Row key(const Row& query, std::int64_t j) const { return {query.batch, query.head / group(), j}; }
+  [[nodiscard]] std::int64_t seen_by(const Row& query) const {
+    return p_.form.causal ? std::min(query.position + 1, p_.keys()[2]) : p_.keys()[2];
+  }
+  [[nodiscard]] double score(const Row& query, std::int64_t j) const {
+    return p_.form.scale * dot(p_.sources[0], query, p_.sources[1], key(query, j));
+  }
+  [[nodiscard]] double log_total(const Row& query) const {
+    double sum = 0;
+    for (std::int64_t j = 0; j < seen_by(query); ++j) sum += std::exp(score(query, j));
+    return std::log(sum);
+  }
+  [[nodiscard]] double weight(const Row& query, std::int64_t j) const {
+    return std::exp(score(query, j) - at(p_.log_totals, query, 0));
+  }
+  [[nodiscard]] double score_gradient(const Row& query, std::int64_t j) const {
+    return p_.form.scale * weight(query, j) *
+           (dot(p_.result_grad, query, p_.sources[2], key(query, j)) - dot(p_.result_grad, query, p_.result, query));
+  }
+
+  AttentionProblem p_;
+};
+
+[[nodiscard]] inline std::vector<Expectation> attention_expectations(const AttentionProblem& problem) {
+  const DefinedAttention defined(problem);
+  std::vector<Expectation> results;
+  for (std::size_t i = 0; i < (problem.backward ? problem.form.sources() : 1); ++i) {
+    results.emplace_back([=](std::int64_t offset) -> std::optional<double> {
+      if (problem.form.dropout > 0) return std::nullopt;
+      return problem.backward ? defined.gradient(i, offset) : defined.result(offset);
+    });
+  }
+  if (!problem.backward) results.emplace_back([=](std::int64_t offset) { return defined.log_total(offset); });
+  return results;
+}
+
+[[nodiscard]] inline std::vector<Expectation> product_expectations(const FusedProduct& op, const Kernel& kernel) {
+  using Step = FusedProduct::Step;
+  using Extra = FusedProduct::Extra;
+  const KernelOperand& a = kernel.operands[0];
+  const std::int64_t columns = kernel.operands[1].layout.sizes[1];
+  const auto biased = [=, &kernel](std::int64_t offset) {
+    return defined_product(kernel, offset) + (op.bias ? probe_value(kernel.operands[2], offset % columns) : 0);
+  };
+  const auto result = [=, &kernel](std::int64_t offset) {
+    const auto gelu = [](double x) { return x / (1 + std::exp(-x * (TanhGelu::linear + TanhGelu::cubic * x * x))); };
+    if (!op.has_operand()) return op.step == Step::gelu ? gelu(biased(offset)) : biased(offset);
+    const double x = probe_value(kernel.operands[op.input_count() - 1], offset);
+    return op.step == Step::add ? biased(offset) + x : biased(offset) * (gelu(x + 1e-5) - gelu(x - 1e-5)) / 2e-5;
+  };
+  const auto sums = [=](std::int64_t offset) {
+    const bool by_row = op.extra == Extra::row_sums;
+    double sum = 0;
+    for (std::int64_t i = 0; i < a.layout.sizes[by_row ? 1 : 0]; ++i) {
+      sum += by_row ? probe_value(a, offset * a.layout.strides[0] + i * a.layout.strides[1])
+                    : result(i * columns + offset);
+    }
+    return sum;
+  };
+  if (op.extra == Extra::none) return {result};
+  return {result, op.extra == Extra::gelu_input ? Expectation(biased) : Expectation(sums)};
+}
+
+[[nodiscard]] inline std::vector<Expectation> norm_expectations(const op::Norm& op, const Kernel& kernel) {
+  const KernelOperand& x = kernel.operands[0];
+  const std::int64_t columns = x.layout.sizes.back();
+  const std::size_t inputs = kernel.input_count;
+  const auto moment = [=](std::int64_t row, int power) {
+    double sum = 0;
+    for (std::int64_t i = 0; i < columns; ++i) sum += std::pow(probe_value(x, row * columns + i), power);
+    return sum / static_cast<double>(columns);
+  };
+  const auto mean = [=](std::int64_t row) { return op.centered ? moment(row, 1) : 0; };
+  const auto inverse = [=](std::int64_t row) {
+    return 1 / std::sqrt(moment(row, 2) - mean(row) * mean(row) + op.epsilon);
+  };
+  const auto y = [=, &kernel](std::int64_t offset) {
+    const auto parameter = [&](std::size_t i, double absent) {
+      return i < inputs ? probe_value(kernel.operands[i], offset % columns) : absent;
+    };
+    return (probe_value(x, offset) - mean(offset / columns)) * inverse(offset / columns) * parameter(1, 1) +
+           parameter(2, 0);
+  };
+  std::vector<Expectation> results{y, inverse};
+  if (op.centered) results.emplace_back(mean);
+  return results;
+}
+
+[[nodiscard]] inline std::vector<Expectation> sum_by_index_expectations(const Kernel& kernel) {
+  const std::int64_t count = kernel.operands[0].layout.sizes[0];
+  const std::int64_t width = kernel.operands[0].layout.sizes[1];
+  const auto index_at = [&kernel](std::int64_t place) {
+    return static_cast<std::int64_t>(mix(probe_key(kernel.operands[1].argument), place) & 3U);
+  };
+  const auto first = [=](std::int64_t index) {
+    std::int64_t place = 0;
+    while (place < count && index_at(place) != index) ++place;
+    return place < count ? place : -1;
+  };
+  const auto sums = [=, &kernel](std::int64_t offset) {
+    const std::int64_t index = index_at(offset / width);
+    double sum = 0;
+    if (index >= kernel.operands[3].layout.sizes[0] || first(index) != offset / width) return sum;
+    for (std::int64_t place = 0; place < count; ++place) {
+      if (index_at(place) == index) sum += probe_value(kernel.operands[0], place * width + offset % width);
+    }
+    return sum;
+  };
+  return {sums, [=](std::int64_t index) { return static_cast<double>(first(index)); }};
+}
+
+/// One for each result of a library op. They refer to the kernel.
+[[nodiscard]] inline std::vector<Expectation> expectations_of(const Kernel& kernel) {
+  if (const std::optional<AttentionProblem> problem = AttentionProblem::of(kernel))
+    return attention_expectations(*problem);
+  if (const auto* fused = kernel.op->as<FusedProduct>()) return product_expectations(*fused, kernel);
+  if (const auto* normalizing = kernel.op->as<op::Norm>()) return norm_expectations(*normalizing, kernel);
+  if (kernel.op->as<SumByIndex>() != nullptr) return sum_by_index_expectations(kernel);
+  return {[&kernel](std::int64_t offset) { return defined_result(kernel, offset); }};
+}
+
+}  // namespace tsched::detail::cuda

@@ -1,0 +1,240 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <optional>
+#include <vector>
+
+#include "tsched/cuda/graph_exec.hpp"
+#include "tsched/cuda/probes.hpp"
+#include "tsched/cuda/tuning/audit.hpp"
+#include "tsched/cuda/tuning/candidate.hpp"
+#include "tsched/cuda/tuning/expectation.hpp"
+#include "tsched/cuda/vendor/errata.hpp"
+#include "tsched/io/environment.hpp"
+
+namespace tsched::detail::cuda {
+
+/// Random operands for one kernel, on which its candidates are checked and timed. No state is touched.
+class Trial {
+ public:
+  /// Eight sums for each result: see the `sketch` kernel.
+  using Sketch = std::vector<std::array<float, 8>>;
+
+  Trial(const Kernel& kernel, const Module& probes, cudaStream_t stream)
+      : kernel_(&kernel), probes_(&probes), stream_(stream), buffers_(kernel.argument_bytes.size()) {
+    if (kernel.op) expectations_ = expectations_of(kernel);
+    for (std::size_t i = 0; i < kernel.operands.size(); ++i)
+      buffers_[kernel.operands[i].argument] = {kernel.operands[i].dtype, i >= kernel.input_count};
+    for (const Region& region : kernel.regions) {
+      for (const Region::Slot& slot : region.slots) buffers_[slot.argument] = {slot.dtype, slot.written};
+    }
+    std::int64_t total = static_cast<std::int64_t>(buffers_.size() * sizeof(Sketch::value_type));
+    Sizes starts;
+    for (const std::int64_t bytes : kernel.argument_bytes) {
+      starts.push_back(round_up(total, buffer_alignment));
+      total = checked_add(starts.back(), bytes);
+    }
+    memory_ = device_memory(total);
+    for (std::size_t i = 0; i < buffers_.size(); ++i) {
+      arguments_.buffers.push_back(memory_.get() + starts[i]);
+      if (!buffers_[i].written)
+        probe("fill", i, kernel.argument_bytes[i] / std::max(bytes_of(buffers_[i].dtype), 1), probe_key(i));
+    }
+  }
+
+  /// Runs it once, over results that were all NaNs.
+  [[nodiscard]] Sketch run(const Candidate& candidate) {
+    if (candidate.workspace > workspace_bytes_) {
+      workspace_bytes_ = 0;
+      workspace_.reset();
+      workspace_ = device_memory(candidate.workspace);
+      workspace_bytes_ = candidate.workspace;
+    }
+    arguments_.workspace = workspace_.get();
+    Sketch sketch(buffers_.size());
+    const std::size_t bytes = sketch.size() * sizeof(sketch[0]);
+    check(cudaMemsetAsync(memory_.get(), 0, bytes, stream_), "clear memory");
+    for (std::size_t i = 0; i < buffers_.size(); ++i) {
+      if (buffers_[i].written)
+        check(cudaMemsetAsync(arguments_.buffers[i], 0xff, kernel_->argument_bytes[i], stream_), "clear memory");
+    }
+    candidate.launch(arguments_, {stream_});
+    for (std::size_t i = 0; i < buffers_.size(); ++i) {
+      if (buffers_[i].written)
+        probe("sketch", i, kernel_->argument_bytes[i] * 8 / bits_of(buffers_[i].dtype),
+              memory_.get() + i * sizeof(sketch[0]));
+    }
+    fetch(sketch.data(), memory_.get(), bytes);
+    return sketch;
+  }
+
+  /// Whether two runs gave the same results, but for rounding.
+  [[nodiscard]] static bool agree(const Sketch& a, const Sketch& b) {
+    for (std::size_t i = 0; i < a.size(); ++i) {
+      const float tolerance = 0.03F * std::sqrt(a[i][0]);
+      if (std::abs(a[i][1] - b[i][1]) > 0.01F * a[i][1]) return false;
+      for (std::size_t k = 2; k < a[i].size(); ++k) {
+        if (std::abs(a[i][k] - b[i][k]) > tolerance) return false;
+      }
+    }
+    return true;
+  }
+
+  /// Throws unless a library op's last run agrees with the op's definition, at both ends and at random places.
+  void check_definition(const Sketch& sketch) {
+    constexpr std::size_t samples = 8;
+    for (std::size_t k = 0; k < expectations_.size(); ++k) {
+      const KernelOperand& result = kernel_->operands[kernel_->input_count + k];
+      const std::int64_t count = product(result.layout.sizes);
+      const double typical = std::sqrt(sketch[result.argument][0] / static_cast<double>(count));
+      if (sketch[result.argument][1] != 0)
+        fail("its result is wrong: ", sketch[result.argument][1], " elements of result ", k, " are not finite");
+      for (std::size_t i = 0; i < samples; ++i) {
+        const auto index = i == 0 ? 0 : i == 1 ? count - 1 : static_cast<std::int64_t>(mix(1, i) % count);
+        if (k * samples + i == defined_.size()) defined_.push_back(expectations_[k](index));
+        const std::optional<double> wanted = defined_[k * samples + i];
+        Array given(result.dtype, {});
+        fetch(given.bytes().data(), arguments_.buffers[result.argument] + index * bytes_of(result.dtype),
+              given.bytes().size());
+        const float got = given.values<float>()[0];
+        if (wanted && !(std::abs(got - *wanted) <= 0.02 * (typical + std::abs(*wanted)))) {
+          fail("its result is wrong: element ", index, " of result ", k, " is ", got, ", not ", *wanted);
+        }
+      }
+    }
+  }
+
+  /// Throws unless a convolution's last run is right at far more places than the host could check.
+  void audit(const Sketch& sketch, const Platform& platform) const {
+    const std::optional<ConvProblem> problem = kernel_->op ? ConvProblem::of(*kernel_->op) : std::nullopt;
+    if (!problem) return;
+    const KernelOperand& result = kernel_->operands[2];
+    Audit search(*problem, *kernel_, arguments_, audit_budget(platform, result.dtype, problem->conv.is_3d()));
+    search.typical = std::sqrt(sketch[result.argument][0] / static_cast<float>(search.elements));
+    search.first_wrong = memory_.get();
+    std::int64_t first_wrong = 0;
+    check(cudaMemsetAsync(search.first_wrong, 0xff, sizeof first_wrong, stream_), "clear memory");
+    search.launch(*probes_, stream_);
+    fetch(&first_wrong, search.first_wrong, sizeof first_wrong);
+    if (first_wrong >= 0) fail("its result is wrong: element ", first_wrong, " differs from the definition");
+  }
+
+  /// Replays it in a graph, as a program will. It must have been `run`. One that is far behind `to_beat` gets one try.
+  [[nodiscard]] double microseconds(const Candidate& candidate, double to_beat) const {
+    const int repeats = std::clamp(static_cast<int>(100 / Roofline{}.estimate(*kernel_).microseconds), 1, 8);
+    Capture capture(stream_);
+    for (int i = 0; i < repeats; ++i) candidate.launch(arguments_, {stream_});
+    const GraphExec graph = make_executable(capture.end(), *probes_);
+    const Event start = make_event(cudaEventDefault);
+    const Event stop = make_event(cudaEventDefault);
+    double best = HUGE_VAL;
+    for (int round = 0; round < 3 && (round == 0 || best < 1.2 * to_beat); ++round) {
+      // The first launch keeps the device busy while the host sends the timed one.
+      check(cudaGraphLaunch(graph.get(), stream_), "launch a graph");
+      check(cudaEventRecord(start.get(), stream_), "record an event");
+      check(cudaGraphLaunch(graph.get(), stream_), "launch a graph");
+      check(cudaEventRecord(stop.get(), stream_), "record an event");
+      check(cudaEventSynchronize(stop.get()), "time a kernel");
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "time a kernel");
+      best = std::min(best, 1e3 * milliseconds / repeats);
+    }
+    return best;
+  }
+
+ private:
+  struct Buffer {
+    DType dtype = DType::u8;
+    bool written = false;
+  };
+
+  template <class Last>
+    requires std::is_scalar_v<Last>
+  void probe(const char* name, std::size_t argument, std::int64_t count, Last last) {
+    int type = static_cast<int>(buffers_[argument].dtype);
+    std::array<void*, 4> parameters{static_cast<void*>(&arguments_.buffers[argument]), &type, &count,
+                                    static_cast<void*>(&last)};
+    const dim3 blocks(static_cast<unsigned>(std::min<std::int64_t>(ceil_div(count, 256), 1024)));
+    check(cudaLaunchKernel(probes_->kernel(name), blocks, dim3(256), parameters.data(), 0, stream_), "launch a kernel");
+  }
+
+  void fetch(void* to, const std::byte* from, std::size_t bytes) const {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream_), "run a kernel");
+    check(cudaStreamSynchronize(stream_), "run a kernel");
+  }
+
+  const Kernel* kernel_;
+  const Module* probes_;
+  cudaStream_t stream_;
+  std::vector<Buffer> buffers_;
+  /// The sketch's sums, and then the arguments.
+  Memory memory_;
+  Memory workspace_;
+  std::int64_t workspace_bytes_ = 0;
+  Arguments arguments_;
+  std::vector<Expectation> expectations_;
+  std::vector<std::optional<double>> defined_;
+};
+
+struct Tuned {
+  Candidate candidate{};
+  double microseconds = HUGE_VAL;
+  /// A candidate found no memory to be tried in, so with more of it another may win.
+  bool was_cramped = false;
+};
+
+/// The fastest offer that gives the right result, or with `first_wins` the first. The reference is the first that runs
+/// and, for a library op, matches the op's definition. Where free memory would decide, it throws `OutOfMemory`.
+[[nodiscard]] inline Tuned tune(const Kernel& kernel, const std::vector<Offer>& offers, bool first_wins,
+                                const Platform& platform, const Module& probes, cudaStream_t stream) {
+  if (offers.empty()) fail("there is no kernel for it; no library offers one");
+  // A workspace counts against the budget, and a limit that depended on the budget would let it change the results.
+  const std::int64_t most_workspace = std::max(32_MiB, kernel.traffic / 2);
+  std::size_t free = 0;
+  std::size_t whole_device = 0;
+  check(cudaMemGetInfo(&free, &whole_device), "measure free memory");
+  const bool logs = detail::logs("tuning");
+  Trial trial(kernel, probes, stream);
+  std::optional<Trial::Sketch> reference;
+  Tuned best;
+  std::string refusal;
+  std::optional<std::string> shortage;
+  for (const bool any_workspace : {false, true}) {
+    for (std::size_t i = 0; i < offers.size() && !(reference && (first_wins || any_workspace)); ++i) {
+      try {
+        const Candidate candidate = offers[i].build();
+        if (candidate.workspace > (any_workspace ? static_cast<std::int64_t>(whole_device) : most_workspace))
+          fail("its workspace is ", candidate.workspace, " bytes");
+        const Trial::Sketch sketch = trial.run(candidate);
+        if (!reference) trial.check_definition(sketch);
+        if (reference && !Trial::agree(*reference, sketch)) fail("its result is wrong: it differs from the first's");
+        const double time = trial.microseconds(candidate, best.microseconds);
+        // Near ties go to the earlier or leaner one, so that noise does not buy memory.
+        if (time < best.microseconds * (candidate.workspace > best.candidate.workspace ? 0.98 : 0.995)) {
+          trial.audit(sketch, platform);
+          best = {candidate, time};
+        }
+        if (!reference) reference = sketch;
+        if (logs) std::fprintf(stderr, "%s\t%s\t%.1f us\n", kernel.describe().c_str(), offers[i].method.c_str(), time);
+      } catch (const Error& error) {
+        if (is_out_of_memory(error)) {
+          if (first_wins) throw;  // Free memory must not decide the bits.
+          shortage = cat(offers[i].method, ": ", error.what());
+        }
+        refusal = cat(offers[i].method, ": ", error.what());
+        if (logs) std::fprintf(stderr, "%s\t%s\n", kernel.describe().c_str(), refusal.c_str());
+        check(cudaStreamSynchronize(stream), cat("go on after ", refusal));
+      }
+    }
+  }
+  if (!best.candidate.launch)
+    fail_call(cat("there is no kernel for it; ", shortage.value_or(refusal)), shortage.has_value());
+  best.was_cramped = shortage.has_value();
+  return best;
+}
+
+}  // namespace tsched::detail::cuda

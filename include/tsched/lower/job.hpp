@@ -1,0 +1,72 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "tsched/plan/plan.hpp"
+
+namespace tsched::detail {
+
+/// A task with its kernel, while the plan is put together. The kernel still names buffers, and not arguments.
+struct Job {
+  algo::Task task{};
+  Kernel kernel{};
+  /// It depends on a gradient.
+  bool seeded = false;
+
+  [[nodiscard]] bool is_backward() const { return seeded || kernel.origin.phase != Phase::forward; }
+
+  /// For each input that a user's op updates in place, its buffer and its result's.
+  [[nodiscard]] std::vector<std::pair<std::size_t, std::size_t>> updates() const {
+    std::vector<std::pair<std::size_t, std::size_t>> pairs;
+    const Positions updated = kernel.op ? kernel.op->traits().updates : Positions{};
+    for (std::size_t input = kernel.input_count, result = kernel.operands.size(); input-- > 0;) {
+      if (updated.contains(input))
+        pairs.emplace_back(kernel.operands[input].argument, kernel.operands[--result].argument);
+    }
+    return pairs;
+  }
+
+  void use(std::size_t buffer, bool written) {
+    std::vector<std::size_t>& list = written ? task.writes : task.reads;
+    if (std::ranges::find(list, buffer) == list.end()) list.push_back(buffer);
+  }
+
+  void add(Region region) {
+    for (const Region::Slot& slot : region.slots) use(slot.argument, slot.written);
+    kernel.regions.push_back(std::move(region));
+  }
+
+  /// Takes on the regions of another fused job, so that one launch runs both. Neither may depend on the other.
+  void absorb(Job other) {
+    kernel.traffic += other.kernel.traffic;
+    kernel.fused_bytes += other.kernel.fused_bytes;
+    kernel.parameter.clear();
+    for (const Origin& op : other.kernel.ops) kernel.add_op(op);
+    kernel.accounts.insert(kernel.accounts.end(), other.kernel.accounts.begin(), other.kernel.accounts.end());
+    task.rerun = std::max(task.rerun, other.task.rerun);
+    seeded = seeded || other.seeded;
+    for (Region& region : other.kernel.regions) add(std::move(region));
+  }
+
+  /// Whether the buffer `write` may share the bytes of the buffer `read`.
+  [[nodiscard]] bool can_overwrite(std::size_t read, std::size_t write) const {
+    if (kernel.op) {
+      return std::ranges::count(updates(), std::pair(read, write)) == 1 &&
+             std::ranges::count(kernel.operands, read, &KernelOperand::argument) == 1;
+    }
+    for (const Region& region : kernel.regions) {
+      std::vector<int> readers;
+      std::vector<int> writers;
+      for (int slot = 0; slot < std::ssize(region.slots); ++slot) {
+        if (region.slots[slot].argument == read) readers.push_back(slot);
+        if (region.slots[slot].argument == write) writers.push_back(slot);
+      }
+      if (readers.empty()) continue;
+      if (readers.size() != 1 || writers.size() != 1 || !may_overwrite(region, readers[0], writers[0])) return false;
+    }
+    return true;
+  }
+};
+
+}  // namespace tsched::detail

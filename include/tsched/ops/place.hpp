@@ -1,0 +1,28 @@
+#pragma once
+
+// Ops that say where a value lies in memory.
+
+#include <string_view>
+
+#include "tsched/graph/graph.hpp"
+
+namespace tsched::detail {
+
+/// Its input, written to a place of its own. It costs nothing more where it fuses with the input's kernel.
+struct Place {
+  static constexpr std::string_view name = "copy";
+  Scalar operator()(Scalar x) const { return x; }
+};
+
+/// A concatenation that runs no kernel: each input is a `Place` that writes its own part of the result.
+struct Assemble {
+  static constexpr std::string_view name = "concat";
+  int axis = 0;
+};
+
+[[nodiscard]] inline Value place(Value x, const Origin& origin) {
+  const Inheriting inheriting(data_of(x.graph()), origin);
+  return emit(Place{}, {x}, x.type());
+}
+
+}  // namespace tsched::detail

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "tsched/io/json_writer.hpp"
+#include "tsched/report/describe_buffers.hpp"
+#include "tsched/report/words.hpp"
+
+namespace tsched::detail {
+
+/// A track for the critical path and one for each stream, a flow for each wait, and a counter of the arena's bytes.
+class TraceWriter {
+ public:
+  explicit TraceWriter(const Report& report) : report_(&report) {}
+
+  [[nodiscard]] std::string write() && {
+    name_track("process_name", critical_track, "predicted step: " + heading_of(*report_));
+    name_track("thread_name", critical_track, "critical path");
+    for (int stream = 0; stream < report_->streams; ++stream)
+      name_track("thread_name", track_of(stream), cat("stream ", stream));
+    for (std::size_t i = 0; const Report::Step& step : report_->steps) {
+      add_slice(step, i, track_of(step.stream));
+      if (step.critical) add_slice(step, i, critical_track);
+      for (const std::size_t earlier : step.after) {
+        if (report_->steps.at(earlier).stream != step.stream) add_flow(report_->steps[earlier], step);
+      }
+      ++i;
+    }
+    for (const auto& [time, bytes] : arena_load(*report_)) {
+      events_.push_back(JsonText::object({{"ph", "C"},
+                                          {"name", "arena"},
+                                          {"pid", 1},
+                                          {"ts", rounded(time)},
+                                          {"args", JsonText::object({{"bytes", bytes}})}}));
+    }
+    return JsonText::object({{"traceEvents", JsonText::array(events_)}}).text() + "\n";
+  }
+
+ private:
+  static constexpr int critical_track = 2;
+  static constexpr double nanosecond = 1e-3;
+
+  [[nodiscard]] static int track_of(int stream) { return critical_track + 1 + stream; }
+
+  /// Both ends of a slice are rounded, and not its length, so that neighbours never overlap.
+  [[nodiscard]] static double rounded(double time) { return std::round(time / nanosecond) * nanosecond; }
+
+  void name_track(const char* what, int track, const std::string& name) {
+    events_.push_back(JsonText::object(
+        {{"ph", "M"}, {"name", what}, {"pid", 1}, {"tid", track}, {"args", JsonText::object({{"name", name}})}}));
+  }
+
+  void add_slice(const Report::Step& step, std::size_t index, int track) {
+    const JsonText details =
+        JsonText::object({{"step", index},
+                          {"kernel", step.description},
+                          {"method", step.method},
+                          {"parameter", step.parameter},
+                          {"ops", JsonText::array(step.ops, [](const Report::Source& op) { return title_of(op); })},
+                          {"microseconds alone", step.microseconds},
+                          {"bytes", step.bytes},
+                          {"critical", step.critical}});
+    events_.push_back(JsonText::object({{"ph", "X"},
+                                        {"name", title_of(step)},
+                                        {"cat", kind_name(step)},
+                                        {"pid", 1},
+                                        {"tid", track},
+                                        {"ts", rounded(step.start)},
+                                        {"dur", rounded(step.end) - rounded(step.start)},
+                                        {"args", details}}));
+  }
+
+  /// Each end of a flow belongs to the slice around it, so it lies just inside that.
+  void add_flow(const Report::Step& from, const Report::Step& to) {
+    const int id = ++flows_;
+    const auto add_end = [&](const char* phase, const Report::Step& step, double time) {
+      events_.push_back(JsonText::object({{"ph", phase},
+                                          {"bp", "e"},
+                                          {"name", "wait"},
+                                          {"cat", "wait"},
+                                          {"id", id},
+                                          {"pid", 1},
+                                          {"tid", track_of(step.stream)},
+                                          {"ts", std::clamp(time, rounded(step.start), rounded(step.end))}}));
+    };
+    add_end("s", from, rounded(from.end) - nanosecond);
+    add_end("f", to, rounded(to.start) + nanosecond);
+  }
+
+  const Report* report_;
+  std::vector<JsonText> events_;
+  int flows_ = 0;
+};
+
+}  // namespace tsched::detail
+
+// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
+TSCHED_API std::string tsched::to_trace(const Report& report) { return detail::TraceWriter(report).write(); }

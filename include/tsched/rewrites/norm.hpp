@@ -1,0 +1,117 @@
+#pragma once
+
+// Finds a layer norm or an RMS norm that is written out in plain ops. The fused op saves two numbers a row, keeps its
+// statistics in f32, and has a gradient of two sweeps.
+
+#include <optional>
+
+#include "tsched/graph/evaluate.hpp"
+#include "tsched/ops/norm/norm.hpp"
+
+namespace tsched::detail {
+
+/// The inputs of the node that made x, if its op is an O.
+template <Operation O>
+[[nodiscard]] Values inputs_if(Value x) {
+  const Node& node = producer_of(x);
+  return node.op.as<O>() != nullptr ? data_of(x.graph()).values(node.inputs) : Values{};
+}
+
+/// The value under a chain of views, if element [..., row, column] of x is its element `row` (or else `column`).
+[[nodiscard]] inline Value repeated(Value x, bool by_row) {
+  const GraphData& data = data_of(x.graph());
+  const Access access = viewed(data, x.id());
+  if (!access.layout || x.rank() == 0 || access.layout->offset != 0) return {};
+  Sizes source = x.type().sizes();
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if ((axis == x.rank() - 1) == by_row) source[axis] = 1;
+  }
+  const Sizes strides = packed_strides(source);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.shape()[axis] != 1 && access.layout->strides[axis] != (source[axis] == 1 ? 0 : strides[axis])) return {};
+  }
+  return data.type(access.value).elements() == product(source) ? data.value(access.value) : Value{};
+}
+
+[[nodiscard]] inline Value without_reshapes(Value x) {
+  while (x && producer_of(x).op.as<Reshape>() != nullptr) x = inputs_if<Reshape>(x)[0];
+  return x;
+}
+
+/// The tensor whose means along the last axis x holds.
+[[nodiscard]] inline Value averaged(Value x) {
+  const Value base = without_reshapes(x);
+  const auto* mean = base ? producer_of(base).op.as<Mean>() : nullptr;
+  return mean != nullptr && mean->axes == Axes{base.rank() - 1} ? inputs_if<Mean>(base)[0] : Value{};
+}
+
+/// If x is an element less its row's mean, that element.
+[[nodiscard]] inline Value before_centering(Value x) {
+  const Values terms = inputs_if<Subtract>(x);
+  const Value rows = terms.empty() ? Value{} : averaged(repeated(terms[1], true));
+  return rows && rows.id() == terms[0].id() ? rows : Value{};
+}
+
+/// Whether a and b are one value, or one centering written twice.
+[[nodiscard]] inline bool is_same_term(Value a, Value b) {
+  return a.id() == b.id() ||
+         (before_centering(a) && before_centering(b) && before_centering(a).id() == before_centering(b).id());
+}
+
+[[nodiscard]] inline bool is_square_of(Value square, Value x) {
+  if (const auto* power = producer_of(square).op.as<Pow>()) {
+    return power->exponent == 2 && is_same_term(inputs_if<Pow>(square)[0], x);
+  }
+  const Values factors = inputs_if<Multiply>(square);
+  return !factors.empty() && is_same_term(factors[0], x) && is_same_term(factors[1], x);
+}
+
+/// The norm of x, if `divisor` is the Root of x's mean square plus a number, repeated along each row.
+template <Operation Root>
+[[nodiscard]] std::optional<Values> normalized_by(Value x, Value divisor) {
+  const Value root = repeated(divisor, true);
+  const Values radicand = root ? inputs_if<Root>(root) : Values{};
+  const Values terms = radicand.empty() ? Values{} : inputs_if<Add>(without_reshapes(radicand[0]));
+  const GraphData& data = data_of(x.graph());
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    const auto* epsilon = data.producer(data.base_of(terms[i].id())).op.as<Fill>();
+    const Value squares = averaged(terms[1 - i]);
+    if (epsilon == nullptr || !(epsilon->value >= 0) || !squares || !is_square_of(squares, x)) continue;
+    const Value raw = before_centering(x);
+    return Values{norm({static_cast<bool>(raw), epsilon->value}, {raw ? raw : x})};
+  }
+  return std::nullopt;
+}
+
+/// Makes the other operand the next parameter of a norm that has `known` inputs.
+[[nodiscard]] inline std::optional<Values> extend_norm(const Call& call, std::size_t known) {
+  for (const std::size_t i : {0, 1}) {
+    Values inputs = inputs_if<op::Norm>(call.inputs[i]);
+    if (inputs.size() != known || producer_of(call.inputs[i]).results[0] != call.inputs[i].id()) continue;
+    const Value parameter = repeated(call.inputs[1 - i], false);
+    if (!parameter || producer_of(call.inputs[i]).origin.policy != Policy::automatic) continue;
+    const op::Norm op = *producer_of(call.inputs[i]).op.as<op::Norm>();
+    inputs.push_back(reshape(parameter, {inputs[0].shape().back()}));
+    return Values{norm(op, inputs)};
+  }
+  return std::nullopt;
+}
+
+[[nodiscard]] inline std::optional<Values> norm_from_product(const Multiply& /*op*/, const Call& call) {
+  const std::optional<Values> found = normalized_by<Rsqrt>(call.inputs[0], call.inputs[1]);
+  return found ? found : normalized_by<Rsqrt>(call.inputs[1], call.inputs[0]);
+}
+
+[[nodiscard]] inline std::optional<Values> norm_from_quotient(const Divide& /*op*/, const Call& call) {
+  return normalized_by<Sqrt>(call.inputs[0], call.inputs[1]);
+}
+
+[[nodiscard]] inline std::optional<Values> norm_with_weight(const Multiply& /*op*/, const Call& call) {
+  return extend_norm(call, 1);
+}
+
+[[nodiscard]] inline std::optional<Values> norm_with_bias(const Add& /*op*/, const Call& call) {
+  return extend_norm(call, 2);
+}
+
+}  // namespace tsched::detail

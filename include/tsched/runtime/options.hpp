@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tsched/algo/effort.hpp"
+#include "tsched/core/linkage.hpp"
+#include "tsched/extend/library_fusions.hpp"
+#include "tsched/extend/partitioner.hpp"
+#include "tsched/extend/preset.hpp"
+#include "tsched/state/state.hpp"
+
+namespace tsched {
+
+using algo::Effort;
+
+namespace detail {
+
+/// A number that knows whether it was given.
+class RandomSeed {
+ public:
+  RandomSeed() = default;
+  RandomSeed(std::uint64_t given) : given_(given) {}
+
+  operator std::uint64_t() const { return given_.value_or(0); }
+  [[nodiscard]] bool is_given() const { return given_.has_value(); }
+
+ private:
+  std::optional<std::uint64_t> given_;
+};
+
+}  // namespace detail
+
+/// The built-in rewrites, as `Options::rewrites` starts.
+[[nodiscard]] TSCHED_API Rules standard_rewrites();
+
+struct Options {
+  /// A size for each named extent: `{batch = 128}`.
+  std::vector<Size> sizes{};
+  /// The most bytes that the program may hold on the device: state, inputs, outputs, activations and workspaces.
+  std::optional<std::int64_t> memory_budget{};
+  /// Supplies the next three where they are not set. Empty means the default.
+  std::string preset{};
+  /// The most streams that the plan may use.
+  std::optional<int> streams{};
+  /// Off, steps are launched one by one on plain streams.
+  std::optional<bool> capture{};
+  /// The order of a convolution's data, weight and bias gradients: "dwb" or "wbd".
+  std::optional<std::string> scheme{};
+  /// Makes it an error that a step cannot be captured, or that borrowed memory has to be copied.
+  bool strict = false;
+  /// Chooses kernels by rule and not by timing, and only those that give the same bits on every run.
+  bool deterministic = false;
+  /// High effort times more kernels and searches longer for a plan.
+  Effort effort = Effort::normal;
+  /// Off, each op runs as a kernel of its own. For measuring what fusion is worth, and for debugging.
+  bool fuse = true;
+  /// Off, no two buffers share bytes, and nothing is recomputed for a budget.
+  bool reuse_memory = true;
+  /// With a `state`, the device is that state's.
+  Device device = Device::automatic;
+  /// State to share with other programs. Without one, the program gets its own.
+  std::optional<State> state{};
+  /// For the first values of new state, and for random ops. It is 0 unless given.
+  detail::RandomSeed seed{};
+  /// Applied before differentiation.
+  Rules rewrites = standard_rewrites();
+  /// Applied after differentiation, in preference to the standard ones.
+  Rules decompositions{};
+  /// What the backend may hand to one kernel of a library.
+  LibraryFusions library_fusions{};
+  std::vector<Pass> passes{};
+  /// `min_cut` unless given.
+  Partitioner partitioner{};
+  /// How many sizes of the named extents keep their plans. The least recently used goes first.
+  int cached_plans = 4;
+  /// A program that shares state and leaves these unset has those of the first. They come last, since g++ 12
+  /// wrongly warns of a nested aggregate that is followed by anything that may throw.
+  Sharding sharding{};
+  Offload offload{};
+};
+
+}  // namespace tsched

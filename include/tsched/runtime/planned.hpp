@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "tsched/backend/backend.hpp"
+#include "tsched/report/report.hpp"
+
+namespace tsched::detail {
+
+/// What the compiler makes of a graph at one size of each named extent.
+struct Planned {
+  Plan plan{};
+  Report report{};
+  /// The half that each of the report's first fallbacks is in. The others are found by calls.
+  std::vector<Half> fallback_halves{};
+  /// The graph that it was made from, for its state.
+  std::shared_ptr<const Graph> graph{};
+  std::function<std::unique_ptr<Executable>(const Plan&, std::vector<Arguments>, Half)> instantiate{};
+};
+
+class Planner {
+ public:
+  virtual ~Planner() = default;
+
+  /// `held` is what the program holds on the device already, and would give up for this plan.
+  [[nodiscard]] virtual Planned plan(const std::vector<Size>& sizes, bool updates, std::int64_t held) = 0;
+  virtual void measure_links() = 0;
+  [[nodiscard]] virtual const std::vector<Accumulation>& accumulations() const = 0;
+  /// Whether runs in which no optimizer that accumulates updates have a plan of their own.
+  [[nodiscard]] virtual bool plans_between_updates() const = 0;
+};
+
+/// The bytes outside the arena that a tensor of the plan takes.
+[[nodiscard]] inline std::int64_t port_bytes(const External& external, const Queue& queue) {
+  const std::int64_t bytes = external.type.bytes();
+  return round_up(bytes, buffer_alignment) * (external.kind == External::Kind::input && queue.stages(bytes) ? 2 : 1);
+}
+
+}  // namespace tsched::detail

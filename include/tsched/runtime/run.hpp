@@ -1,0 +1,90 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "tsched/runtime/runtime.hpp"
+
+namespace tsched {
+namespace detail {
+
+/// A scalar reads as its element, and any other tensor as a vector in row-major order.
+template <Element T, StaticShape S>
+[[nodiscard]] auto unwrap(const Array& array) {
+  if constexpr (S::rank == 0) {
+    return T{array.values<T>().at(0)};
+  } else {
+    return array.values<T>();
+  }
+}
+
+}  // namespace detail
+
+/// A copy of one run's output, in host memory. It outlives the program.
+template <Element T, StaticShape S>
+class Kept {
+ public:
+  /// Waits for the device.
+  [[nodiscard]] auto read() const {
+    const auto turn = detail::store_of(state_).take_turn();
+    detail::store_of(state_).queue->wait();
+    detail::store_of(state_).report_faults();
+    Array array(type_.dtype, type_.sizes());
+    std::copy_n(copy_.get(), array.bytes().size(), array.bytes().begin());
+    return detail::unwrap<T, S>(array);
+  }
+
+ private:
+  friend class Run;
+
+  Kept(State state, const detail::Resident& output) : state_(std::move(state)), type_(output.type) {
+    copy_ = detail::store_of(state_).queue->keep(output.data, type_.bytes());
+  }
+
+  State state_;
+  TensorType type_;
+  detail::Memory copy_;
+};
+
+/// The outputs of one call. Using them after the program's next call is an error.
+class Run {
+ public:
+  /// Waits for the device.
+  template <Element T, StaticShape S>
+  [[nodiscard]] auto read(const Output<T, S>& output) const {
+    return detail::unwrap<T, S>(program()->read(find(output.name())));
+  }
+
+  /// Starts a copy, and does not wait.
+  template <Element T, StaticShape S>
+  [[nodiscard]] Kept<T, S> keep(const Output<T, S>& output) const {
+    return {program()->state(), find(output.name())};
+  }
+
+  /// Where the output lies on the device, for work that follows the call on its stream.
+  template <Element T, StaticShape S>
+  [[nodiscard]] std::span<const T> data(const Output<T, S>& output) const {
+    const detail::Resident found = find(output.name());
+    return {reinterpret_cast<const T*>(found.data), static_cast<std::size_t>(found.type.elements())};
+  }
+
+ private:
+  friend class Program;
+  friend class SplitProgram;
+
+  Run(std::weak_ptr<detail::Runtime> program, std::uint64_t number) : program_(std::move(program)), number_(number) {}
+
+  /// The thread has its turn to the end of the expression.
+  [[nodiscard]] detail::Runtime::Turn program() const {
+    std::shared_ptr<detail::Runtime> alive = program_.lock();
+    if (!alive) detail::fail("the run's program has been destroyed");
+    return detail::Runtime::Turn(std::move(alive));
+  }
+
+  [[nodiscard]] detail::Resident find(const std::string& name) const { return program()->result(name, false, number_); }
+
+  std::weak_ptr<detail::Runtime> program_;
+  std::uint64_t number_;
+};
+
+}  // namespace tsched

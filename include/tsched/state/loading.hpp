@@ -1,0 +1,207 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tsched/core/checked_cast.hpp"
+#include "tsched/io/arrays.hpp"
+#include "tsched/io/tensor_names.hpp"
+#include "tsched/state/store.hpp"
+
+namespace tsched::detail {
+
+/// What a checkpoint calls one rank's term of an accumulated gradient.
+[[nodiscard]] inline std::string term_name(const std::string& name, int rank) { return cat(name, "@", rank); }
+
+/// The array must outlive it.
+[[nodiscard]] inline LazyArray lazy(const std::string& name, const Array& array) {
+  return {name, to_string(array.dtype()), array.dtype(), array.shape(),
+          [&array](DType dtype) { return checked_cast(array, dtype); }};
+}
+
+[[nodiscard]] inline LazyArray filled(const StateStore::Entry& entry, double number) {
+  return {"", "", DType::f32, entry.file_sizes(), [shape = entry.file_sizes(), number](DType dtype) {
+            return Array(std::vector(product(shape), static_cast<float>(number)), shape).cast(dtype);
+          }};
+}
+
+/// Why the tensor's type or shape is not one for the entry, or nothing.
+[[nodiscard]] inline std::string mismatch(const StateStore::Entry& entry, const LazyArray& tensor) {
+  const DType wanted = entry.type.dtype;
+  if (!tensor.dtype)
+    return cat("\"", tensor.name, "\" is ", tensor.type_name, ", which tsched lacks: convert it to ", wanted);
+  const bool converts = is_integer(wanted) || is_real(*tensor.dtype) == is_real(wanted);
+  if (converts && tensor.shape == entry.file_sizes()) return {};
+  return cat("\"", tensor.name, "\" is ", *tensor.dtype, "[", join(tensor.shape), "], not ", wanted, "[",
+             join(entry.file_sizes()), "]");
+}
+
+/// The tensor as the entry holds it. A value that does not fit is an Error.
+[[nodiscard]] inline Array read_for(const StateStore::Entry& entry, const LazyArray& tensor) try {
+  if (entry.role == Role::counter && tensor.dtype == DType::fp16) {
+    // Casting a whole model to fp16 turns a long run's count into infinity, which says only that it is large.
+    std::vector<float> counts = tensor.read(DType::f32).values<float>();
+    for (float& count : counts) count = std::min(count, 65504.0F);
+    return checked_cast({counts, tensor.shape}, entry.type.dtype);
+  }
+  Array array = tensor.read(entry.type.dtype);
+  return entry.file_axes.empty() ? std::move(array) : array.transpose(inverse(entry.file_axes));
+} catch (const Error& error) {
+  fail("tensor \"", tensor.name, "\": ", error.what());
+}
+
+/// Pairs a file's tensors with a state's, or throws an Error that lists all that do not pair.
+class Loading {
+ public:
+  Loading(StateStore& store, LazyArrays tensors, const std::vector<std::string>& skip)
+      : store_(&store), tensors_(under_own_names(std::move(tensors), store.entries)), skip_(&skip) {
+    if (store.entries.empty() && !tensors_.empty())
+      fail("the state is empty: load it after compiling a program with it");
+    file_trains_ = has_optimizer(tensors_);
+    state_trains_ = has_optimizer(store.entries);
+    for (const auto& [name, entry] : store.entries) {
+      if (entry.role != Role::fault && !is_skipped(name)) match(name, entry);
+    }
+    for (const auto& [name, tensor] : tensors_) {
+      if (!store.entries.contains(name) && !is_skipped(name) && !may_be_unused(name)) note(unexpected_, name);
+    }
+    refuse_faults();
+    check_skips();
+  }
+
+  /// Holds one tensor at a time. It reads them all twice, so that whatever can fail does before anything changes.
+  void run() const {
+    for (const auto& [name, tensor] : matches_) static_cast<void>(read_for(store_->at(name), tensor));
+    try {
+      with_memory_to("go on", [&] {
+        for (const auto& [name, tensor] : matches_) store_->write(name, read_for(store_->at(name), tensor).bytes());
+      });
+    } catch (const Error& error) {
+      fail("the state is only partly loaded: ", error.what());
+    }
+    store_->passed_over_optimizer = file_trains_ && !state_trains_;
+    for (auto& [name, entry] : store_->entries) entry.is_claimed |= !store_->is_stray(entry) || is_skipped(name);
+    store_->has_model = true;
+  }
+
+ private:
+  /// An entry of `skip` may spell a name as the state does or as the file does.
+  [[nodiscard]] bool is_named_by(const std::string& name, const std::string& prefix) const {
+    if (!store_->entries.contains(name)) return is_under(unwrapped(name, prefix), prefix);
+    const auto given = tensors_.find(name);
+    return is_under(name, prefix) || (given != tensors_.end() && is_under(given->second.name, prefix));
+  }
+
+  /// A slot, optimizer.KIND.PARAMETER, is skipped with its parameter.
+  [[nodiscard]] bool is_skipped(const std::string& name) const {
+    const std::size_t dot = is_optimizers(name) ? name.find('.', optimizer_prefix.size()) : std::string::npos;
+    return std::ranges::any_of(*skip_, [&](const std::string& prefix) {
+      return is_named_by(name, prefix) || (dot != std::string::npos && is_named_by(name.substr(dot + 1), prefix));
+    });
+  }
+
+  [[nodiscard]] bool is_optimizers(const std::string& name) const {
+    const auto known = store_->entries.find(name);
+    return name.starts_with(optimizer_prefix) &&
+           (known == store_->entries.end() || known->second.role == Role::progress);
+  }
+
+  [[nodiscard]] static bool is_generators(std::string_view name) { return name == seed_key || name == random_step_key; }
+
+  template <class T>
+  [[nodiscard]] bool has_optimizer(const std::map<std::string, T>& tensors) const {
+    return std::ranges::any_of(tensors,
+                               [&](const auto& item) { return is_optimizers(item.first) && !is_skipped(item.first); });
+  }
+
+  [[nodiscard]] bool resumes() const { return file_trains_ && state_trains_; }
+
+  /// A file of weights has no progress, and a run without random ops had no generator.
+  [[nodiscard]] bool may_be_absent(const std::string& name, const StateStore::Entry& entry) const {
+    if (entry.role != Role::progress) return entry.role == Role::counter || store_->is_stray(entry);
+    const auto draws = [](const auto& item) { return is_generators(item.first); };
+    return !resumes() || (is_generators(name) && std::ranges::none_of(tensors_, draws));
+  }
+
+  /// A program that only evaluates has no use for progress, and other ranks none for these ranks' terms.
+  [[nodiscard]] bool may_be_unused(const std::string& name) const {
+    if (is_generators(name)) return true;
+    if (!is_optimizers(name)) return false;
+    const std::size_t at = name.rfind('@');
+    return !state_trains_ || (at != std::string::npos && tensors_.contains(name.substr(0, at)));
+  }
+
+  /// The name in the file of an entry's value: this rank's own term, if as many ranks wrote the file.
+  [[nodiscard]] std::string source_of(const std::string& name, const StateStore::Entry& entry) const {
+    if (!entry.placement.averaged) return name;
+    const int ranks = store_->sharding.ranks->size();
+    const bool as_many = tensors_.contains(term_name(name, ranks - 1)) && !tensors_.contains(term_name(name, ranks));
+    return as_many ? term_name(name, store_->rank()) : name;
+  }
+
+  void match(const std::string& name, const StateStore::Entry& entry) {
+    const std::string source = source_of(name, entry);
+    auto found = tensors_.find(source);
+    if (found == tensors_.end() && entry.stand_in && resumes()) {
+      if (entry.stand_in->key.empty()) {
+        matches_[name] = filled(entry, entry.stand_in->number);
+        return;
+      }
+      found = tensors_.find(source_of(entry.stand_in->key, entry));
+      if (found == tensors_.end()) return;  // That tensor's own entry lacks it too, and says so.
+    }
+    if (found == tensors_.end()) {
+      if (!may_be_absent(name, entry)) note(missing_, source);
+    } else if (std::string fault = mismatch(entry, found->second); !fault.empty()) {
+      unsuited_.push_back(std::move(fault));
+      optimizers_differ_ |= is_optimizers(name);
+    } else {
+      matches_[name] = found->second;
+    }
+  }
+
+  void note(std::vector<std::string>& list, const std::string& name) {
+    list.push_back(cat("\"", name, "\""));
+    optimizers_differ_ |= is_optimizers(name);
+  }
+
+  void refuse_faults() const {
+    std::string text;
+    const auto add = [&](const char* title, const std::vector<std::string>& list, const char* separator) {
+      if (!list.empty()) text += cat("\n  ", list.size(), " ", title, ": ", join(list, separator));
+    };
+    add("missing", missing_, ", ");
+    add("unexpected", unexpected_, ", ");
+    add("of the wrong shape or type", unsuited_, "; ");
+    if (optimizers_differ_)
+      text += "\n  To start a new optimizer from these weights, load with {.skip = {\"optimizer\"}}.";
+    if (!text.empty()) fail("the tensors do not match the state, so none was loaded", text);
+  }
+
+  /// A misspelt name would load what was to be left alone.
+  void check_skips() const {
+    for (const std::string& prefix : *skip_) {
+      const auto is_named = [&](const auto& item) { return is_named_by(item.first, prefix); };
+      const bool is_progress = is_under(optimizer_prefix, prefix) || is_under("random.", prefix);
+      if (!is_progress && std::ranges::none_of(tensors_, is_named) && std::ranges::none_of(store_->entries, is_named))
+        fail("there is no tensor \"", prefix, "\" to skip");
+    }
+  }
+
+  StateStore* store_;
+  LazyArrays tensors_;
+  const std::vector<std::string>* skip_;
+  bool file_trains_ = false;
+  bool state_trains_ = false;
+  bool optimizers_differ_ = false;
+  LazyArrays matches_;
+  std::vector<std::string> missing_;
+  std::vector<std::string> unexpected_;
+  std::vector<std::string> unsuited_;
+};
+
+}  // namespace tsched::detail

@@ -1,0 +1,239 @@
+#include <map>
+#include <set>
+
+#include "support/testing.hpp"
+
+#if TSCHED_HAS_CUDA
+
+namespace kernel_tests {
+
+using namespace testing;
+namespace cuda = ts::detail::cuda;
+using ts::detail::Kernel;
+
+struct Recorder : ts::detail::host::HostBackend {
+  std::vector<Kernel>* seen;
+
+  [[nodiscard]] std::vector<ts::detail::KernelChoice> choose(const std::vector<Kernel>& kernels) const {
+    *seen = kernels;
+    return HostBackend::choose(kernels);
+  }
+};
+
+std::vector<Kernel> kernels_of(const ts::Graph& graph) {
+  std::vector<Kernel> kernels;
+  static_cast<void>(compile_on(Recorder{{}, &kernels}, graph));
+  return kernels;
+}
+
+/// Kernels of every kind, most of them large enough to be offered several tilings.
+std::vector<Kernel> varied_kernels(bool all, DType index_type = DType::i32) {
+  ts::Graph g;
+  int count = 0;
+  const auto tensor = [&](const Sizes& shape, DType dtype) { return input(g, std::to_string(++count), shape, dtype); };
+  const auto with_gradient = [&](Value y, Value x) {
+    output(y);
+    output(gradient(sum(y * tensor(y.type().sizes(), y.dtype()), {}), x));
+  };
+  const auto normalized = [&](const Sizes& shape, DType dtype) {
+    const Value x = tensor(shape, dtype);
+    with_gradient(relu(ts::detail::batch_norm_layer(std::to_string(count), x, {}, {})), x);
+  };
+
+  if (index_type == DType::i64) output(slice(broadcast(tensor({1}, DType::f32), {std::int64_t{1} << 32}), 0, 0, 1));
+  normalized({33, 12, 12, 64}, DType::bf16);
+  output(softmax(tensor({70, 1000}, DType::fp16), 1));
+  output(argmax(tensor({5, 4999, 3}, DType::f32), 1));
+  output(sum(tensor({70001}, DType::i64), {}));
+  output(max(tensor({3001, 24}, DType::u8), {0}));
+  const Value image = tensor({8, 33, 31, 40}, DType::bf16);
+  with_gradient(max_pool2d(image, 3, {.stride = 2, .padding = 1}), image);
+  output(ts::concat({transpose(tensor({301, 900}, DType::i16), {1, 0}), tensor({900, 7}, DType::i16)}, 1));
+  output(dropout(tensor({1 << 18}, DType::f32), 0.5));
+  output(where(tensor({4096}, DType::boolean), tensor({4096}, DType::i8), cast(tensor({4096}, DType::i32), DType::i8)));
+  minimize(sum(sin(parameter(g, "a", {1001})), {}) + sum(sin(parameter(g, "b", {64, 8})), {}), ts::AdamW{});
+  const Value rows = tensor({1400, 768}, DType::bf16);
+  with_gradient(layer_norm(rows, tensor({768}, DType::f32), tensor({768}, DType::f32)), rows);
+  if (all) {
+    const Value logits = tensor({270, 20008}, DType::bf16);
+    with_gradient(cross_entropy(logits, tensor({270}, DType::i32)), logits);
+    const Value odd_rows = tensor({11001, 101}, DType::f32);
+    with_gradient(rms_norm(odd_rows, tensor({101}, DType::f32)), odd_rows);
+    normalized({11003, 200}, DType::bf16);
+    normalized({90001, 24}, DType::f32);
+    normalized({30011, 3}, DType::f32);
+    normalized({50, 2048}, DType::fp16);
+    output(mean(tensor({3, 1 << 20}, DType::bf16), {1}));
+    output(sum(tensor({40000, 7}, DType::f32), {1}));
+    const Value filter = tensor({40, 3, 3, 1}, DType::bf16);
+    with_gradient(conv2d(tensor({4, 30, 29, 40}, DType::bf16), filter, {}, {.stride = 2, .groups = 40}), filter);
+  }
+  std::vector<Kernel> kernels = kernels_of(g);
+  std::erase_if(kernels, [](const Kernel& kernel) { return kernel.op.has_value(); });
+  return kernels;
+}
+
+void check_compiles(const std::string& source, int architecture, const std::string& what) {
+  const cuda::Cubin cubin = cuda::compile_source(source, architecture);
+  CHECK_MESSAGE(!cubin.code.empty(), what, " for sm_", architecture, ": ", cubin.error);
+}
+
+std::string kind_of(const Kernel& kernel, const cuda::Generated& way) {
+  return kernel.regions.size() > 1     ? "bundle"
+         : way.launches[0].cluster > 1 ? "cluster"
+         : way.launches.size() > 1     ? "several launches"
+                                       : "plain";
+}
+
+TEST_CASE("every tiling that is proposed compiles") {
+  std::set<std::string> kinds;
+  for (const Kernel& kernel : varied_kernels(false)) {
+    for (const cuda::Generated& way : cuda::generate(kernel, {}, ts::Effort::high, SIZE_MAX)) {
+      check_compiles(way.source, 90, kernel.describe() + ", " + way.method);
+      kinds.insert(kind_of(kernel, way));
+    }
+  }
+  CHECK(ts::detail::join(kinds) == "bundle, cluster, plain, several launches");
+}
+
+TEST_CASE("kernels compile for an A100, an RTX 4090, an H100 and a B200, in the tilings that each would get") {
+  std::vector<Kernel> kernels = varied_kernels(false);
+  ts::Graph g;
+  const Value rows = input(g, "rows", {600, 2048}, DType::bf16);
+  const Value indices = input(g, "indices", {600}, DType::i64);
+  output(embedding(rows, indices));
+  // This ReLU's mask is saved as bits.
+  const Value weight = input(g, "weight", {2048, 64}, DType::bf16);
+  const Value loss = sum(relu(matmul(rows, weight)), {});
+  output(loss);
+  output(gradient(loss, weight));
+  std::ranges::copy_if(kernels_of(g), std::back_inserter(kernels), [](const Kernel& kernel) { return !kernel.op; });
+  const Kernel by_index = ts::detail::library_kernel(ts::detail::SumByIndex{}, {rows, indices},
+                                                     {{DType::f32, {600, 2048}}, {DType::i32, {50}}});
+  const std::map<std::string, std::string> fixed{
+      {"an embedding's gradient", cuda::generate_sum_by_index(by_index).source},
+      {"conditionals", std::string(cuda::shuttle_source)},
+      {"extreme scores", ts::detail::cat(cuda::prelude, cuda::extreme_scores_source)},
+      {"probes", ts::detail::cat(cuda::prelude, cuda::probe_source, cuda::audit_source)}};
+
+  std::set<DType> types;
+  for (const cuda::Target target : {cuda::Target{80, 108}, {89, 128}, {90, 132}, {100, 148}}) {
+    for (const auto& [what, source] : fixed) check_compiles(source, target.architecture, what);
+    std::set<std::string> kinds;
+    for (const Kernel& kernel : kernels) {
+      for (const ts::detail::Region::Slot& slot : kernel.regions[0].slots) types.insert(slot.dtype);
+      // Tilings of one kind differ only in their numbers.
+      std::set<std::string> own;
+      for (const cuda::Generated& way : cuda::generate(kernel, target, ts::Effort::normal, SIZE_MAX)) {
+        if (own.insert(kind_of(kernel, way)).second)
+          check_compiles(way.source, target.architecture, kernel.describe() + ", " + way.method);
+      }
+      kinds.merge(own);
+    }
+    CHECK(kinds.contains("cluster") == (target.architecture >= 90));
+    CHECK(kinds.size() >= 3);
+  }
+  CHECK(types.size() == static_cast<std::size_t>(DType::bit) + 1);
+}
+
+TEST_CASE("kernels with 64-bit indices compile") {
+  for (const Kernel& kernel : varied_kernels(false, DType::i64)) {
+    CHECK(kernel.regions[0].index_type == DType::i64);
+    CHECK(cuda::compile_source(cuda::generate(kernel, {}, ts::Effort::normal, 1)[0].source, 90).error == "");
+  }
+}
+
+TEST_CASE("cuBLASLt is told a view's true alignment") {
+  const auto alignment = [](DType dtype, std::int64_t columns, std::int64_t first) {
+    ts::Graph g;
+    output(matmul(slice(input(g, "a", {8, columns}, dtype), 1, first, first + 64), input(g, "b", {64, 8}, dtype)));
+    const std::vector<Kernel> kernels = kernels_of(g);
+    REQUIRE(kernels.size() == 1);
+    return cuda::alignment_of(kernels[0].operands[0]);
+  };
+  CHECK(alignment(DType::f32, 128, 0) == 256);
+  CHECK(alignment(DType::f32, 128, 1) == 4);
+  CHECK(alignment(DType::bf16, 128, 1) == 2);
+  CHECK(alignment(DType::bf16, 128, 8) == 16);
+  CHECK(alignment(DType::bf16, 66, 0) == 4);
+}
+
+/// A kernel's arguments: random where it reads, and all ones where it writes. Masks are held as bytes.
+std::vector<ts::Array> arguments_for(const Kernel& kernel) {
+  std::vector<ts::Array> arrays(kernel.argument_bytes.size());
+  for (const ts::detail::Region& region : kernel.regions) {
+    for (const ts::detail::Region::Slot& slot : region.slots) {
+      const DType dtype = slot.dtype == DType::bit ? DType::u8 : slot.dtype;
+      Floats values(kernel.argument_bytes[slot.argument] / ts::detail::bytes_of(dtype));
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        const float x = ts::detail::unit_interval(ts::detail::mix(slot.argument, i));
+        values[i] = ts::detail::is_real(dtype) ? 2 * x - 0.75F : std::floor(x * (slot.dtype == DType::bit ? 256 : 9));
+      }
+      arrays[slot.argument] = ts::Array(values, {std::ssize(values)}).cast(dtype);
+      if (slot.written) std::ranges::fill(arrays[slot.argument].bytes(), std::byte{0xff});
+    }
+  }
+  return arrays;
+}
+
+/// The order of a sum may tip an element of a mask, so a large tensor may have a few strays.
+bool agree(const ts::Array& got, const ts::Array& want) {
+  if (got == want) return true;
+  const Floats a = got.values<float>();
+  const Floats b = want.values<float>();
+  const DType dtype = want.dtype();
+  const double tolerance = dtype == DType::f32 ? 2e-4 : dtype == DType::fp16 ? 2e-3 : dtype == DType::bf16 ? 1e-2 : 0;
+  double squares = 0;
+  for (const double x : b) squares += std::isfinite(x) ? x * x : 0;
+  const double typical = std::sqrt(squares / static_cast<double>(b.size()));
+  std::size_t strays = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const bool close = a[i] == b[i] || std::abs(a[i] - b[i]) <= tolerance * (std::abs(b[i]) + typical);
+    strays += close || (std::isnan(a[i]) && std::isnan(b[i])) ? 0 : 1;
+  }
+  return strays <= (tolerance == 0 ? a.size() / 10000 : 0);
+}
+
+// Tuning would pass over a wrong tiling in silence, until the day it came first.
+TEST_ON_GPU("every tiling that is proposed gives the host's result") {
+  cuda::CudaQueue queue;
+  const cuda::Stream stream = cuda::make_stream();
+  const cuda::Target target{queue.properties().major * 10 + queue.properties().minor,
+                            queue.properties().multiProcessorCount};
+  std::vector<Kernel> kernels = varied_kernels(true);
+  std::ranges::move(varied_kernels(true, DType::i64), std::back_inserter(kernels));
+  for (const Kernel& kernel : kernels) {
+    const std::vector<cuda::Generated> ways = cuda::generate(kernel, target, ts::Effort::high, SIZE_MAX);
+    std::vector<std::string> sources;
+    for (const cuda::Generated& way : ways) sources.push_back(way.source);
+    const cuda::CompilerPool compiler(sources, target.architecture);
+
+    const std::vector<ts::Array> before = arguments_for(kernel);
+    std::vector<ts::Array> expected = before;
+    ts::detail::Arguments on_host;
+    for (ts::Array& array : expected) on_host.buffers.push_back(array.bytes().data());
+    for (const ts::detail::Region& region : kernel.regions) ts::detail::host::Interpreter(region).run(on_host);
+
+    for (std::size_t way = 0; way < ways.size(); ++way) {
+      const cuda::Candidate candidate = cuda::load_generated(ways[way], compiler.wait_for(way));
+      std::vector<ts::detail::Memory> memory{queue.allocate(candidate.workspace + 1)};
+      ts::detail::Arguments on_device{.workspace = memory[0].get()};
+      for (const ts::Array& array : before) {
+        on_device.buffers.push_back(memory.emplace_back(queue.allocate(std::ssize(array.bytes()))).get());
+        queue.upload(on_device.buffers.back(), array.bytes());
+      }
+      queue.wait();
+      candidate.launch(on_device, {stream.get()});
+      cuda::check(cudaStreamSynchronize(stream.get()), kernel.describe() + ", " + candidate.method);
+      for (std::size_t i = 0; i < before.size(); ++i) {
+        ts::Array got = before[i];
+        queue.download(got.bytes(), on_device.buffers[i]);
+        CHECK_MESSAGE(agree(got, expected[i]), kernel.describe(), ", ", candidate.method, ": argument ", i);
+      }
+    }
+  }
+}
+
+}  // namespace kernel_tests
+
+#endif
