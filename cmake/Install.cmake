@@ -13,7 +13,7 @@ write_basic_package_version_file(${made}/tschedConfigVersion.cmake COMPATIBILITY
 
 install(DIRECTORY include/tsched TYPE INCLUDE)
 install(FILES ${made}/tschedConfig.cmake ${made}/tschedConfigVersion.cmake cmake/Targets.cmake cmake/Dependencies.cmake
-              cmake/precompiled.cpp DESTINATION ${package_folder})
+        DESTINATION ${package_folder})
 install(FILES LICENSE README.md ARCHITECTURE.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tsched)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tsched)
 

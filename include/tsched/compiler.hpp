@@ -1,111 +1,29 @@
 #pragma once
 
-// The definition of `compile`. See core/linkage.hpp.
+// The definitions of all that is marked TSCHED_API. See core/linkage.hpp.
 
-#include <memory>
-#include <mutex>
-#include <utility>
-
-#include "tsched/compile/compile.hpp"
-#include "tsched/compile/open_queue.hpp"
-#include "tsched/compile/search.hpp"
-#include "tsched/compile/simulated.hpp"
-#include "tsched/io/safetensors.hpp"
-#include "tsched/report/dot.hpp"
-#include "tsched/report/html.hpp"
-#include "tsched/report/trace.hpp"
-#include "tsched/runtime/compiled.hpp"
+#include "tsched/autodiff/definitions.ipp"
+#include "tsched/backend/definitions.ipp"
+#include "tsched/compile/definitions.ipp"
+#include "tsched/core/definitions.ipp"
+#include "tsched/dist/definitions.ipp"
+#include "tsched/extend/definitions.ipp"
+#include "tsched/formula/definitions.ipp"
+#include "tsched/fusion/definitions.ipp"
+#include "tsched/graph/definitions.ipp"
+#include "tsched/host/definitions.ipp"
+#include "tsched/io/definitions.ipp"
+#include "tsched/lower/definitions.ipp"
+#include "tsched/nn/definitions.ipp"
+#include "tsched/ops/definitions.ipp"
+#include "tsched/passes/definitions.ipp"
+#include "tsched/plan/definitions.ipp"
+#include "tsched/report/definitions.ipp"
+#include "tsched/rewrites/definitions.ipp"
+#include "tsched/runtime/definitions.ipp"
+#include "tsched/state/definitions.ipp"
+#include "tsched/cuda/detect.hpp"
 
 #if TSCHED_HAS_CUDA
-#include "tsched/cuda/backend.hpp"
+#include "tsched/cuda/definitions.ipp"
 #endif
-
-namespace tsched::detail {
-
-/// The options with nothing left to a default.
-[[nodiscard]] inline Options with_defaults(Options options) {
-  const auto [name, preset] = Presets::shared().resolve(options.preset);
-  options.preset = name;
-  options.streams = options.streams.value_or(preset.streams);
-  options.capture = options.capture.value_or(preset.capture);
-  options.scheme = options.scheme.value_or(preset.scheme);
-  options.passes.insert(options.passes.begin(), preset.passes.begin(), preset.passes.end());
-  if (*options.streams < 1) fail("a program needs at least one stream, not ", *options.streams);
-  check_contracts(options.passes);
-  if (!options.state) options.state = State(options.device);
-  if (options.device != Device::automatic && options.device != options.state->device()) {
-    fail("the shared state is on another device than the one asked for");
-  }
-  StateStore& store = store_of(*options.state);
-  if (!options.sharding.ranks) options.sharding = store.entries.empty() ? options.sharding : store.sharding;
-  if (!options.offload.any()) options.offload = store.offload;
-  Sharding& sharding = options.sharding;
-  if (sharding.stage < 0 || sharding.stage > 3) fail("the stages of sharding are 0 to 3, not ", sharding.stage);
-  if (sharding.bucket_bytes < 1 ||
-      !(sharding.link.bytes_per_microsecond > 0 && options.offload.link.bytes_per_microsecond > 0)) {
-    fail("a bucket's size and a link's rate must be positive");
-  }
-  if (sharding.ranks && sharding.ranks->size() == 1) sharding.ranks.reset();
-  if (!store.entries.empty() && sharding.ranks != store.sharding.ranks) fail("the shared state belongs to other ranks");
-  if (sharding.ranks && !sharding.ranks->allows_threads()) options.streams = 1;
-  store.watch(sharding.ranks);
-  return options;
-}
-
-template <Backend B>
-[[nodiscard]] std::unique_ptr<Search> search_on(const B& backend, const Graph& graph, const Options& options,
-                                                bool split) {
-  const auto make_backend = [backend]([[maybe_unused]] const dist::Agreement& agreement) {
-    const auto own = std::make_shared<B>(backend);
-    if constexpr (requires { own->agree_by({}); })
-      own->agree_by([agreement](double time) { return agreement.largest({time})[0]; });
-    return AnyBackend(own);
-  };
-  return std::make_unique<Search>(make_backend, graph, options, split);
-}
-
-template <Backend B>
-[[nodiscard]] std::shared_ptr<Runtime> build_on(const B& backend, const Graph& graph, const Options& options,
-                                                bool split) {
-  check_sharing(graph, options);
-  return with_memory_to("plan the graph", [&] {
-    return std::make_shared<Compiled>(graph, options, search_on(backend, graph, options, split));
-  });
-}
-
-// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
-TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& given, bool split) {
-  const auto is_outside = [](const Node& node) { return node.op.as<OutsideLoss>() != nullptr; };
-  if (split && std::ranges::none_of(data_of(graph).nodes, is_outside))
-    fail("compile_split needs a graph with an outside_loss");
-  const auto turn = given.state ? store_of(*given.state).take_turn() : std::unique_lock<std::recursive_mutex>();
-  const Options options = with_defaults(given);
-#if TSCHED_HAS_CUDA
-  if (options.state->device() == Device::cuda) {
-    const auto queue = std::static_pointer_cast<cuda::CudaQueue>(store_of(*options.state).queue);
-    const cuda::OnDevice current(queue->device());
-    return build_on(
-        cuda::CudaBackend(queue, {options.deterministic, options.effort, options.library_fusions}, *options.capture),
-        graph, options, split);
-  }
-#endif
-  return build_on(host::HostBackend{}, graph, options, split);
-}
-
-}  // namespace tsched::detail
-
-// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
-TSCHED_API tsched::Report tsched::simulate(const Graph& graph, Options options, int ranks) {
-  if (ranks < 1) detail::fail("cannot simulate ", ranks, " ranks");
-  options.sharding.ranks = std::make_shared<detail::SimulatedRanks>(ranks);
-  options.device = Device::host;
-  options.state.reset();
-  options = detail::with_defaults(options);
-  Report report = detail::with_memory_to("plan the graph", [&] {
-    return detail::search_on(detail::SimulatedGpu{}, graph, options, false)
-        ->fastest(options.sizes, true, INT64_MAX)
-        .report;
-  });
-  report.device = "simulated";
-  return report;
-}

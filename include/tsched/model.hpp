@@ -19,3 +19,11 @@
 #include "tsched/ops/random.hpp"
 #include "tsched/ops/ranks.hpp"
 #include "tsched/ops/softmax.hpp"
+
+#ifndef TSCHED_PRECOMPILED
+#include "tsched/core/definitions.ipp"
+#include "tsched/formula/definitions.ipp"
+#include "tsched/graph/definitions.ipp"
+#include "tsched/nn/definitions.ipp"
+#include "tsched/ops/definitions.ipp"
+#endif

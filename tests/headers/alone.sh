@@ -13,7 +13,7 @@ cd "$scratch"
 cp -r "$include/tsched" .
 
 # The headers of a dependency that the build lacks are left out.
-if [[ $* == *-DTSCHED_NO_CUDA* ]]; then find tsched/cuda -name '*.hpp' ! -name detect.hpp -delete; fi
+if [[ $* == *-DTSCHED_NO_CUDA* ]]; then find tsched/cuda -name '*.[hi]pp' ! -name detect.hpp -delete; fi
 [[ $* == *-DTSCHED_WITH_MPI* ]] || rm -f tsched/mpi.hpp
 [[ $* == *-DTSCHED_WITH_MPI* && $* != *-DTSCHED_NO_NCCL* ]] || rm -f tsched/nccl.hpp
 
@@ -27,7 +27,7 @@ echo '#include_next <version>' >others/version
 
 {
   echo 'module all {'
-  { find others -type f | sort && find tsched -name '*.hpp' | sort; } | sed 's/.*/  module "&" { header "&" export * }/'
+  { find others -type f | sort && find tsched -name '*.[hi]pp' | sort; } | sed 's/.*/  module "&" { header "&" export * }/'
   echo '}'
 } >all.modulemap
 

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$1"
 
-problems=$(cd include/tsched && find . -name '*.hpp' -printf '%P\n' | sort | xargs awk '
+problems=$(cd include/tsched && find . -name '*.[hi]pp' -printf '%P\n' | sort | xargs awk '
   function quoted(cell, names,    parts, count, i) {
     split("", names)
     count = split(cell, parts, "`")

@@ -1,7 +1,8 @@
 #pragma once
 
-// A file that calls `compile` builds the whole compiler. With TSCHED_PRECOMPILED defined for the whole program, only
-// the one file that includes <tsched/compiler.hpp> does, and the others see declarations.
+// A function marked TSCHED_API is declared in NAME.hpp and defined in NAME.ipp, and each folder's definitions.ipp lists
+// its .ipp files. Header-only, every file that includes tsched reads those too. With TSCHED_PRECOMPILED defined for the
+// whole program, the library's own files do, and the others see declarations.
 #ifdef TSCHED_PRECOMPILED
 #define TSCHED_API
 #else

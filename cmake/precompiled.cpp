@@ -1,2 +1,0 @@
-// The one file of the target tsched::precompiled.
-#include <tsched/compiler.hpp>
