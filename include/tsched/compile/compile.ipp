@@ -9,9 +9,6 @@
 #include "tsched/compile/search.hpp"
 #include "tsched/compile/simulated.hpp"
 #include "tsched/io/safetensors.hpp"
-#include "tsched/report/dot.hpp"
-#include "tsched/report/html.hpp"
-#include "tsched/report/trace.hpp"
 #include "tsched/runtime/compiled.hpp"
 
 #if TSCHED_HAS_CUDA

@@ -10,6 +10,7 @@
 #include "tsched/algo/verify.hpp"
 #include "tsched/autodiff/differentiate_control.hpp"
 #include "tsched/autodiff/halves.hpp"
+#include "tsched/autodiff/partition.hpp"
 #include "tsched/compile/dump.hpp"
 #include "tsched/compile/nested_plans.hpp"
 #include "tsched/dist/agreement.hpp"

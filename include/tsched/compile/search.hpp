@@ -9,7 +9,7 @@
 #include "tsched/compile/pipeline.hpp"
 #include "tsched/dist/passes.hpp"
 #include "tsched/dist/whole_batch.hpp"
-#include "tsched/report/text.hpp"
+#include "tsched/report/report.hpp"
 #include "tsched/runtime/sharing.hpp"
 
 namespace tsched::detail {

@@ -13,7 +13,7 @@
 
 namespace tsched::detail {
 
-/// The bytes in use in the arena, from each time at which that changes.
+/// The arena's live bytes as a step function: a map from each time at which they change to their new sum.
 [[nodiscard]] inline std::map<double, std::int64_t> arena_load(const Report& report) {
   std::map<double, std::int64_t> load;
   for (const Report::Buffer& buffer : report.buffers) {
@@ -145,7 +145,7 @@ class BufferLister {
   bool fuses_;
   Report* report_;
   std::map<std::string, const ReadState*> states_;
-  /// For each buffer of the plan, the report's buffer that holds its value by now.
+  /// For each buffer of the plan, the report's buffer that holds its latest version.
   std::vector<std::optional<std::size_t>> latest_;
 };
 

@@ -109,7 +109,7 @@ function caption({item, x, y, w, h}, colour) {
   if (letters.length > 2 || words.startsWith(item.title)) text(colour, words, left, y + h / 2 + 0.5);
 }
 
-/* With a choice, what it touches stays bright. With a search, what matches does. */
+/* What is not dimmed: the chosen item and its neighbours, or else the search's matches. */
 function brightItems() {
   if (!chosen) return matches;
   return new Set([chosen, ...(isStep(chosen) ? [...chosen.reads, ...chosen.writes, ...chosen.waits] :
@@ -133,7 +133,7 @@ function drawBoxes(boxes) {
   }
 }
 
-/* All waits are drawn once few are in view, and otherwise those of the step at hand. */
+/* All waits are drawn once few are in view, and otherwise those of the hovered or chosen step. */
 function drawWaits() {
   const waits = outerSteps.filter(step => stepBox(step)).flatMap(to => to.waits.map(from => [from, to]));
   const middle = step => streamLanes[step.stream].top + rowHeight / 2;

@@ -7,7 +7,7 @@
 
 #include "tsched/io/json_writer.hpp"
 #include "tsched/report/describe_buffers.hpp"
-#include "tsched/report/words.hpp"
+#include "tsched/report/labels.hpp"
 
 namespace tsched::detail {
 
@@ -73,7 +73,7 @@ class TraceWriter {
                                         {"args", details}}));
   }
 
-  /// Each end of a flow belongs to the slice around it, so it lies just inside that.
+  /// A trace viewer binds each end of a flow to the slice that encloses its time, so both lie just inside theirs.
   void add_flow(const Report::Step& from, const Report::Step& to) {
     const int id = ++flows_;
     const auto add_end = [&](const char* phase, const Report::Step& step, double time) {
@@ -97,5 +97,4 @@ class TraceWriter {
 
 }  // namespace tsched::detail
 
-// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
 TSCHED_API std::string tsched::to_trace(const Report& report) { return detail::TraceWriter(report).write(); }

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "tsched/report/words.hpp"
+#include "tsched/report/labels.hpp"
 
 namespace tsched::detail {
 
@@ -182,10 +182,8 @@ class ReportText {
 
 }  // namespace tsched::detail
 
-// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
 TSCHED_API std::string tsched::to_string(const Report& report) { return detail::ReportText(report).write(); }
 
-// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
 TSCHED_API std::ostream& tsched::operator<<(std::ostream& out, const Report& report) {
   return out << to_string(report);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// What every view of a report calls things.
+// The labels that the summary, the page, the trace and the DOT graph share.
 
 #include <algorithm>
 #include <array>

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "tsched/io/json_writer.hpp"
+#include "tsched/report/labels.hpp"
 #include "tsched/report/page_chart.hpp"
 #include "tsched/report/page_layout.hpp"
 #include "tsched/report/page_tables.hpp"
-#include "tsched/report/words.hpp"
 
 namespace tsched::detail {
 
@@ -55,7 +55,7 @@ namespace tsched::detail {
                            {"reason", value.reason}});
 }
 
-/// What the page's scripts call `plan`. It is theirs alone, and no file format.
+/// The object that the page's scripts read as `plan`. It is private to them, and may change freely.
 [[nodiscard]] inline JsonText plan_for_page(const Report& report) {
   const auto fallback = [](const Report::Fallback& each) {
     return JsonText::object({{"subject", each.subject}, {"reason", each.reason}, {"count", each.count}});
@@ -86,7 +86,6 @@ namespace tsched::detail {
 
 }  // namespace tsched::detail
 
-// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
 TSCHED_API std::string tsched::to_html(const Report& report) {
   return detail::cat(detail::page_layout, "<script type=\"application/json\" id=\"plan\">\n",
                      detail::plan_for_page(report).text(), "\n</script>\n<script>", detail::page_tables,

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "tsched/report/words.hpp"
+#include "tsched/report/labels.hpp"
 
 namespace tsched::detail {
 
@@ -21,7 +21,7 @@ class DotWriter {
                 label({heading_of(*report_)}), "];\n",
                 "  node [fontname=Helvetica, fontsize=10, shape=box, style=\"filled,rounded\", color=\"#8a93a3\"];\n"
                 "  edge [arrowsize=0.6, color=\"#5b6472\"];\n");
-    // The long edges from forward to backward make dot slow at its usual effort.
+    // Long edges from forward to backward make Graphviz slow, so a large graph limits its layout iterations.
     if (report_->steps.size() > 200) text_ += "  graph [nslimit=0.2, mclimit=0.1, splines=line];\n";
     write_steps();
     for (std::size_t i = 0; i < report_->buffers.size(); ++i) write_flow(i);
@@ -100,7 +100,7 @@ class DotWriter {
     }
   }
 
-  /// One edge for all that flows between two steps, and a dashed one for an order that no data explains.
+  /// One solid edge for all the data between two steps, and a dashed one for a dependency that carries no data.
   void write_order() {
     for (const auto& [ends, is_saved] : flows_)
       text_ += cat("  step", ends.first, " -> step", ends.second, is_saved ? " [color=\"#1a9a94\"]" : "", ";\n");
@@ -120,11 +120,10 @@ class DotWriter {
 
   const Report* report_;
   std::string text_;
-  /// From a step to a step, and whether a saved value is among what flows.
+  /// For each (writer, reader) pair of steps, whether a value saved for backward passes between them.
   std::map<std::pair<std::size_t, std::size_t>, bool> flows_;
 };
 
 }  // namespace tsched::detail
 
-// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
 TSCHED_API std::string tsched::to_dot(const Report& report) { return detail::DotWriter(report).write(); }
