@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "tsched/graph/graph.hpp"
-#include "tsched/plan/parts.hpp"
+#include "tsched/plan/captured_parts.hpp"
 
 namespace tsched::detail {
 

@@ -9,7 +9,8 @@
 #include "tsched/extend/library_fusions.hpp"
 #include "tsched/ops/attention.hpp"
 #include "tsched/ops/fused_product.hpp"
-#include "tsched/rewrites/norm.hpp"
+#include "tsched/ops/norm/norm.hpp"
+#include "tsched/rewrites/patterns.hpp"
 
 namespace tsched::detail {
 

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <algorithm>
-#include <map>
 #include <optional>
 #include <vector>
 
+#include "tsched/core/linkage.hpp"
 #include "tsched/fusion/fuse.hpp"
 #include "tsched/plan/region.hpp"
 
@@ -19,200 +18,12 @@ struct Storage {
 /// For each value, its Storage if it has one.
 using StorageMap = std::vector<std::optional<Storage>>;
 
-/// Writes a group's formulas out as a Region. Each slot's `argument` is then a buffer of the plan.
-class RegionBuilder final : public Evaluator {
- public:
-  RegionBuilder(const GraphData& graph, const Fusion& fusion, const StorageMap& storage, const Group& group,
-                DType index_type)
-      : Evaluator(graph, index_type),
-        fusion_(&fusion),
-        storage_(&storage),
-        group_(&group),
-        stages_(fusion.stages(graph, group)) {
-    region_.index_type = index_type;
-    lay_out_loops();
-  }
-
-  [[nodiscard]] Region build() && {
-    for (const ValueId id : group_->members) {
-      const std::optional<Storage>& storage = (*storage_)[id];
-      if (!storage) continue;
-      const bool per_element = fusion_->is_per_element(data(), *group_, id);
-      for (const Coordinates& at :
-           per_element ? points_ : std::vector<Coordinates>{coordinates_of(*lane_, data().type(id).sizes())}) {
-        const int value = id_of(in_stage(stages_.at(id), id, at).to(data().type(id).dtype));
-        region_.stores.push_back(
-            {slot_of(id), id_of(offset_in(storage->layout, at).scalar()), value, stages_.at(id), per_element});
-      }
-    }
-    keep_live_code();
-    return std::move(region_);
-  }
-
- private:
-  /// A formula that reads or writes by channel runs as rows of channels, so that what is per channel is computed once.
-  [[nodiscard]] Axes row_axes() const {
-    if (!group_->axes.empty()) return group_->axes;
-    const Sizes& domain = group_->domain;
-    bool is_flat = true;
-    for (const ValueId id : group_->members) {
-      is_flat = is_flat && (!(*storage_)[id] || (*storage_)[id]->layout.is_packed());
-      for (const Access& access : fusion_->anchors[id]->accesses) {
-        is_flat =
-            is_flat && (data().type(access.value).elements() == 1 || (access.layout && access.layout->is_packed()));
-      }
-    }
-    const bool by_channel =
-        !is_flat && domain.size() > 1 && domain.back() % 4 == 0 && product(domain) >= 64 * domain.back();
-    Axes axes;
-    for (int axis = 0; axis < std::ssize(domain) - (by_channel ? 1 : 0); ++axis) axes.push_back(axis);
-    return axes;
-  }
-
-  /// A row is one whole period of a strided formula, if that is small and fits. Each of its points then reads only the
-  /// windows that cover it, and they share those loads.
-  [[nodiscard]] Sizes block_of(const Axes& axes) const {
-    constexpr std::int64_t most_points = 4;
-    const Sizes& domain = group_->domain;
-    Sizes block(domain.size(), 1);
-    for (const ValueId id : group_->members) {
-      const Anchor& anchor = *fusion_->anchors[id];
-      if (anchor.domain != domain || anchor.period.size() != domain.size() || product(anchor.period) > most_points)
-        continue;
-      for (const int axis : axes)
-        block[axis] =
-            domain[axis] % anchor.period[axis] == 0 && domain[axis] > anchor.period[axis] ? anchor.period[axis] : 1;
-    }
-    return block;
-  }
-
-  void lay_out_loops() {
-    const Sizes& domain = group_->domain;
-    const Axes axes = row_axes();
-    std::vector<int> loop_of(domain.size(), Region::inner_variable);
-    bool is_trailing = true;
-    for (int axis = static_cast<int>(domain.size()); axis-- > 0;) {
-      const bool is_row = domain[axis] > 1 && std::ranges::binary_search(axes, axis);
-      is_trailing = is_trailing && !is_row;
-      loop_of[axis] = is_row ? Region::row_variable : is_trailing ? Region::inner_variable : Region::outer_variable;
-    }
-    const Sizes block = block_of(axes);
-    std::array<Sizes, 3> sizes;
-    for (std::size_t axis = 0; axis < domain.size(); ++axis) sizes[loop_of[axis]].push_back(domain[axis] / block[axis]);
-    std::array<Coordinates, 3> parts;
-    for (const int loop : {0, 1, 2}) parts[loop] = coordinates_of(variable(loop, product(sizes[loop])), sizes[loop]);
-    std::array<std::size_t, 3> used{};
-    Coordinates corner;
-    for (const int loop : loop_of) corner.push_back(parts[loop][used[loop]++] * block[corner.size()]);
-    region_.points = product(block);
-    for (std::int64_t i = 0; i < region_.points; ++i) {
-      Coordinates& point = points_.emplace_back(coordinates_of(Index(algebra(), {i}), block));
-      for (std::size_t axis = 0; axis < point.size(); ++axis) point[axis] = point[axis] + corner[axis];
-    }
-
-    region_.outer = product(sizes[Region::outer_variable]);
-    region_.rows = product(sizes[Region::row_variable]);
-    region_.inner = product(sizes[Region::inner_variable]);
-    lane_ = variable(Region::outer_variable, region_.outer) * region_.inner +
-            variable(Region::inner_variable, region_.inner);
-  }
-
-  /// Whether a stored member is computed or read back depends on the stage that asks.
-  Scalar in_stage(int stage, ValueId id, const Coordinates& at) {
-    const int outer = std::exchange(stage_, stage);
-    if (outer != stage) forget_values();
-    const Scalar value = value_at(id, at);
-    if (outer != stage) forget_values();
-    stage_ = outer;
-    return value;
-  }
-
-  std::optional<Scalar> fetch(ValueId id, const Coordinates& at) override {
-    const Node& node = data().producer(id);
-    if (!group_->has(id)) {
-      if (node.op.is_fusible() && !fusion_->anchors[id]) return std::nullopt;
-      return load(slot_of(id), data().type(id).dtype, (*storage_)[id]->layout, at);
-    }
-    if (node.op.is_reduction()) return total_of(id);
-    const bool is_stored = (*storage_)[id] && stages_.at(id) < stage_ && region_.rows > 1 &&
-                           fusion_->is_per_element(data(), *group_, id) &&
-                           std::ranges::find(points_, at) != points_.end();
-    if (!is_stored) return std::nullopt;
-    return load(slot_of(id), data().type(id).dtype, (*storage_)[id]->layout, at);
-  }
-
-  [[nodiscard]] static Scalar fold(Opcode reduction, Scalar a, Scalar b) {
-    if (reduction != Opcode::reduce_sum) return reduction == Opcode::reduce_max ? maximum(a, b) : minimum(a, b);
-    const auto is_zero = [](Scalar x) {
-      return instruction_of(x).opcode == Opcode::constant && instruction_of(x).immediate == 0;
-    };
-    return is_zero(a) ? b : is_zero(b) ? a : a + b;
-  }
-
-  Scalar total_of(ValueId id) {
-    if (const auto known = totals_.find(id); known != totals_.end()) return known->second;
-    const Node& node = data().producer(id);
-    const DType type = data().type(id).dtype;
-    const int sweep = stages_.at(id) - 1;
-    std::optional<Scalar> folded;
-    for (const Coordinates& point : points_) {
-      const Scalar own = promoted(in_stage(sweep, node.inputs[0], point), arithmetic_type(type));
-      folded = folded ? fold(node.op.reduction().opcode, *folded, own) : own;
-    }
-    const Scalar term = *folded;
-    const Scalar total =
-        record(code(), {node.op.reduction().opcode, arithmetic_type(type), {id_of(term), -1, -1}, sweep});
-    return totals_.emplace(id, total.to(type)).first->second;
-  }
-
-  int slot_of(ValueId id) {
-    const auto [entry, added] = slots_.try_emplace(id, static_cast<int>(region_.slots.size()));
-    if (added) region_.slots.push_back({(*storage_)[id]->buffer, data().type(id).dtype, group_->has(id)});
-    return entry->second;
-  }
-
-  void keep_live_code() {
-    const std::vector<Instruction>& all = code().instructions();
-    std::vector<bool> live(all.size());
-    for (const int root : Stage::operands(region_.stores)) live[root] = true;
-    for (std::size_t id = all.size(); id-- > 0;) {
-      for (const int arg : all[id].args) {
-        if (live[id] && arg >= 0) live[arg] = true;
-      }
-    }
-    std::vector<int> renumbered(all.size());
-    for (std::size_t id = 0; id < all.size(); ++id) {
-      if (!live[id]) continue;
-      renumbered[id] = static_cast<int>(region_.code.size());
-      for (int& arg : region_.code.emplace_back(all[id]).args) arg = arg < 0 ? arg : renumbered[arg];
-    }
-    for (Region::Store& store : region_.stores) {
-      store.offset = renumbered[store.offset];
-      store.value = renumbered[store.value];
-    }
-  }
-
-  const Fusion* fusion_;
-  const StorageMap* storage_;
-  const Group* group_;
-  std::map<ValueId, int> stages_;
-  Region region_;
-  /// The coordinates of each point of a row, and the lane's number, in the loop variables.
-  std::vector<Coordinates> points_;
-  std::optional<Index> lane_;
-  int stage_ = 0;
-  std::map<ValueId, Scalar> totals_;
-  std::map<ValueId, int> slots_;
-};
+/// Writes a group's formulas out as scalar code, which stores the members that have a Storage. Each slot's `argument`
+/// is a `Storage::buffer`.
+[[nodiscard]] TSCHED_API Region build_region(const GraphData& data, const Fusion& fusion, const StorageMap& storage,
+                                             const Group& group, DType index_type);
 
 /// Copies one buffer to another.
-[[nodiscard]] inline Region copy_region(std::size_t from, std::size_t to, const TensorType& type, DType index_type) {
-  return {.rows = type.elements(),
-          .index_type = index_type,
-          .code = {{.opcode = Opcode::variable, .type = index_type, .immediate = Region::row_variable},
-                   {.opcode = Opcode::load, .type = type.dtype, .args = {0, -1, -1}}},
-          .slots = {{from, type.dtype, false}, {to, type.dtype, true}},
-          .stores = {{.slot = 1, .offset = 0, .value = 1, .per_element = true}}};
-}
+[[nodiscard]] TSCHED_API Region copy_region(std::size_t from, std::size_t to, const TensorType& type, DType index_type);
 
 }  // namespace tsched::detail

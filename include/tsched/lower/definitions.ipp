@@ -1,1 +1,6 @@
 #pragma once
+
+#include "tsched/lower/bundle.ipp"
+#include "tsched/lower/lower.ipp"
+#include "tsched/lower/make_jobs.ipp"
+#include "tsched/lower/order_jobs.ipp"

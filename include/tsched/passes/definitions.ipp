@@ -1,1 +1,8 @@
 #pragma once
+
+#include "tsched/passes/bind_sizes.ipp"
+#include "tsched/passes/decompose.ipp"
+#include "tsched/passes/effects.ipp"
+#include "tsched/passes/guard_updates.ipp"
+#include "tsched/passes/materialize.ipp"
+#include "tsched/passes/simplify.ipp"

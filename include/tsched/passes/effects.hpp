@@ -3,63 +3,23 @@
 // While a graph is partitioned, fused and planned, each op with a side effect passes a token to the next of its
 // channel, as its last input and last result. Their order is then a data dependency, which every pass keeps unasked.
 
-#include <map>
-#include <vector>
+#include <cstddef>
 
-#include "tsched/graph/rebuild.hpp"
-#include "tsched/ops/broadcast.hpp"
+#include "tsched/core/linkage.hpp"
+#include "tsched/graph/graph.hpp"
 
 namespace tsched::detail {
 
-[[nodiscard]] inline Graph chain_effects(const Graph& graph) {
-  const GraphData& data = data_of(graph);
-  Rebuild rebuild(graph);
-  std::map<std::string_view, Value> tokens;
-  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
-    const Node& node = data.nodes[i];
-    if (!node.op.has_side_effect()) {
-      rebuild.keep(i);
-      continue;
-    }
-    Origin origin = node.origin;
-    if (origin.policy == Policy::must_recompute) fail(origin, ": it has a side effect, and cannot be recomputed");
-    origin.policy = Policy::must_save;
-    Values inputs = rebuild.inputs(i);
-    Value& token = tokens[node.op.traits().channel];
-    if (token) inputs.push_back(token);
-    std::vector<TensorType> types = data.types(node.results);
-    types.push_back({DType::u8});
-    Values results = rebuild.copy(i, inputs, origin, types);
-    token = results.back();
-    results.pop_back();
-    rebuild.map(i, results);
-  }
-  return std::move(rebuild).finish();
-}
+/// Adds the tokens. Afterwards each op with a side effect is tagged `must_save`, so that it runs once.
+[[nodiscard]] TSCHED_API Graph chain_effects(const Graph& graph);
 
 /// How many of a node's inputs are the op's own, in a graph whose effects are chained.
-[[nodiscard]] inline std::size_t own_inputs(const GraphData& data, const Node& node) {
-  if (!node.op.has_side_effect() || node.inputs.empty()) return node.inputs.size();
-  const Node& earlier = data.producer(node.inputs.back());
-  return node.inputs.size() - (earlier.op.has_side_effect() && earlier.results.back() == node.inputs.back() ? 1 : 0);
-}
+[[nodiscard]] TSCHED_API std::size_t own_inputs(const GraphData& data, const Node& node);
 
-[[nodiscard]] inline std::size_t own_results(const Node& node) {
-  return node.results.size() - (node.op.has_side_effect() ? 1 : 0);
-}
+/// The same for a node's results.
+[[nodiscard]] TSCHED_API std::size_t own_results(const Node& node);
 
-[[nodiscard]] inline Graph unchain_effects(const Graph& graph) {
-  const GraphData& data = data_of(graph);
-  Rebuild rebuild(graph);
-  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
-    const Node& node = data.nodes[i];
-    Values inputs = rebuild.inputs(i);
-    std::vector<TensorType> types = data.types(node.results);
-    inputs.resize(own_inputs(data, node));
-    types.resize(own_results(node));
-    rebuild.map(i, rebuild.copy(i, inputs, node.origin, types));
-  }
-  return std::move(rebuild).finish();
-}
+/// Takes the tokens out again, for users' passes.
+[[nodiscard]] TSCHED_API Graph unchain_effects(const Graph& graph);
 
 }  // namespace tsched::detail

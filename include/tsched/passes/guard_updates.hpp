@@ -1,178 +1,19 @@
 #pragma once
 
-#include <algorithm>
-#include <limits>
-#include <map>
-#include <string>
-#include <vector>
-
-#include "tsched/graph/control.hpp"
-#include "tsched/graph/rebuild.hpp"
-#include "tsched/ops/gradient.hpp"
-#include "tsched/ops/math.hpp"
-#include "tsched/ops/ranks.hpp"
+#include "tsched/core/linkage.hpp"
+#include "tsched/graph/graph.hpp"
 
 namespace tsched::detail {
 
-/// Makes assignments depend on the run's flags. A run that raises a fault changes no state, and one whose gradients
-/// overflow changes no variable of the model. It takes each flag once, so a later call guards only what is new.
-class UpdateGuard {
- public:
-  struct Setting {
-    /// Forward's assignments cannot wait for backward's flags.
-    bool split = false;
-    /// One rank's flag holds for all. The graph is then one that sharding has still to see.
-    bool among_ranks = false;
-  };
-
-  UpdateGuard(const Graph& graph, Setting setting)
-      : data_(&data_of(graph)), setting_(setting), rebuild_(graph), is_done_(data_->nodes.size()) {
-    for (std::size_t i = 0; const Node& node : data_->nodes) {
-      const auto* input = node.op.as<ReadInput>();
-      is_late_.push_back(node.op.as<Seed>() != nullptr || node.op.as<Gradient>() != nullptr ||
-                         (input != nullptr && input->late) || any_producer(node, is_late_));
-      if (const auto* read = node.op.as<ReadState>()) reads_[title_of(WriteState{read->key, read->piece})] = i;
-      if (node.op.as<WriteState>() != nullptr && is_flag(state_of(i))) flags_.push_back(i);
-      ++i;
-    }
-  }
-
-  [[nodiscard]] bool has_flags() const { return !flags_.empty(); }
-
-  [[nodiscard]] Graph run() && {
-    add_cheap_flags();
-    const auto is_missing = [&](std::size_t flag) { return !rebuild_[data_->nodes[flag].inputs[0]]; };
-    // `forward_overflows` looks at all of forward's new values.
-    const bool looks_ahead = setting_.split && std::ranges::any_of(flags_, [&](std::size_t flag) {
-                               return state_of(flag).role == Role::overflow;
-                             });
-    auto awaited = flags_.begin();
-    for (std::size_t i = 0; i < is_done_.size(); ++i) {
-      awaited = std::find_if(awaited, flags_.end(), is_missing);
-      if (data_->nodes[i].op.as<WriteState>() == nullptr || (awaited == flags_.end() && !looks_ahead)) add(i);
-    }
-    for (std::size_t i = 0; i < is_done_.size(); ++i) add(i);
-    return std::move(rebuild_).finish();
-  }
-
- private:
-  /// Which flags an assignment obeys.
-  struct Concern {
-    bool overflow = false;
-    bool backward = false;
-    auto operator<=>(const Concern&) const = default;
-  };
-
-  [[nodiscard]] static bool is_flag(const ReadState& state) {
-    return state.role == Role::overflow || (state.role == Role::fault && !state.is_latched);
-  }
-
-  [[nodiscard]] bool any_producer(const Node& node, const std::vector<bool>& marks) const {
-    return std::ranges::any_of(node.inputs, [&](ValueId input) -> bool { return marks[data_->entries[input].node]; });
-  }
-
-  [[nodiscard]] const Node& read_for(std::size_t write) const {
-    return data_->nodes[reads_.at(title_of(*data_->nodes[write].op.as<WriteState>()))];
-  }
-  [[nodiscard]] const ReadState& state_of(std::size_t write) const { return *read_for(write).op.as<ReadState>(); }
-
-  /// A check of the labels needs only the inputs. Made first, it lets each assignment stay in the kernel that it is in.
-  void add_cheap_flags() {
-    std::vector<bool> is_needed(is_done_.size());
-    for (const std::size_t flag : flags_) is_needed[flag] = true;
-    for (std::size_t i = is_needed.size(); i-- > 0;) {
-      for (const ValueId input : data_->nodes[i].inputs) {
-        if (is_needed[i]) is_needed[data_->entries[input].node] = true;
-      }
-    }
-    std::vector<bool> is_costly(is_done_.size());
-    for (std::size_t i = 0; i < is_done_.size(); ++i) {
-      const Node& node = data_->nodes[i];
-      const auto* state = node.op.as<ReadState>();
-      is_costly[i] = state != nullptr ? state->role == Role::parameter
-                                      : !(node.is_source() || node.op.is_fusible()) || any_producer(node, is_costly);
-      if (is_needed[i] && !is_costly[i]) add(i);
-    }
-  }
-
-  void add(std::size_t index) {
-    if (is_done_[index]) return;
-    is_done_[index] = true;
-    const Node& node = data_->nodes[index];
-    const Inheriting inheriting(rebuild_.to(), node.origin);
-    if (const auto* read = node.op.as<ReadState>(); read != nullptr && is_flag(*read)) {
-      rebuild_.map(index, {emit(rebuild_.graph(), Fill{}, {DType::i32})});
-    } else if (node.op.as<WriteState>() == nullptr || state_of(index).is_latched) {
-      rebuild_.keep(index);
-    } else if (state_of(index).role == Role::fault) {
-      ReadState latch = state_of(index);
-      latch.is_latched = true;
-      const Value raised = rebuild_.to().declare(latch, {DType::i32}, node.origin.site);
-      rebuild_.copy(index, {maximum(raised, rebuild_[node.inputs[0]])}, node.origin);
-    } else if (state_of(index).role != Role::overflow) {
-      add_guarded(index);
-    }
-  }
-
-  void add_guarded(std::size_t write) {
-    const Node& node = data_->nodes[write];
-    const Concern concern{is_variable(write), !setting_.split || is_late_[write]};
-    const auto [found, is_new] = raised_.try_emplace(concern);
-    if (is_new) found->second = any_raised(concern);
-    const Value next = rebuild_[node.inputs[0]];
-    const Value raised = found->second;
-    rebuild_.copy(write, {raised ? where(raised, rebuild_[read_for(write).results[0]], next) : next}, node.origin);
-  }
-
-  [[nodiscard]] bool is_variable(std::size_t write) const {
-    return state_of(write).role == Role::buffer || state_of(write).role == Role::counter;
-  }
-
-  /// A bool scalar, or an empty value if no flag is of that concern.
-  [[nodiscard]] Value any_raised(Concern concern) {
-    Value any;
-    for (const std::size_t flag : flags_) {
-      const bool is_overflow = state_of(flag).role == Role::overflow;
-      if (is_overflow && !concern.overflow) continue;
-      const Value one = concern.backward || !is_late_[flag] ? rebuild_[data_->nodes[flag].inputs[0]]
-                        : is_overflow                       ? forward_overflows()
-                                                            : Value{};
-      if (one) any = any ? maximum(any, one) : one;
-    }
-    if (!any) return {};
-    return (setting_.among_ranks ? mean_over_ranks(widen(any)) : any) > 0;
-  }
-
-  /// What forward alone can know of an overflow: a variable would stop being finite.
-  [[nodiscard]] Value forward_overflows() {
-    const auto is_finite = [](Value x) { return abs(x) < std::numeric_limits<double>::infinity(); };
-    Value any = emit(rebuild_.graph(), Fill{}, {DType::i32});
-    for (std::size_t i = 0; i < is_late_.size(); ++i) {
-      if (data_->nodes[i].op.as<WriteState>() == nullptr || is_late_[i] || !is_variable(i)) continue;
-      const Value old = rebuild_[read_for(i).results[0]];
-      const Value next = rebuild_[data_->nodes[i].inputs[0]];
-      if (is_real(next.dtype()))
-        any = maximum(any, max(where(is_finite(next), 0, cast(is_finite(old), DType::i32)), {}));
-    }
-    return any;
-  }
-
-  const GraphData* data_;
-  Setting setting_;
-  Rebuild rebuild_;
-  std::vector<bool> is_done_;
-  /// It depends on a gradient.
-  std::vector<bool> is_late_;
-  /// The node that reads each state, by the title of its assignment.
-  std::map<std::string, std::size_t> reads_;
-  /// The assignments to flags.
-  std::vector<std::size_t> flags_;
-  std::map<Concern, Value> raised_;
+struct GuardOptions {
+  /// Forward runs in a call of its own, so its assignments cannot wait for backward's flags.
+  bool split = false;
+  /// A flag that one rank raises holds for all. Only for a graph that is not sharded yet.
+  bool among_ranks = false;
 };
 
-[[nodiscard]] inline Graph guard_updates(Graph graph, UpdateGuard::Setting setting) {
-  UpdateGuard guard(graph, setting);
-  return guard.has_flags() ? std::move(guard).run() : std::move(graph);
-}
+/// Makes assignments depend on the run's flags. Afterwards a run that raises a fault changes no state, and one whose
+/// gradients overflow changes no variable of the model. A second call guards only against flags added since the first.
+[[nodiscard]] TSCHED_API Graph guard_updates(Graph graph, GuardOptions options);
 
 }  // namespace tsched::detail

@@ -1,98 +1,16 @@
 #pragma once
 
-#include <set>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-#include "tsched/graph/evaluate.hpp"
-#include "tsched/ops/layout.hpp"
-#include "tsched/ops/place.hpp"
-#include "tsched/passes/join_pads.hpp"
+#include "tsched/core/linkage.hpp"
+#include "tsched/graph/graph.hpp"
 
 namespace tsched::detail {
 
-/// Below this, reading through the concatenation is cheaper than a kernel for each part.
-inline constexpr std::int64_t least_assembled_bytes = 64 << 10;
-
-/// The parts of a concatenation as no more than `most_parts`, by joining neighbours first. Concatenations that begin
-/// alike share those joins.
-[[nodiscard]] inline Values in_batches(Values parts, int axis) {
-  while (std::ssize(parts) > most_parts) {
-    Values fewer;
-    auto next = parts.begin();
-    for (; parts.end() - next >= most_parts; next += most_parts)
-      fewer.push_back(concat({next, next + most_parts}, axis));
-    fewer.insert(fewer.end(), next, parts.end());
-    parts = std::move(fewer);
-  }
-  return parts;
-}
-
 /// Copies the views that a library cannot read as they lie, and breaks up long chains of views and wide concatenations.
 /// It runs before partitioning, so that forward and backward can share the copies.
-[[nodiscard]] inline Graph place_operands(const Graph& graph) {
-  const GraphData& data = data_of(graph);
-  Rebuild rebuild(graph);
-  std::vector<int> views(data.entries.size());
-  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
-    const Node& node = data.nodes[i];
-    Origin origin = node.origin;
-    origin.policy = Policy::automatic;
-    Values inputs = rebuild.inputs(i);
-    if (node.op.is_view()) {
-      if (views[node.inputs[0]] == most_views) inputs[0] = place(inputs[0], origin);
-      views[node.results[0]] = views[node.inputs[0]] % most_views + 1;
-    } else if (const auto* joined = node.op.as<Concat>()) {
-      const Inheriting inheriting(rebuild.to(), origin);
-      inputs = in_batches(std::move(inputs), joined->axis);
-    } else if (!node.op.is_fusible() && !node.is_effect()) {
-      for (Value& input : inputs) {
-        const Access access = viewed(rebuild.to(), input.id());
-        if (!access.layout || !node.op.accepts(*access.layout)) input = place(input, origin);
-      }
-    }
-    rebuild.map(i, rebuild.copy(i, inputs, node.origin));
-  }
-  return std::move(rebuild).finish();
-}
+[[nodiscard]] TSCHED_API Graph place_operands(const Graph& graph);
 
 /// Adds a `Place` wherever a value must lie in a given buffer: outputs, new state, and the parts of a large
 /// concatenation of activations. After this pass, no view is ever stored.
-[[nodiscard]] inline Graph place_results(const Graph& graph) {
-  const GraphData& data = data_of(graph);
-  Rebuild rebuild(graph);
-  std::set<ValueId> outputs;
-  std::vector<bool> is_activation(data.nodes.size());
-  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
-    const Node& node = data.nodes[i];
-    is_activation[i] = !node.op.has_formula() && node.op.as<ReadState>() == nullptr;
-    for (const ValueId input : node.inputs)
-      is_activation[i] = is_activation[i] || is_activation[data.entries[input].node];
-
-    Values inputs = rebuild.inputs(i);
-    const auto* concat = node.op.as<Concat>();
-    if (concat != nullptr && is_activation[i] && data.type(node.results[0]).bytes() >= least_assembled_bytes) {
-      for (Value& part : inputs) part = place(part, node.origin);
-      const Inheriting inheriting(rebuild.to(), node.origin);
-      rebuild.map(i, {emit(Assemble{concat->axis}, inputs, data.type(node.results[0]))});
-      continue;
-    }
-    if (node.is_effect()) {
-      const Access access = viewed(data, node.inputs[0]);
-      const Node producer = producer_of(rebuild[access.value]);
-      const bool library_writes_it =
-          (node.op.as<WriteOutput>() != nullptr || producer.op.has_launch()) && !producer.op.is_fusible() &&
-          !producer.is_source() && access.layout && access.layout->is_packed() &&
-          data.type(access.value).bytes() == inputs[0].type().bytes() && outputs.insert(access.value).second;
-      // A gradient that is only an output is written by the backward kernel that computes it.
-      Origin origin = node.origin;
-      if (producer.origin.phase == Phase::backward) origin.phase = Phase::backward;
-      if (!library_writes_it) inputs[0] = place(inputs[0], origin);
-    }
-    rebuild.map(i, rebuild.copy(i, inputs, node.origin));
-  }
-  return std::move(rebuild).finish();
-}
+[[nodiscard]] TSCHED_API Graph place_results(const Graph& graph);
 
 }  // namespace tsched::detail

@@ -1,1 +1,5 @@
 #pragma once
+
+#include "tsched/plan/captured_parts.ipp"
+#include "tsched/plan/no_reuse.ipp"
+#include "tsched/plan/region.ipp"

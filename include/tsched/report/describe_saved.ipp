@@ -24,7 +24,7 @@ namespace tsched::detail {
 
 TSCHED_API void describe_saved(const Graph& partitioned, bool by_min_cut, Report& report) {
   const GraphData& data = data_of(partitioned);
-  const SavingProblem problem(data);
+  const std::vector<const char*> reasons = reasons_to_save(data);
   const auto entry = [&](ValueId id, std::string reason) -> Report::Saved {
     const Node& node = data.producer(id);
     const auto* input = node.op.as<ReadInput>();
@@ -36,7 +36,7 @@ TSCHED_API void describe_saved(const Graph& partitioned, bool by_min_cut, Report
     const Origin& origin = data.producer(id).origin;
     report.saved.push_back(entry(id, data.producer(id).is_source() ? "it is an input"
                                      : saves(origin.policy)        ? cat("it is tagged ", origin.policy)
-                                     : by_min_cut                  ? problem.why_saved(id)
+                                     : by_min_cut                  ? reasons[id]
                                                                    : chosen));
   }
   for (const ValueId id : unsaved_values(data)) {

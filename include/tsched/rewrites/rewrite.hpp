@@ -2,66 +2,14 @@
 
 // Rewrites run before autodiff, so each is written once and its gradient follows.
 
-#include <set>
-#include <string_view>
-
 #include "tsched/core/linkage.hpp"
 #include "tsched/extend/rules.hpp"
-#include "tsched/ops/gradient.hpp"
-#include "tsched/rewrites/attention.hpp"
-#include "tsched/rewrites/conv.hpp"
-#include "tsched/rewrites/fold_batch_norm.hpp"
-#include "tsched/rewrites/norm.hpp"
+#include "tsched/graph/graph.hpp"
 
-namespace tsched {
-namespace detail {
+namespace tsched::detail {
 
-/// A pattern reaches past the values inside it, and a gradient by one of those would come out as zero.
-[[nodiscard]] inline Graph shield_gradient_targets(Graph graph) {
-  const GraphData& data = data_of(graph);
-  std::set<ValueId> targets;
-  for (const Node& node : data.nodes) {
-    if (node.op.as<Gradient>() != nullptr && !data.producer(node.inputs[1]).is_source()) targets.insert(node.inputs[1]);
-  }
-  if (targets.empty()) return graph;
-  Rebuild rebuild(graph);
-  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
-    Origin origin = data.nodes[i].origin;
-    Values results = rebuild.copy(i, rebuild.inputs(i), origin);
-    origin.policy = Policy::automatic;
-    const Inheriting inheriting(rebuild.to(), origin);
-    for (std::size_t k = 0; k < results.size(); ++k) {
-      if (targets.contains(data.nodes[i].results[k])) results[k] = map(Watched{}, results[k]);
-    }
-    rebuild.map(i, results);
-  }
-  return std::move(rebuild).finish();
-}
+/// Applies the rules until none matches, and counts their uses in `matches`. It also decomposes ops that have no
+/// gradient of their own, so that autodiff can go through their parts.
+[[nodiscard]] TSCHED_API Graph rewrite(Graph graph, const Rules& rules, Matches& matches);
 
-/// Also decomposes ops that have no gradient of their own, so that autodiff can go through their parts.
-[[nodiscard]] inline Graph rewrite(Graph graph, const Rules& rules, Matches& matches) {
-  return apply_rules(
-      shield_gradient_targets(std::move(graph)), rules,
-      [](const Op& op, const Call&) { return !op.is_differentiable() && !op.has_launch(); }, matches);
-}
-
-}  // namespace detail
-
-// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
-[[nodiscard]] TSCHED_API Rules standard_rewrites() {
-  Rules rules;
-  rules.add<op::Conv2d>("pad channels", &detail::pad_channels);
-  rules.add<op::Conv2d>("space to depth", &detail::unstride_convolution);
-  rules.add<op::Conv2d>("pack pixels", &detail::pack_pixels);
-  rules.add<op::Conv2d>("subsample", &detail::subsample_first);
-  rules.add<op::BatchNorm>("statistics from input", &detail::statistics_from_input);
-  rules.add<op::FrozenBatchNorm>("fold batch norm", &detail::fold_batch_norm);
-  rules.add<detail::Multiply>("norm from product", &detail::norm_from_product);
-  rules.add<detail::Divide>("norm from quotient", &detail::norm_from_quotient);
-  rules.add<detail::Multiply>("norm with weight", &detail::norm_with_weight);
-  rules.add<detail::Add>("norm with bias", &detail::norm_with_bias);
-  rules.add<op::Attention>("pack attention", &detail::pack_attention);
-  return rules;
-}
-
-}  // namespace tsched
+}  // namespace tsched::detail

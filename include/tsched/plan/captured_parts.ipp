@@ -1,39 +1,21 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
 #include <span>
-#include <vector>
 
 #include "tsched/algo/instantiate.hpp"
-#include "tsched/plan/plan.hpp"
+#include "tsched/plan/captured_parts.hpp"
 
 namespace tsched::detail {
 
-/// What one call runs. Only a split step has a backward half.
-enum class Half : std::uint8_t { forward, backward };
-
-/// The steps of one half, which are neighbours in launch order.
-struct StepRange {
-  std::size_t begin = 0;
-  std::size_t end = 0;
-};
-
-[[nodiscard]] inline StepRange steps_in(const Plan& plan, Half half) {
+TSCHED_API StepRange steps_in(const Plan& plan, Half half) {
   const std::vector<algo::Step>& steps = plan.schedule.steps;
   std::size_t turn = 0;
   while (turn < steps.size() && (plan.in_backward.empty() || !plan.in_backward[steps[turn].task])) ++turn;
   return half == Half::forward ? StepRange{0, turn} : StepRange{turn, steps.size()};
 }
 
-/// Steps that run as one CUDA graph, or else on plain streams. Each part starts when the one before has ended.
-struct Part {
-  bool captured = true;
-  std::vector<std::size_t> steps{};
-};
-
-/// The fewest parts: a step joins the earliest part of its kind that its predecessors allow.
-[[nodiscard]] inline std::vector<Part> parts_of(const Plan& plan, Half half, bool captures) {
+TSCHED_API std::vector<Part> parts_of(const Plan& plan, Half half, bool captures) {
   struct Levels {
     /// Even for a step that is captured, and odd for one that is not.
     using Node = int;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "tsched/algo/min_cut.hpp"
-#include "tsched/autodiff/differentiate.hpp"
+#include "tsched/ops/gradient.hpp"
 
 namespace tsched::detail {
 

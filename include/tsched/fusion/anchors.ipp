@@ -1,0 +1,172 @@
+#pragma once
+
+#include <algorithm>
+
+#include "tsched/fusion/anchors.hpp"
+#include "tsched/ops/arithmetic.hpp"
+#include "tsched/ops/layout.hpp"
+
+namespace tsched::detail {
+
+class AnchorChooser {
+ public:
+  AnchorChooser(const GraphData& data, bool fuses)
+      : data_(&data),
+        fuses_(fuses),
+        uses_(data.entries.size()),
+        costs_(data.entries.size()),
+        anchors_(data.entries.size()) {}
+
+  [[nodiscard]] Anchors run() && {
+    for (int epoch = 0; const Node& node : data_->nodes)
+      epochs_.push_back(!node.op.is_fusible() && !node.is_source() && !node.is_effect() ? epoch++ : epoch);
+    for (std::size_t i = data_->nodes.size(); i-- > 0;) note_uses(i);
+    for (const Node& node : data_->nodes) {
+      if (node.op.is_fusible()) choose(node);
+    }
+    return std::move(anchors_);
+  }
+
+ private:
+  /// Longer formulas are cut, which bounds the depth of substitution and the size of a kernel.
+  static constexpr int most_work = 96;
+  /// Views take no work, so their depth is bounded apart.
+  static constexpr int most_depth = 256;
+  /// A formula this short, that reads no more than it would write, is repeated for each reader.
+  static constexpr int trivial_work = 4;
+  /// What may be spent on computing an element again for overlapping windows or a broadcast.
+  static constexpr int most_repeated_work = 10;
+  /// A running sum may keep this many times its own bytes in memory, or any number of tiny terms.
+  static constexpr std::int64_t most_held = 3;
+  static constexpr std::int64_t trivial_bytes = 64 << 10;
+
+  struct Uses {
+    /// Something needs it in memory.
+    bool required = false;
+    /// Nodes that read it, looking through views and widening casts.
+    std::vector<std::size_t> readers{};
+    /// How often one reader reads each element.
+    double repeats = 1;
+    /// The sum of the parts of it that its readers take, which is 1 for slices that do not overlap.
+    double coverage = 0;
+    /// The epoch of its last reader.
+    int until = 0;
+    /// How many terms are added to it in later epochs, before the sum must be stored.
+    int later_terms = 0;
+  };
+
+  /// What it takes to compute a value from memory.
+  struct Cost {
+    std::vector<ValueId> leaves{};
+    int work = 0;
+    Sizes period{};
+    int depth = 0;
+  };
+
+  [[nodiscard]] bool in_memory(ValueId id) const { return anchors_[id] || !data_->producer(id).op.is_fusible(); }
+
+  [[nodiscard]] bool is_transparent(const Node& node) const {
+    return node.op.is_view() || (node.op.as<Cast>() != nullptr && bits_of(data_->type(node.results[0]).dtype) >
+                                                                      bits_of(data_->type(node.inputs[0]).dtype));
+  }
+
+  void note_uses(std::size_t index) {
+    const Node& node = data_->nodes[index];
+    for (const ValueId input : node.inputs) {
+      const ValueId base = data_->base_of(input);
+      const Node& producer = data_->producer(base);
+      const bool is_saved =
+          producer.origin.phase == Phase::forward && node.origin.phase != Phase::forward && !producer.inputs.empty();
+      uses_[base].required |= !node.op.is_fusible() || is_saved;
+      if (!node.op.is_view()) uses_[base].until = std::max(uses_[base].until, epochs_[index]);
+      if (!node.op.is_fusible()) continue;
+      const Uses& own = uses_[node.results[0]];
+      Uses& uses = uses_[input];
+      const bool see_through = is_transparent(node) && !own.required;
+      const auto elements = [&](ValueId id) { return static_cast<double>(data_->type(id).elements()); };
+      const double spread = node.op.taps() * elements(node.results[0]) / elements(input);
+      // A broadcast along rows is computed outside the loop over them, so it counts as a few repeats and not as all.
+      const double repeats = node.op.taps() > 1 ? spread : spread > 1 && node.op.is_view() ? 1.25 : 1;
+      const bool adds_later = node.op.as<Add>() != nullptr && epochs_[index] > epochs_[data_->entries[base].node];
+      const int beyond = own.required || node.op.is_reduction() ? 0 : own.later_terms;
+      uses.later_terms = std::max(uses.later_terms, beyond + (adds_later ? 1 : 0));
+      uses.coverage += see_through ? own.coverage * spread : 1;
+      uses.repeats = std::max(uses.repeats, repeats * (see_through ? own.repeats : 1));
+      for (const std::size_t reader : see_through ? own.readers : std::vector{index}) {
+        if (uses.readers.size() < 2 && std::ranges::find(uses.readers, reader) == uses.readers.end())
+          uses.readers.push_back(reader);
+      }
+    }
+  }
+
+  /// A concatenation tests each part in turn, which begins to count once they are many.
+  [[nodiscard]] int own_work(const Node& node) const {
+    if (is_transparent(node) || node.inputs.empty()) return 0;
+    if (node.op.as<Concat>() != nullptr) return std::max(1, 4 * (static_cast<int>(node.inputs.size()) - 4));
+    return 3 * node.op.taps() - 2;
+  }
+
+  void choose(const Node& node) {
+    const ValueId id = node.results[0];
+    Cost& cost = costs_[id];
+    cost.work = own_work(node);
+    cost.period = node.op.period();
+    for (const ValueId input : node.inputs) {
+      const Cost part = in_memory(input) ? Cost{{input}} : costs_[input];
+      cost.work += part.work * node.op.taps();
+      cost.depth = std::max(cost.depth, part.depth + 1);
+      const bool same_points = node.op.is_reduction() || data_->type(input).shape == data_->type(id).shape;
+      if (cost.period.empty() && same_points) cost.period = part.period;
+      for (const ValueId leaf : part.leaves) {
+        if (std::ranges::find(cost.leaves, leaf) == cost.leaves.end()) cost.leaves.push_back(leaf);
+      }
+    }
+    if (node.op.is_view() || !(node.op.is_reduction() || is_worth_keeping(id))) return;
+    Anchor anchor{
+        data_->type(node.op.is_reduction() ? node.inputs[0] : id).sizes(), {}, cost.work, cost.period, cost.depth};
+    anchor.epoch = epochs_[data_->entries[id].node];
+    anchor.is_urgent = !node.op.is_reduction() && holds_much(id);
+    anchor.accesses = AccessFinder(*data_, [this](ValueId value) { return in_memory(value); }).find(id);
+    anchors_[id] = std::move(anchor);
+  }
+
+  /// A running sum that is left to its last reader keeps all its terms in memory. Storing it pays once it holds
+  /// several, and more are to come.
+  [[nodiscard]] bool holds_much(ValueId id) const {
+    const int epoch = epochs_[data_->entries[id].node];
+    if (uses_[id].until <= epoch || uses_[id].later_terms < 2) return false;
+    std::int64_t held = 0;
+    for (const ValueId leaf : costs_[id].leaves) {
+      if (uses_[leaf].until <= epoch && !data_->producer(leaf).is_source()) held += data_->type(leaf).bytes();
+    }
+    return held > trivial_bytes && held > most_held * data_->type(id).bytes();
+  }
+
+  [[nodiscard]] bool is_worth_keeping(ValueId id) const {
+    const Uses& uses = uses_[id];
+    const Cost& cost = costs_[id];
+    if (uses.required || cost.work > most_work || cost.depth > most_depth || (!fuses_ && !cost.leaves.empty()))
+      return true;
+    if (is_transparent(data_->producer(id))) return false;
+    if (holds_much(id) || (uses.repeats > 1 && cost.work * uses.repeats > most_repeated_work)) return true;
+    if (uses.readers.size() < 2 || uses.coverage <= 1) return false;
+    const TensorType& type = data_->type(id);
+    std::int64_t read = 0;
+    for (const ValueId leaf : cost.leaves) {
+      read += std::min(data_->type(leaf).elements(), type.elements()) * bits_of(data_->type(leaf).dtype);
+    }
+    return cost.work > trivial_work || 4 * read > 5 * type.elements() * bits_of(type.dtype);
+  }
+
+  const GraphData* data_;
+  bool fuses_;
+  /// For each node, how many library kernels come before it.
+  std::vector<int> epochs_;
+  std::vector<Uses> uses_;
+  std::vector<Cost> costs_;
+  Anchors anchors_;
+};
+
+TSCHED_API Anchors choose_anchors(const GraphData& data, bool fuses) { return AnchorChooser(data, fuses).run(); }
+
+}  // namespace tsched::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "tsched/graph/control.hpp"
+#include "tsched/graph/rebuild.hpp"
+#include "tsched/passes/bind_sizes.hpp"
+
+namespace tsched::detail {
+
+/// Its bits can be counted in 64, whatever its type.
+inline constexpr std::int64_t most_elements = std::int64_t{1} << 56;
+
+TSCHED_API Graph bind_sizes(const Graph& graph, const std::vector<Size>& sizes) {
+  for (const Size& size : sizes) {
+    if (size.value < 1) fail("the extent '", size.name, "' must be positive, not ", size.value);
+    if (Extent::named(size.name).value(sizes) != size.value) fail("the extent '", size.name, "' is given two sizes");
+  }
+  const GraphData& data = data_of(graph);
+  Rebuild rebuild(graph);
+  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
+    const Node& node = data.nodes[i];
+    std::vector<TensorType> types = data.types(node.results);
+    on_behalf_of(node.origin, [&] {
+      for (TensorType& type : types) {
+        for (Extent& extent : type.shape) extent = extent.value(sizes);
+        const auto is_positive = [](Extent extent) { return extent.value() > 0; };
+        if (!std::ranges::all_of(type.shape, is_positive) || type.bytes() == 0) fail(type, " has no elements");
+        if (type.elements() > most_elements) fail(type, " has more than 2^56 elements");
+      }
+    });
+    rebuild.map(i, rebuild.copy(i, rebuild.inputs(i), node.origin, types));
+    if (const auto* control = node.op.as<Control>()) {
+      Control bound = *control;
+      bound.length = control->length.value(sizes);
+      for (Body& body : bound.bodies) body = std::make_shared<const Graph>(bind_sizes(*body, sizes));
+      rebuild.to().nodes.back().op = bound;
+    }
+  }
+  return std::move(rebuild).finish();
+}
+
+}  // namespace tsched::detail
