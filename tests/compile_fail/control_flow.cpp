@@ -1,4 +1,4 @@
-#include "tsched/ops/control/control_flow.hpp"
+#include "tsched/ops/api/control/control_flow.hpp"
 #include "handles.hpp"
 
 // clang-format off

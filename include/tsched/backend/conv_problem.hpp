@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "tsched/ops/conv/conv.hpp"
+#include "tsched/ops/api/conv/conv.hpp"
 #include "tsched/plan/plan.hpp"
 
 namespace tsched::detail {

@@ -7,7 +7,7 @@
 
 #include "tsched/backend/epilogues.hpp"
 #include "tsched/graph/rebuild.hpp"
-#include "tsched/ops/sum.hpp"
+#include "tsched/ops/api/sum.hpp"
 #include "tsched/passes/simplify.hpp"
 #include "tsched/rewrites/patterns.hpp"
 

@@ -30,6 +30,7 @@
 #include "tsched/rewrites/rewrite.hpp"
 #include "tsched/runtime/options.hpp"
 #include "tsched/runtime/planned.hpp"
+#include "tsched/state/store.hpp"
 
 namespace tsched::detail {
 

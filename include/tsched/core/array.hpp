@@ -1,13 +1,18 @@
 #pragma once
 
+#include <array>
+#include <bit>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "tsched/core/bytes.hpp"
 #include "tsched/core/dtype.hpp"
+#include "tsched/core/linkage.hpp"
 
 namespace tsched {
 namespace detail {
@@ -15,32 +20,13 @@ namespace detail {
 using Sizes = std::vector<std::int64_t>;
 using Axes = std::vector<int>;
 
-[[nodiscard]] inline std::int64_t product(std::span<const std::int64_t> sizes) {
-  std::int64_t count = 1;
-  for (const std::int64_t size : sizes) count = checked_multiply(count, size);
-  return count;
-}
+[[nodiscard]] TSCHED_API std::int64_t product(std::span<const std::int64_t> sizes);
 
-[[nodiscard]] inline Sizes packed_strides(const Sizes& sizes) {
-  Sizes strides(sizes.size(), 1);
-  for (std::size_t axis = sizes.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * sizes[axis];
-  return strides;
-}
+[[nodiscard]] TSCHED_API Sizes packed_strides(const Sizes& sizes);
 
-[[nodiscard]] inline bool is_permutation(const Axes& axes, std::size_t rank) {
-  std::vector<bool> seen(rank);
-  for (const int axis : axes) {
-    if (axis < 0 || static_cast<std::size_t>(axis) >= rank || seen[axis]) return false;
-    seen[axis] = true;
-  }
-  return axes.size() == rank;
-}
+[[nodiscard]] TSCHED_API bool is_permutation(const Axes& axes, std::size_t rank);
 
-[[nodiscard]] inline Axes inverse(const Axes& permutation) {
-  Axes axes(permutation.size());
-  for (std::size_t i = 0; i < axes.size(); ++i) axes[permutation[i]] = static_cast<int>(i);
-  return axes;
-}
+[[nodiscard]] TSCHED_API Axes inverse(const Axes& permutation);
 
 }  // namespace detail
 
@@ -50,12 +36,7 @@ class Array {
   Array() : Array(DType::f32, {0}) {}
 
   /// Filled with zeros.
-  Array(DType dtype, std::vector<std::int64_t> shape) : dtype_(dtype), shape_(std::move(shape)) {
-    for (const std::int64_t extent : shape_) {
-      if (extent < 0) detail::fail("an array cannot have the shape [", detail::join(shape_), "]");
-    }
-    bytes_.resize(detail::checked_multiply(size(), detail::bytes_of(dtype)));
-  }
+  TSCHED_API Array(DType dtype, std::vector<std::int64_t> shape);
 
   template <Element T>
   Array(const std::vector<T>& values, std::vector<std::int64_t> shape) : Array(dtype_of<T>, std::move(shape)) {
@@ -67,7 +48,7 @@ class Array {
 
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const std::vector<std::int64_t>& shape() const { return shape_; }
-  [[nodiscard]] std::int64_t size() const { return detail::product(shape_); }
+  [[nodiscard]] TSCHED_API std::int64_t size() const;
   [[nodiscard]] std::span<std::byte> bytes() { return bytes_; }
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
 
@@ -81,34 +62,10 @@ class Array {
     return result;
   }
 
-  [[nodiscard]] Array cast(DType dtype) const {
-    if (dtype == dtype_) return *this;
-    return detail::is_real(dtype_) ? filled(dtype, values<float>()) : filled(dtype, values<std::int64_t>());
-  }
+  [[nodiscard]] TSCHED_API Array cast(DType dtype) const;
 
   /// Axis i of the result is axis `axes[i]` of this array.
-  [[nodiscard]] Array transpose(const std::vector<int>& axes) const {
-    if (!detail::is_permutation(axes, shape_.size())) {
-      detail::fail("[", detail::join(axes), "] does not reorder the axes of [", detail::join(shape_), "]");
-    }
-    const detail::Sizes strides = detail::packed_strides(shape_);
-    detail::Sizes shape;
-    for (const int axis : axes) shape.push_back(shape_[axis]);
-    Array result(dtype_, shape);
-    const std::size_t width = detail::bytes_of(dtype_);
-    detail::Sizes at(shape.size());
-    std::int64_t from = 0;
-    for (std::size_t to = 0; to < bytes_.size(); to += width) {
-      std::memcpy(&result.bytes_[to], &bytes_[from * width], width);
-      for (std::size_t i = shape.size(); i-- > 0;) {
-        from += strides[axes[i]];
-        if (++at[i] < shape[i]) break;
-        from -= strides[axes[i]] * shape[i];
-        at[i] = 0;
-      }
-    }
-    return result;
-  }
+  [[nodiscard]] TSCHED_API Array transpose(const std::vector<int>& axes) const;
 
   /// Equal bit for bit.
   bool operator==(const Array&) const = default;

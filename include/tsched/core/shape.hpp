@@ -147,7 +147,7 @@ struct Extents {
 
   static constexpr std::array<std::uint64_t, sizeof...(E)> fingerprints{E::fingerprint...};
   static constexpr std::uint64_t count_fingerprint = (std::uint64_t{1} * ... * E::fingerprint);
-  static Dims erase() { return Dims{E::erase()...}; }
+  static Dims erase() { return dims_from({E::erase()...}); }
 };
 
 }  // namespace detail

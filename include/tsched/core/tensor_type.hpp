@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <vector>
 
 #include "tsched/core/array.hpp"
 #include "tsched/core/dtype.hpp"
 #include "tsched/core/extent.hpp"
+#include "tsched/core/linkage.hpp"
 
 namespace tsched {
 
@@ -19,36 +21,25 @@ struct TensorType {
 
   [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
 
-  [[nodiscard]] std::vector<std::int64_t> sizes() const {
-    std::vector<std::int64_t> result;
-    result.reserve(shape.size());
-    for (const Extent extent : shape) result.push_back(extent.value());
-    return result;
-  }
+  [[nodiscard]] TSCHED_API std::vector<std::int64_t> sizes() const;
 
   /// The number of elements as an extent, which may have names in it.
-  [[nodiscard]] Extent count() const {
-    Extent product = 1;
-    for (const Extent extent : shape) product = product * extent;
-    return product;
-  }
+  [[nodiscard]] TSCHED_API Extent count() const;
 
-  [[nodiscard]] std::int64_t elements() const { return count().value(); }
+  [[nodiscard]] TSCHED_API std::int64_t elements() const;
 
-  [[nodiscard]] std::int64_t bytes() const {
-    return detail::ceil_div(detail::checked_multiply(elements(), detail::bits_of(dtype)), 8);
-  }
+  [[nodiscard]] TSCHED_API std::int64_t bytes() const;
 
   bool operator==(const TensorType&) const = default;
 
-  friend std::string to_string(const TensorType& type) {
-    return detail::cat(type.dtype, "[", detail::join(type.shape), "]");
-  }
+  friend TSCHED_API std::string to_string(const TensorType& type);
 };
 
 namespace detail {
 
-[[nodiscard]] inline Dims dims_of(const Sizes& sizes) { return {sizes.begin(), sizes.end()}; }
+[[nodiscard]] TSCHED_API Dims dims_from(std::initializer_list<Extent> extents);
+[[nodiscard]] TSCHED_API Dims dims_of(const Sizes& sizes);
 
 }  // namespace detail
+
 }  // namespace tsched

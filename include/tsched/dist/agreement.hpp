@@ -13,6 +13,7 @@
 #include "tsched/core/hash.hpp"
 #include "tsched/dist/transfers.hpp"
 #include "tsched/extend/transform.hpp"
+#include "tsched/ops/broadcast.hpp"
 
 namespace tsched::detail::dist {
 

@@ -9,6 +9,7 @@
 
 #include "tsched/dist/reading.hpp"
 #include "tsched/dist/transfers.hpp"
+#include "tsched/ops/arithmetic.hpp"
 
 namespace tsched::detail::dist {
 

@@ -8,7 +8,7 @@
 
 #include "tsched/core/distribution.hpp"
 #include "tsched/cuda/detect.hpp"
-#include "tsched/ops/custom/apply.hpp"
+#include "tsched/ops/api/custom/apply.hpp"
 
 #if TSCHED_HAS_CUDA
 #include <cuda_runtime_api.h>

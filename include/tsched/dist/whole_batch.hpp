@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tsched/dist/own_draws.hpp"
+#include "tsched/graph/rebuild.hpp"
 #include "tsched/ops/batch_means.hpp"
 
 namespace tsched::detail::dist {

@@ -1,33 +1,24 @@
 #pragma once
 
-#include <algorithm>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "tsched/core/error.hpp"
+#include "tsched/core/linkage.hpp"
 
 namespace tsched {
 
 /// The ways in which a backend may hand several ops to one kernel of a library. All are allowed until removed.
 class LibraryFusions {
  public:
-  [[nodiscard]] static std::vector<std::string> names() {
-    return {"fused attention",        "norm kernel",           "bias epilogue", "residual epilogue", "gelu epilogue",
-            "gelu gradient epilogue", "bias gradient epilogue"};
-  }
+  [[nodiscard]] TSCHED_API static std::vector<std::string> names();
 
-  [[nodiscard]] bool allows(const std::string& name) const { return !removed_.contains(name); }
+  [[nodiscard]] TSCHED_API bool allows(const std::string& name) const;
 
-  LibraryFusions& remove(const std::string& name) {
-    if (std::ranges::count(names(), name) == 0)
-      detail::fail("there is no library fusion '", name, "'; they are: ", detail::join(names()));
-    removed_.insert(name);
-    return *this;
-  }
+  TSCHED_API LibraryFusions& remove(const std::string& name);
 
  private:
-  std::set<std::string> removed_;
+  std::vector<std::string> removed_;
 };
 
 }  // namespace tsched

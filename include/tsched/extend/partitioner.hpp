@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "tsched/core/linkage.hpp"
-#include "tsched/graph/graph.hpp"
+#include "tsched/graph/api.hpp"
 
 namespace tsched {
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <charconv>
 #include <map>
 #include <mutex>
 #include <string>
@@ -8,7 +7,6 @@
 #include <vector>
 
 #include "tsched/extend/pass.hpp"
-#include "tsched/io/environment.hpp"
 
 namespace tsched {
 
@@ -25,59 +23,31 @@ namespace detail {
 
 class Presets {
  public:
-  static Presets& shared() {
-    static Presets presets;
-    return presets;
-  }
+  TSCHED_API static Presets& shared();
 
-  void add(const std::string& name, Preset preset) {
-    const std::scoped_lock lock(mutex_);
-    if (name.empty()) fail("a preset needs a name");
-    if (!known_.emplace(name, std::move(preset)).second) fail("there is already a preset '", name, "'");
-  }
+  TSCHED_API void add(const std::string& name, Preset preset);
 
-  void set_default(const std::string& name) {
-    const std::scoped_lock lock(mutex_);
-    default_ = entry(name, "").first;
-  }
+  TSCHED_API void set_default(const std::string& name);
 
   /// With no name, TSCHED_PRESET's or else the default. TSCHED_STREAMS changes its streams.
-  [[nodiscard]] std::pair<std::string, Preset> resolve(const std::string& name) {
-    const std::scoped_lock lock(mutex_);
-    const std::string outside = environment("TSCHED_PRESET");
-    std::pair<std::string, Preset> found = !name.empty()      ? entry(name, "")
-                                           : !outside.empty() ? entry(outside, " in TSCHED_PRESET")
-                                                              : entry(default_, "");
-    if (const std::string text = environment("TSCHED_STREAMS"); !text.empty()) {
-      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), found.second.streams);
-      if (error != std::errc{} || end != text.data() + text.size() || found.second.streams < 1) {
-        fail("TSCHED_STREAMS must be a positive number, not '", text, "'");
-      }
-    }
-    return found;
-  }
+  [[nodiscard]] TSCHED_API std::pair<std::string, Preset> resolve(const std::string& name);
 
  private:
-  [[nodiscard]] const std::pair<const std::string, Preset>& entry(const std::string& name, const char* source) const {
-    if (const auto found = known_.find(name); found != known_.end()) return *found;
-    std::vector<std::string> names;
-    for (const auto& [known, preset] : known_) names.push_back(known);
-    fail("unknown preset '", name, "'", source, "; the presets are: ", join(names));
-  }
+  TSCHED_API Presets();
+
+  [[nodiscard]] TSCHED_API const std::pair<const std::string, Preset>& entry(const std::string& name,
+                                                                             const char* source) const;
 
   std::mutex mutex_;
-  std::map<std::string, Preset> known_{
-      {"serial", {.streams = 1, .capture = false}}, {"graph", {.streams = 1}}, {"tsched", {}}};
+  std::map<std::string, Preset> known_;
   std::string default_ = "tsched";
 };
 
 }  // namespace detail
 
 /// Adds to `serial` (one stream, no capture), `graph` (one stream, captured) and `tsched`, for the whole process.
-inline void add_preset(const std::string& name, Preset preset) {
-  detail::Presets::shared().add(name, std::move(preset));
-}
+TSCHED_API void add_preset(const std::string& name, Preset preset);
 
-inline void set_default_preset(const std::string& name) { detail::Presets::shared().set_default(name); }
+TSCHED_API void set_default_preset(const std::string& name);
 
 }  // namespace tsched

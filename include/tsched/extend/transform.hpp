@@ -3,8 +3,11 @@
 // How a user's pass reads a graph, and makes another from it.
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tsched/extend/rules.hpp"
@@ -16,20 +19,14 @@ class NodeView;
 
 namespace detail {
 
+struct Node;
+struct Origin;
+
 [[nodiscard]] inline const Op& op_of(const OpView& op);
 [[nodiscard]] inline const Origin& origin_of(const NodeView& node);
 [[nodiscard]] inline NodeView with_op(NodeView node, Op op);
 
-template <Operation... Keyed>
-[[nodiscard]] std::string key_in(const Op& op) {
-  std::string key;
-  static_cast<void>(((op.as<Keyed>() != nullptr && (key = op.as<Keyed>()->key, true)) || ...));
-  return key;
-}
-
-[[nodiscard]] inline std::string key_of(const Op& op) {
-  return key_in<ReadInput, ReadState, WriteInput, WriteState, WriteOutput, op::Save, op::Restore>(op);
-}
+[[nodiscard]] TSCHED_API std::string key_of(const Op& op);
 
 }  // namespace detail
 
@@ -82,40 +79,22 @@ class NodeView {
   std::optional<double> microseconds;
 
   /// Adds the same op, with its line and tags, to the call's graph and on the call's inputs.
-  Values repeat(const Call& call) const {
-    detail::GraphData& data = detail::data_of(call.graph);
-    const detail::Inheriting inheriting(data, origin_);
-    return detail::add_again(data, op.op_, call.inputs, call.results, site);
-  }
+  TSCHED_API Values repeat(const Call& call) const;
 
   /// The same, for results of the same types.
-  Values repeat(Graph& graph, const Values& operands) const {
-    Call call{graph, operands, {}};
-    for (const Value& result : results) call.results.push_back(result.type());
-    return repeat(call);
-  }
+  TSCHED_API Values repeat(Graph& graph, const Values& operands) const;
 
  private:
   friend struct detail::Internal;
   friend const detail::Origin& detail::origin_of(const NodeView& node);
 
-  NodeView(const detail::GraphData& data, const detail::Node& node)
-      : op(node.op),
-        inputs(data.values(node.inputs)),
-        results(data.values(node.results)),
-        site(node.origin.site),
-        written_as(node.origin.op),
-        key(detail::key_of(node.op)),
-        backward(node.origin.phase != detail::Phase::forward),
-        update(node.origin.phase == detail::Phase::update),
-        microseconds(node.origin.microseconds < 0 ? std::nullopt : std::optional<double>(node.origin.microseconds)),
-        origin_(node.origin) {}
+  TSCHED_API NodeView(const detail::GraphData& data, const detail::Node& node);
 
-  detail::Origin origin_;
+  std::shared_ptr<const detail::Origin> origin_;
 };
 
 inline const detail::Op& detail::op_of(const OpView& op) { return op.op_; }
-inline const detail::Origin& detail::origin_of(const NodeView& node) { return node.origin_; }
+inline const detail::Origin& detail::origin_of(const NodeView& node) { return *node.origin_; }
 
 inline NodeView detail::with_op(NodeView node, Op op) {
   node.op = OpView(std::move(op));
@@ -123,39 +102,20 @@ inline NodeView detail::with_op(NodeView node, Op op) {
 }
 
 /// For a pass that puts nodes in an order of its own, with `NodeView::repeat`.
-[[nodiscard]] inline Graph empty_like(const Graph& graph) { return detail::Rebuild(graph).finish(); }
+[[nodiscard]] TSCHED_API Graph empty_like(const Graph& graph);
 
 /// Each after those that it reads.
-[[nodiscard]] inline std::vector<NodeView> nodes(const Graph& graph) {
-  const detail::GraphData& data = detail::data_of(graph);
-  std::vector<NodeView> views;
-  for (const detail::Node& node : data.nodes) views.push_back(detail::Internal::make<NodeView>(data, node));
-  return views;
-}
+[[nodiscard]] TSCHED_API std::vector<NodeView> nodes(const Graph& graph);
 
 /// Makes a new graph node by node. `replace` is shown the old node and, in the call, its inputs in the new graph. It
 /// returns what stands for the node's results, or nothing to keep it.
-[[nodiscard]] inline Graph transform(
-    const Graph& graph, const std::function<std::optional<Values>(const NodeView&, const Call&)>& replace) {
-  const detail::GraphData& data = detail::data_of(graph);
-  detail::Rebuild rebuild(graph);
-  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
-    const auto expand = [&](const detail::Op&, const Call& call) {
-      return replace(detail::Internal::make<NodeView>(data, data.nodes[i]), call);
-    };
-    if (!detail::replace(data, i, rebuild, expand)) rebuild.keep(i);
-  }
-  return std::move(rebuild).finish();
-}
+[[nodiscard]] TSCHED_API Graph
+transform(const Graph& graph, const std::function<std::optional<Values>(const NodeView&, const Call&)>& replace);
 
 /// For a pass on the forward graph: keeps x for backward.
-inline void save_for_backward(const std::string& key, Value x) {
-  detail::data_of(x.graph()).add(op::Save{key}, {x}, {}, {});
-}
+TSCHED_API void save_for_backward(const std::string& key, Value x);
 
 /// For a pass on the backward graph: what forward saved.
-[[nodiscard]] inline Value restore_from_forward(Graph& graph, const std::string& key, const TensorType& type) {
-  return detail::emit(graph, op::Restore{key}, type);
-}
+[[nodiscard]] TSCHED_API Value restore_from_forward(Graph& graph, const std::string& key, const TensorType& type);
 
 }  // namespace tsched

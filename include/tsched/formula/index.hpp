@@ -13,8 +13,6 @@
 
 namespace tsched::detail {
 
-[[nodiscard]] constexpr std::int64_t floor_div(std::int64_t a, std::int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
-
 /// A constant plus multiples of atoms, in the order of the atoms.
 struct LinearForm {
   struct Term {

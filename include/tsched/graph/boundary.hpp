@@ -1,37 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "tsched/core/tensor_type.hpp"
+#include "tsched/graph/api.hpp"
 
-namespace tsched {
-
-/// The first values of a state tensor.
-class Initializer {
- public:
-  Initializer(double constant = 0) : draw_([constant](std::uint64_t) { return constant; }) {}
-
-  /// `draw` turns 64 random bits into one element. The bits depend on the seed, the name and the index alone.
-  explicit Initializer(std::function<double(std::uint64_t)> draw) : draw_(std::move(draw)) {}
-
-  double operator()(std::uint64_t bits) const { return draw_(bits); }
-
- private:
-  std::function<double(std::uint64_t)> draw_;
-};
-
-struct VariableOptions {
-  Initializer initial{};
-  /// Axis i in files, and in what State gives and takes, is axis `file_axes[i]` in the graph. Empty means the same.
-  std::vector<int> file_axes{};
-};
-
-namespace detail {
+namespace tsched::detail {
 
 /// Where state lies. Sharding and offloading set it.
 struct Placement {
@@ -127,21 +104,4 @@ template <class Boundary>
   return title;
 }
 
-}  // namespace detail
-
-namespace op {
-
-/// Ends a forward graph: its input is kept for backward under this key.
-struct Save {
-  static constexpr std::string_view name = "save";
-  std::string key;
-};
-
-/// Starts a backward graph: its result is what forward saved under this key.
-struct Restore {
-  static constexpr std::string_view name = "restore";
-  std::string key;
-};
-
-}  // namespace op
-}  // namespace tsched
+}  // namespace tsched::detail

@@ -1,23 +1,19 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "tsched/formula/cursor.hpp"
+#include "tsched/graph/api.hpp"
 #include "tsched/graph/node.hpp"
 #include "tsched/graph/tensor.hpp"
 
-namespace tsched {
-
-/// What batch norm and dropout do.
-enum class Mode : std::uint8_t { training, evaluation };
-
-namespace detail {
+namespace tsched::detail {
 
 /// A graph's contents: plain values, in which every node comes after its inputs.
 struct GraphData : ValueTable {
@@ -156,69 +152,6 @@ class Inheriting {
   std::optional<Origin> before_;
 };
 
-inline GraphData& data_of(Graph& graph);
-inline const GraphData& data_of(const Graph& graph);
-
-/// A name that no other output has, so that a program refuses the handle of another graph's output.
-inline std::string unique_output_name() {
-  static std::atomic<std::uint64_t> count{0};
-  return cat("#output ", ++count);
-}
-
-}  // namespace detail
-
-/// A pure function from inputs and state to outputs and new state.
-class Graph {
- public:
-  explicit Graph(Mode mode = Mode::training) : data_(std::make_unique<detail::GraphData>()) {
-    data_->graph = this;
-    data_->mode = mode;
-  }
-  Graph(Graph&& other) noexcept { *this = std::move(other); }
-  Graph& operator=(Graph&& other) noexcept {
-    data_ = std::move(other.data_);
-    if (data_) data_->graph = this;
-    return *this;
-  }
-
-  [[nodiscard]] Mode mode() const { return data_->mode; }
-
-  template <Element T, StaticShape S>
-  Input<T, S> input(const std::string& name, Site site = Site::current()) {
-    return detail::Internal::make<Input<T, S>>(data_->declare(detail::ReadInput{name}, Tensor<T, S>::type(), site),
-                                               name);
-  }
-
-  /// State that `minimize` trains.
-  template <Real T, StaticShape S>
-  Variable<T, S> parameter(const std::string& name, VariableOptions options = {}, Site site = Site::current()) {
-    return detail::Internal::make<Variable<T, S>>(
-        data_->state(name, Tensor<T, S>::type(), detail::Role::parameter, std::move(options), site), name);
-  }
-
-  /// State that only `assign` changes.
-  template <Element T, StaticShape S>
-  Variable<T, S> variable(const std::string& name, VariableOptions options = {}, Site site = Site::current()) {
-    return detail::Internal::make<Variable<T, S>>(
-        data_->state(name, Tensor<T, S>::type(), detail::Role::buffer, std::move(options), site), name);
-  }
-
-  template <Element T, StaticShape S>
-  Output<T, S> output(const Tensor<T, S>& x, Site site = Site::current()) {
-    const std::string name = detail::unique_output_name();
-    data_->define(detail::WriteOutput{name}, x, site);
-    return detail::Internal::make<Output<T, S>>(x, name);
-  }
-
- private:
-  friend detail::GraphData& detail::data_of(Graph& graph);
-  friend const detail::GraphData& detail::data_of(const Graph& graph);
-
-  std::unique_ptr<detail::GraphData> data_;
-};
-
-namespace detail {
-
 inline const GraphData& data_of(const Graph& graph) {
   if (!graph.data_) fail("the graph has been moved from");
   return *graph.data_;
@@ -227,16 +160,6 @@ inline GraphData& data_of(Graph& graph) { return const_cast<GraphData&>(data_of(
 
 [[nodiscard]] inline const Node& producer_of(Value x) { return data_of(x.graph()).producer(x.id()); }
 
-/// Adds a node with one result.
-inline Value emit(Op op, const Values& inputs, TensorType result, Site site = {}) {
-  return data_of(inputs.at(0).graph()).add(std::move(op), inputs, {std::move(result)}, site)[0];
-}
-
-/// Adds a node with one result and no input.
-inline Value emit(Graph& graph, Op op, TensorType result, Site site = {}) {
-  return data_of(graph).add(std::move(op), {}, {std::move(result)}, site)[0];
-}
-
 /// Refuses a node's operands. Inside a gradient or a decomposition, it names the user's line and not ours.
 template <Printable... Parts>
 [[noreturn, gnu::cold]] void reject(std::string_view op, Value x, Site site, const Parts&... parts) {
@@ -244,26 +167,4 @@ template <Printable... Parts>
   fail(op, " at ", inherited ? inherited->site : site, ": ", cat(parts...));
 }
 
-}  // namespace detail
-
-/// Gives a variable its value for the next step. Every reader in this step still sees the old one.
-inline void assign(Value variable, Value next, Site site = Site::current()) {
-  const auto* read = detail::producer_of(variable).op.as<detail::ReadState>();
-  if (read == nullptr) detail::reject("assign", variable, site, "only state can be assigned to");
-  if (detail::data_of(variable.graph()).overwritten.contains(variable.id())) {
-    detail::reject("assign", variable, site, "'", read->key, "' has been overwritten already");
-  }
-  if (variable.type() != next.type()) {
-    detail::reject("assign", variable, site, "'", read->key, "' is ", variable.type(), ", not ", next.type());
-  }
-  detail::data_of(variable.graph()).define(detail::WriteState{read->key}, next, site);
-}
-
-template <Element T, StaticShape S, TypedTensor X>
-void assign(const Variable<T, S>& variable, const X& next, Site site = Site::current()) {
-  static_assert(std::same_as<T, typename X::element_type> && detail::same_shape<S, typename X::shape_type>,
-                "assign: the new value must have the variable's element type and shape");
-  assign(Value(variable), Value(next), site);
-}
-
-}  // namespace tsched
+}  // namespace tsched::detail

@@ -13,14 +13,6 @@
 
 namespace tsched {
 
-/// Whether a forward value that backward needs is kept in memory or computed again.
-enum class Policy : std::uint8_t { automatic, must_save, prefer_save, must_recompute, prefer_recompute };
-
-inline std::string to_string(Policy policy) {
-  constexpr std::array names{"automatic", "must_save", "prefer_save", "must_recompute", "prefer_recompute"};
-  return names[static_cast<std::size_t>(policy)];
-}
-
 namespace detail {
 
 [[nodiscard]] constexpr bool saves(Policy p) { return p == Policy::must_save || p == Policy::prefer_save; }

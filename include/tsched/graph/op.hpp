@@ -1,14 +1,17 @@
 #pragma once
 
+#include <array>
 #include <concepts>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string_view>
 #include <typeindex>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
-#include "tsched/formula/cursor.hpp"
+#include "tsched/formula/scalar.hpp"
 #include "tsched/graph/launch.hpp"
 #include "tsched/graph/value.hpp"
 
@@ -88,6 +91,13 @@ concept Pointwise = Operation<T> && (detail::scalar_arity<T>() > 0);
 
 namespace detail {
 
+class Cursor;
+class Index;
+using Coordinates = std::vector<Index>;
+
+/// An input's element at the cursor's own coordinates.
+[[nodiscard]] TSCHED_API Scalar load_here(const Cursor& cursor, std::size_t input);
+
 /// A formula that reads its inputs at coordinates of its own choosing.
 template <class T>
 concept Gather = Operation<T> && requires(const T& op, const Cursor& cursor) {
@@ -110,22 +120,12 @@ struct Layout {
   Sizes strides{};
   std::int64_t offset = 0;
 
-  [[nodiscard]] static Layout packed(const Sizes& extents) { return {extents, packed_strides(extents)}; }
+  [[nodiscard]] TSCHED_API static Layout packed(const Sizes& extents);
 
-  [[nodiscard]] bool is_packed() const {
-    const Sizes wanted = packed_strides(sizes);
-    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
-      if (sizes[axis] != 1 && strides[axis] != wanted[axis]) return false;
-    }
-    return offset == 0;
-  }
+  [[nodiscard]] TSCHED_API bool is_packed() const;
 
   /// The elements from its first to its last.
-  [[nodiscard]] std::int64_t reach() const {
-    std::int64_t last = 0;
-    for (std::size_t axis = 0; axis < sizes.size(); ++axis) last += (sizes[axis] - 1) * strides[axis];
-    return last + 1;
-  }
+  [[nodiscard]] TSCHED_API std::int64_t reach() const;
 };
 
 /// What an op's type can do. A null entry is something that it cannot.
@@ -185,7 +185,7 @@ constexpr OpAbilities abilities_of() {
   } else if constexpr (Pointwise<T>) {
     can.element = [](const void* op, const Cursor& cursor) {
       return [&]<std::size_t... I>(std::index_sequence<I...>) {
-        const std::array<Scalar, sizeof...(I)> arguments{cursor.load(I, cursor.coordinates())...};
+        const std::array<Scalar, sizeof...(I)> arguments{load_here(cursor, I)...};
         return (*static_cast<const T*>(op))(arguments[I]...);
       }(std::make_index_sequence<scalar_arity<T>()>{});
     };
@@ -305,4 +305,5 @@ class Op {
 };
 
 }  // namespace detail
+
 }  // namespace tsched

@@ -24,9 +24,7 @@ class Tensor : public detail::Operators<Tensor<T, S>> {
 
   [[nodiscard]] static TensorType type() { return {dtype_of<T>, S::erase()}; }
 
-  explicit Tensor(Value value) : value_(value) {
-    if (value.type() != type()) detail::fail("a value of type ", value.type(), " is not a ", type());
-  }
+  explicit Tensor(Value value) : value_(value) { detail::require_type(value, dtype_of<T>, S::erase()); }
 
   /// `2 * batch` and `batch + batch` are two types, and one extent.
   template <StaticShape Other>

@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "tsched/core/linkage.hpp"
 #include "tsched/core/tensor_type.hpp"
 
 namespace tsched {
@@ -85,9 +86,9 @@ class Value : public detail::Operators<Value> {
   [[nodiscard]] Graph& graph() const { return *table().graph; }
   /// Tells it from the other values of its graph.
   [[nodiscard]] std::uint32_t id() const { return id_; }
-  [[nodiscard]] TensorType type() const { return table().entries[id_].type; }
+  [[nodiscard]] TSCHED_API TensorType type() const;
   [[nodiscard]] DType dtype() const { return table().entries[id_].type.dtype; }
-  [[nodiscard]] Dims shape() const { return table().entries[id_].type.shape; }
+  [[nodiscard]] TSCHED_API Dims shape() const;
   [[nodiscard]] int rank() const { return table().entries[id_].type.rank(); }
 
  private:
@@ -105,5 +106,11 @@ class Value : public detail::Operators<Value> {
 };
 
 using Values = std::vector<Value>;
+
+namespace detail {
+
+TSCHED_API void require_type(Value value, DType dtype, const Dims& shape);
+
+}  // namespace detail
 
 }  // namespace tsched

@@ -1,1 +1,3 @@
 #pragma once
+
+#include "tsched/io/arrays.ipp"

@@ -2,13 +2,15 @@
 
 // Unlike PyTorch's, these layers pad to keep the size and have no bias unless asked, as suits a batch norm after them.
 
+#include <cstdint>
 #include <string>
 #include <type_traits>
 
 #include "tsched/nn/layers.hpp"
-#include "tsched/ops/conv/conv.hpp"
+#include "tsched/ops/api/conv/conv.hpp"
 
-namespace tsched::detail {
+namespace tsched {
+namespace detail {
 
 /// The shape of a layer's filter, for an input of shape S.
 template <int Channels, auto Size, auto Options, StaticShape S>
@@ -30,18 +32,8 @@ struct LayerFilter {
   using Axis = Fixed<extent(I)>;
 };
 
-[[nodiscard]] inline Value convolution_layer(const std::string& name, const ConvForm& form, Value x, const Dims& filter,
-                                             bool has_bias, Site site) {
-  const Sizes sizes = TensorType{DType::f32, filter}.sizes();
-  // PyTorch counts so for a transposed filter too, though that is then its fan-out.
-  const std::int64_t fan_in = product(sizes) / sizes[0];
-  Axes file_axes = first_axes(form.axes + 1);
-  file_axes.insert(file_axes.begin() + 1, form.axes + 1);
-  const Value weight = layer_parameter(x, name + ".weight", filter, fan_in, file_axes, site);
-  const Dims outputs{form.outputs(sizes[0], sizes.back())};
-  const Value bias = has_bias ? layer_parameter(x, name + ".bias", outputs, fan_in, {}, site) : Value{};
-  return convolve(form, x, weight, bias, site);
-}
+[[nodiscard]] TSCHED_API Value convolution_layer(const std::string& name, const ConvForm& form, Value x,
+                                                 const Dims& filter, bool has_bias, Site site);
 
 template <int Channels, auto Size, auto Options, Element T, StaticShape S>
   requires ConvOptionsLike<std::remove_cvref_t<decltype(Options)>>
@@ -52,9 +44,9 @@ auto convolution_layer(const std::string& name, const Tensor<T, S>& x, Site site
       convolution_layer(name, Rule::form, x, Filter::erase(), Options.bias, site));
 }
 
-}  // namespace tsched::detail
+}  // namespace detail
 
-namespace tsched::nn {
+namespace nn {
 
 using Conv1dOptions = detail::ConvOptionsFor<int, true>;
 using Conv2dOptions = detail::ConvOptionsFor<Pair, true>;
@@ -94,4 +86,6 @@ auto conv_transpose3d(const std::string& name, const Tensor<T, S>& x, Site site 
   return detail::convolution_layer<Channels, Size, Options>(name, x, site);
 }
 
-}  // namespace tsched::nn
+}  // namespace nn
+
+}  // namespace tsched

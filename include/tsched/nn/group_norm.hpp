@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "tsched/ops/norm/group_norm.hpp"
+#include "tsched/ops/api/norm/group_norm.hpp"
 
 namespace tsched::nn {
 

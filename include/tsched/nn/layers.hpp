@@ -3,59 +3,35 @@
 // Layers are functions that declare their own state, under PyTorch's names: "fc" has "fc.weight" and "fc.bias".
 // Parameters are f32, and are cast to the input's element type for use.
 
-#include <cmath>
+#include <cstdint>
 #include <string>
 
 #include "tsched/nn/init.hpp"
-#include "tsched/ops/matmul.hpp"
-#include "tsched/ops/norm/batch_norm.hpp"
+#include "tsched/ops/api/norm/batch_norm.hpp"
 
-namespace tsched::nn {
+namespace tsched {
+namespace nn {
 
 struct LinearOptions {
   bool bias = true;
 };
 
-}  // namespace tsched::nn
+}  // namespace nn
 
-namespace tsched::detail {
+namespace detail {
 
 /// A parameter with PyTorch's default first values, in the element type of x.
-[[nodiscard]] inline Value layer_parameter(Value x, const std::string& name, Dims shape, std::int64_t fan_in,
-                                           Axes file_axes, Site site) {
-  const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
-  VariableOptions options{nn::uniform(-bound, bound), std::move(file_axes)};
-  return cast(data_of(x.graph()).state(name, {DType::f32, std::move(shape)}, Role::parameter, std::move(options), site),
-              x.dtype(), site);
-}
+[[nodiscard]] TSCHED_API Value layer_parameter(Value x, const std::string& name, Dims shape, std::int64_t fan_in,
+                                               Axes file_axes, Site site);
 
-[[nodiscard]] inline Value linear_layer(const std::string& name, Value x, int outputs, bool has_bias, Site site) {
-  const std::int64_t inputs = x.shape().back().value();
-  const Value y =
-      matmul(x, flipped(layer_parameter(x, name + ".weight", {outputs, inputs}, inputs, {}, site), site), site);
-  return has_bias ? add(y, layer_parameter(x, name + ".bias", {outputs}, inputs, {}, site), site) : y;
-}
+[[nodiscard]] TSCHED_API Value linear_layer(const std::string& name, Value x, int outputs, bool has_bias, Site site);
 
-[[nodiscard]] inline Value batch_norm_layer(const std::string& name, Value x, const BatchNormOptions& options,
-                                            Site site) {
-  GraphData& data = data_of(x.graph());
-  const auto state = [&](const char* part, Role role, double initial) {
-    return data.state(name + part, {DType::f32, {x.shape().back()}}, role, {initial}, site);
-  };
-  const Value weight = state(".weight", Role::parameter, 1);
-  const Value bias = state(".bias", Role::parameter, 0);
-  const Value mean = state(".running_mean", Role::buffer, 0);
-  const Value variance = state(".running_var", Role::buffer, 1);
-  const Value batches = data.state(name + ".num_batches_tracked", {DType::i64}, Role::counter, {}, site);
-  if (options.mode.value_or(data.mode) == Mode::training) {
-    advance(batches, [&](Value count) { return add(count, 1, site); }, site);
-  }
-  return batch_norm(x, weight, bias, mean, variance, options, site);
-}
+[[nodiscard]] TSCHED_API Value batch_norm_layer(const std::string& name, Value x, const BatchNormOptions& options,
+                                                Site site);
 
-}  // namespace tsched::detail
+}  // namespace detail
 
-namespace tsched::nn {
+namespace nn {
 
 template <int Outputs, LinearOptions Options = LinearOptions{}, Element T, StaticShape S>
 auto linear(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {
@@ -72,4 +48,6 @@ Tensor<T, S> batch_norm(const std::string& name, const Tensor<T, S>& x, const Ba
   return Tensor<T, S>(detail::batch_norm_layer(name, x, options, site));
 }
 
-}  // namespace tsched::nn
+}  // namespace nn
+
+}  // namespace tsched

@@ -1,23 +1,15 @@
 #pragma once
 
-#include <cmath>
 #include <concepts>
 #include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
-#include "tsched/ops/activations.hpp"
-#include "tsched/ops/gradient.hpp"
-#include "tsched/ops/math.hpp"
+#include "tsched/graph/api.hpp"
 
 namespace tsched {
 namespace detail {
 
-inline void require_amount(Value parameter, std::string_view setting, double value) {
-  if (!(value >= 0) || std::isinf(static_cast<float>(value)))
-    reject("minimize", parameter, {}, "the ", setting, " must be finite and not negative, but is ", value);
-}
+TSCHED_API void require_amount(Value parameter, std::string_view setting, double value);
 
 }  // namespace detail
 
@@ -31,17 +23,10 @@ struct Trained {
   Value updates{};
 
   /// F32 state of the same shape, such as a moment. It starts at zero.
-  [[nodiscard]] Value slot(const std::string& kind, Site site = Site::current()) const {
-    const VariableOptions options{.file_axes =
-                                      detail::producer_of(variable).op.as<detail::ReadState>()->options.file_axes};
-    return detail::data_of(value.graph())
-        .state("optimizer." + kind + "." + name, value.type(), detail::Role::progress, options, site);
-  }
+  [[nodiscard]] TSCHED_API Value slot(const std::string& kind, Site site = Site::current()) const;
 
   /// Assigns to a slot, in the runs that update.
-  void set(Value slot, Value next, Site site = Site::current()) const {
-    assign(slot, updates ? where(updates, next, slot, site) : next, site);
-  }
+  TSCHED_API void set(Value slot, Value next, Site site = Site::current()) const;
 };
 
 /// Gives the next value of each trained tensor. `rate` and `step`, which counts that tensor's updates from 1, are f32
@@ -59,19 +44,7 @@ struct Sgd {
   double weight_decay = 0;
   bool nesterov = false;
 
-  [[nodiscard]] Value next(const Trained& p, Value now, Value /*step*/) const {
-    detail::require_amount(p.value, "momentum", momentum);
-    detail::require_amount(p.value, "weight decay", weight_decay);
-    if (nesterov && momentum == 0) detail::reject("minimize", p.value, {}, "nesterov needs a momentum");
-    Value direction = weight_decay == 0 ? p.grad : p.grad + weight_decay * p.value;
-    if (momentum != 0) {
-      const Value buffer = p.slot("momentum_buffer");
-      const Value velocity = momentum * buffer + direction;
-      p.set(buffer, velocity);
-      direction = nesterov ? direction + momentum * velocity : velocity;
-    }
-    return p.value - now * direction;
-  }
+  [[nodiscard]] TSCHED_API Value next(const Trained& p, Value now, Value step) const;
 };
 
 /// As torch.optim.AdamW.
@@ -82,24 +55,7 @@ struct AdamW {
   double epsilon = 1e-8;
   double weight_decay = 0.01;
 
-  [[nodiscard]] Value next(const Trained& p, Value now, Value step) const {
-    detail::require_amount(p.value, "epsilon", epsilon);
-    detail::require_amount(p.value, "weight decay", weight_decay);
-    for (const auto& [setting, beta] : {std::pair{"beta1", beta1}, std::pair{"beta2", beta2}}) {
-      if (!(beta >= 0 && beta < 1))
-        detail::reject("minimize", p.value, {}, setting, " must be at least 0 and below 1, but is ", beta);
-    }
-    const auto unbiased_average = [&](const char* kind, double beta, Value sample) {
-      const Value average = p.slot(kind);
-      const Value updated = beta * average + (1 - beta) * sample;
-      p.set(average, updated);
-      // 1 / (1 - beta^step), in a form that keeps its digits while beta^step is near 1.
-      return beta == 0 ? updated : updated * (0.5 - 0.5 / tanh(step * (std::log(beta) / 2)));
-    };
-    const Value first = unbiased_average("exp_avg", beta1, p.grad);
-    const Value second = unbiased_average("exp_avg_sq", beta2, p.grad * p.grad);
-    return p.value * (1 - now * weight_decay) - now * (first / (sqrt(second) + epsilon));
-  }
+  [[nodiscard]] TSCHED_API Value next(const Trained& p, Value now, Value step) const;
 };
 
 }  // namespace tsched

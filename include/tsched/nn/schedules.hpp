@@ -1,11 +1,9 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <functional>
-#include <numbers>
 
-#include "tsched/ops/math.hpp"
+#include "tsched/graph/api.hpp"
 
 namespace tsched {
 
@@ -15,23 +13,11 @@ using RateSchedule = std::function<Value(Value updates)>;
 namespace nn {
 
 /// Rises in a line to 1 over `warmup` updates, and falls along half a cosine to `last` at update `total`.
-[[nodiscard]] inline RateSchedule warmup_cosine(std::int64_t warmup, std::int64_t total, double last = 0) {
-  if (warmup < 0 || total <= warmup)
-    detail::fail("warmup_cosine: a warm-up of ", warmup, " does not fit in ", total, " updates");
-  if (!(last >= 0) || std::isinf(last)) detail::fail("warmup_cosine: cannot fall to ", last, " times the rate");
-  return [=](Value updates) {
-    const Value progress = minimum((updates - warmup) / (total - warmup), 1);
-    const Value falling = last + (1 - last) * 0.5 * (1 + cos(progress * std::numbers::pi));
-    return warmup == 0 ? falling : where(updates < warmup, (updates + 1) / warmup, falling);
-  };
-}
+[[nodiscard]] TSCHED_API RateSchedule warmup_cosine(std::int64_t warmup, std::int64_t total, double last = 0);
 
 /// Multiplies the rate by `factor` after every `period` updates.
-[[nodiscard]] inline RateSchedule step_decay(std::int64_t period, double factor) {
-  if (period < 1 || !(factor > 0) || std::isinf(factor))
-    detail::fail("step_decay: the period ", period, " and the factor ", factor, " must be positive");
-  return [=](Value updates) { return exp(cast(cast(updates / period, DType::i64), DType::f32) * std::log(factor)); };
-}
+[[nodiscard]] TSCHED_API RateSchedule step_decay(std::int64_t period, double factor);
 
 }  // namespace nn
+
 }  // namespace tsched

@@ -1,20 +1,14 @@
 #pragma once
 
-#include <algorithm>
-#include <limits>
-#include <memory>
+#include <cstdint>
+#include <functional>
 #include <optional>
-#include <span>
 #include <string>
 #include <typeindex>
 #include <vector>
 
-#include "tsched/graph/recipe.hpp"
 #include "tsched/nn/optimizers.hpp"
 #include "tsched/nn/schedules.hpp"
-#include "tsched/ops/batch_means.hpp"
-#include "tsched/ops/control/reach.hpp"
-#include "tsched/ops/ranks.hpp"
 
 namespace tsched {
 
@@ -47,259 +41,11 @@ struct Training {
 
 namespace detail {
 
-/// The parameters that a gradient of the loss can reach.
-[[nodiscard]] inline Values parameters_of(Value loss) {
-  GraphData& data = data_of(loss.graph());
-  loss = data.latest(loss.id());
-  std::vector<bool> reached(data.entries.size());
-  reached[loss.id()] = true;
-  spread_gradient(data, reached);
-  Values parameters;
-  for (std::size_t i = data.nodes.size(); i-- > 0;) {
-    const Node& node = data.nodes[i];
-    const auto* state = node.op.as<ReadState>();
-    if (state != nullptr && state->role == Role::parameter && reached[node.results[0]])
-      parameters.push_back(data.value(node.results[0]));
-  }
-  return parameters;
-}
+/// An optimizer's `next`.
+using UpdateRule = std::function<Value(const Trained&, Value rate, Value step)>;
 
-/// Adds all of an update but the optimizer's own formula.
-class Trainer {
- public:
-  using Next = std::function<Value(const Trained&, Value rate, Value step)>;
-
-  Trainer(Value loss, const TrainingOptions& options, Site site)
-      : data_(&data_of(loss.graph())),
-        inheriting_(*data_, {.site = site, .op = "minimize"}),
-        loss_(data_->latest(loss.id())),
-        options_(&options),
-        site_(site) {
-    if (loss.rank() != 0 || !is_real(loss.dtype())) refuse("the loss is ", loss.type(), ", not a real scalar");
-    if (options.accumulate < 1) refuse("cannot accumulate over ", options.accumulate, " runs");
-    if (!(options.clip_norm.value_or(1) > 0)) refuse("the norm to clip to must be positive, not ", *options.clip_norm);
-    if (const std::optional<LossScaling>& scaling = options.loss_scaling;
-        scaling && !(scaling->initial > 0 && scaling->initial <= most_scale && scaling->growth_interval > 0)) {
-      refuse("the loss scale and its growth interval must be positive, and the scale at most 2^100");
-    }
-    if (options.name.find('.') != std::string::npos) refuse("the name '", options.name, "' has a dot");
-    choose_parameters();
-  }
-
-  Training run(std::type_index method, double first_rate, const Next& next) {
-    require_amount(loss_, "rate", first_rate);
-    const std::size_t first_node = data_->nodes.size();
-    Recipe recipe{options_->name, site_, method, first_rate};
-    const Value rate = counter("rate", DType::f32, first_rate);
-    const Value steps = counter("steps", DType::i64, 0);
-    if (options_->loss_scaling) scale_ = counter("loss_scale", DType::f32, options_->loss_scaling->initial);
-
-    const Values own = options_->accumulate > 1 ? accumulate() : take_gradients();
-    if (scale_) skip_overflow(scale_, own);
-    if (options_->clip_norm) clip(*options_->clip_norm);
-
-    const Value increment = updates_ ? cast(updates_, DType::i64) : one_per_backward();
-    assign(steps, steps + increment);
-    const Value now = options_->schedule ? rate * scheduled_factor(steps, recipe) : rate;
-    for (Trained& p : trained_) update(p, next, now, increment);
-
-    recipe.counts_runs = options_->schedule || options_->accumulate > 1 || scale_;
-    for (const Trained& p : trained_) recipe.parameters.insert(p.name);
-    for (const Node& node : std::span(data_->nodes).subspan(first_node)) {
-      const auto* read = node.op.as<ReadState>();
-      if (read != nullptr && is_per_parameter(read->key)) recipe.slots.insert(read->key);
-    }
-    amended(rate, [&](ReadState& read) { read.recipe = std::make_shared<const Recipe>(std::move(recipe)); });
-    return {Internal::make<decltype(Training::rate)>(rate, key("rate")),
-            Internal::make<decltype(Training::steps)>(steps, key("steps"))};
-  }
-
- private:
-  static constexpr double most_scale = 0x1p100;
-
-  template <Printable... Parts>
-  [[noreturn]] void refuse(const Parts&... parts) const {
-    reject("minimize", loss_, {}, parts...);
-  }
-
-  [[nodiscard]] std::string key(const std::string& name) const { return optimizer_key(options_->name, name); }
-
-  Value counter(const std::string& name, DType type, double initial) const {
-    return data_->state(key(name), {type}, Role::progress, {initial}, {});
-  }
-
-  [[nodiscard]] Node& node_of(Value x) const { return data_->nodes[data_->entries[x.id()].node]; }
-
-  /// Adds to what a state's declaration says.
-  template <std::invocable<ReadState&> Change>
-  Value amended(Value state, const Change& change) const {
-    ReadState read = *node_of(state).op.as<ReadState>();
-    change(read);
-    node_of(state).op = std::move(read);
-    return state;
-  }
-
-  Value standing_in(Value state, const StandIn& stand_in) const {
-    return amended(state, [&](ReadState& read) { read.stand_in = stand_in; });
-  }
-
-  [[nodiscard]] Value scheduled_factor(Value steps, Recipe& recipe) const {
-    const std::size_t first = data_->nodes.size();
-    const Value factor = options_->schedule(widen(steps));
-    for (std::size_t i = first; i < data_->nodes.size(); ++i) recipe.schedule.push_back(data_->nodes[i].op);
-    if (factor.type() != TensorType{DType::f32}) refuse("the schedule gives ", factor.type(), ", not an f32 scalar");
-    return factor;
-  }
-
-  /// In a split step, a forward alone must not count.
-  [[nodiscard]] Value one_per_backward() const {
-    const bool is_split =
-        std::ranges::any_of(data_->nodes, [](const Node& node) { return node.op.as<OutsideLoss>() != nullptr; });
-    return is_split ? cast(gradient(loss_, loss_), DType::i64) : emit(loss_.graph(), Fill{1}, {DType::i64});
-  }
-
-  void choose_parameters() {
-    for (const Value& parameter : parameters_of(loss_)) {
-      trained_.push_back({producer_of(parameter).op.as<ReadState>()->key, parameter, widen(parameter), {}});
-    }
-    const auto is_under = [](const Trained& p, const std::string& entry) {
-      return p.name == entry || p.name.starts_with(entry.ends_with('.') ? entry : entry + ".");
-    };
-    for (const std::string& entry : options_->frozen) {
-      if (std::ranges::none_of(trained_, [&](const Trained& p) { return is_under(p, entry); })) {
-        refuse("the loss depends on no parameter '", entry, "' to freeze");
-      }
-    }
-    for (const std::string& entry : options_->frozen)
-      std::erase_if(trained_, [&](const Trained& p) { return is_under(p, entry); });
-    if (trained_.empty())
-      refuse("the loss depends on no parameter", options_->frozen.empty() ? "" : " that is not frozen");
-  }
-
-  /// In f32, and without the loss scale.
-  [[nodiscard]] Values gradients_of(Value loss) const {
-    if (scale_) loss = widen(loss) * scale_;
-    Values all;
-    for (const Trained& p : trained_) {
-      const Value grad = widen(gradient(loss, p.variable));
-      all.push_back(scale_ ? grad / scale_ : grad);
-    }
-    return all;
-  }
-
-  Values take_gradients() {
-    Values all = gradients_of(loss_);
-    for (std::size_t i = 0; i < all.size(); ++i) trained_[i].grad = all[i];
-    return all;
-  }
-
-  [[nodiscard]] Values gradients() const {
-    Values all;
-    for (const Trained& p : trained_) all.push_back(p.grad);
-    return all;
-  }
-
-  /// Sets the gradients to those of all runs since the last update, and returns this rank's sums. Means over different
-  /// items have their runs weighed differently, so each group of them has sums of its own.
-  Values accumulate() {
-    const BatchMeans means(loss_);
-    const Value before = counter("accumulated", DType::i64, 0);
-    const Value count = before + one_per_backward();
-    updates_ = count >= options_->accumulate;
-    assign(before, where(updates_, 0, count));
-    const Value share = 1 / widen(count);  // a checkpoint may come from a program that accumulates over more runs
-
-    Values sums;
-    for (std::size_t group = 0; group < std::max<std::size_t>(means.groups().size(), 1); ++group) {
-      const std::string suffix = group == 0 ? "" : cat(group + 1);
-      const Values grads = gradients_of(means.loss_of(group));
-      const auto [kept, added] = means.groups().empty()
-                                     ? std::pair<Value, Value>{}
-                                     : weights(means.items_in(means.groups()[group]), before, "items" + suffix);
-      for (std::size_t i = 0; Trained & p : trained_) {
-        const Value slot = group == 0 ? p.slot("gradient") : standing_in(p.slot("gradient" + suffix), {});
-        const Value grad = grads[i++];
-        // The gradient of a mean over nothing may be NaN.
-        const Value sum = kept ? slot * kept + where(tsched::equal(added, 0), 0, grad * added) : slot + grad;
-        assign(slot, where(updates_, 0, sum));
-        const Accumulated mark{{options_->accumulate, key("accumulated")}, node_of(slot).op.as<ReadState>()->key};
-        p.grad = group == 0 ? map(mark, sum) * share : p.grad + map(mark, sum) * share;
-        sums.push_back(sum);
-      }
-    }
-    return sums;
-  }
-
-  /// The factors on the sum so far and on this run's gradient, which keep the sum at the weighted mean times the number
-  /// of runs. Both are exactly 1 while the runs have equally many items, and if the earlier runs' are not known.
-  std::pair<Value, Value> weights(Value items, Value runs, const std::string& name) {
-    constexpr double unknown = -1;
-    const Value stored = standing_in(counter("accumulated_" + name, DType::f32, unknown), {.number = unknown});
-    const Value earlier = where(runs > 0, stored, 0);
-    const Value total = earlier + items;
-    assign(stored, where(updates_, unknown, where(earlier < 0, unknown, total)));
-    const auto factor = [&](Value part, Value whole) {
-      return where(earlier < 0, 1, where(tsched::equal(whole, 0), 0, part * widen(runs + 1) / whole));
-    };
-    return {factor(earlier, total * widen(runs)), factor(items, total)};
-  }
-
-  /// Added up in pairs, so that no chain of additions is as long as the list.
-  [[nodiscard]] static Value squared_norm(Values terms) {
-    for (Value& x : terms) x = sum(x * x, {});
-    for (std::size_t i = 0; i + 1 < terms.size(); i += 2) terms.push_back(terms[i] + terms[i + 1]);
-    return terms.back();
-  }
-
-  /// `own` are the gradients as far as every run knows them, which one that only accumulates must go by.
-  void skip_overflow(Value scale, const Values& own) {
-    const auto are_finite = [](const Values& all) {
-      return squared_norm(all) < std::numeric_limits<double>::infinity();
-    };
-    const Value streak = counter("updates_at_scale", DType::i64, 0);
-    const Value finite = are_finite(gradients());
-    assign(data_->state(key("overflow"), {DType::i32}, Role::overflow, {}, {}),
-           1 - cast(updates_ ? are_finite(own) : finite, DType::i32));
-    const Value grows = streak + 1 >= options_->loss_scaling->growth_interval;
-    const Value next_scale =
-        where(finite, where(grows, minimum(scale * 2, most_scale), scale), maximum(scale * 0.5, 1 / most_scale));
-    const Value next_streak = where(finite, where(grows, 0, streak + 1), 0);
-    assign(scale, updates_ ? where(updates_, next_scale, scale) : next_scale);
-    assign(streak, updates_ ? where(updates_, next_streak, streak) : next_streak);
-    updates_ = updates_ ? where(updates_, finite, updates_) : finite;
-  }
-
-  /// A parameter that other programs leave frozen has had fewer updates than its optimizer has made.
-  void update(Trained& p, const Next& next, Value rate, Value increment) const {
-    const Value count = data_->state(cat(update_count_prefix, ".", p.name), {DType::i64}, Role::progress, {}, {});
-    const Value step = widen(count + 1);
-    p.updates = updates_;
-    p.set(p.variable, cast(next(p, rate, step), p.variable.dtype()));
-    const auto reads_step = [&](const Node& node) { return std::ranges::count(node.inputs, step.id()) > 0; };
-    if (std::ranges::any_of(std::span(data_->nodes).subspan(data_->entries[step.id()].node), reads_step)) {
-      assign(standing_in(count, {key("steps")}), count + increment);
-    } else {
-      data_->named.erase(title_of(*node_of(count).op.as<ReadState>()));
-      node_of(count).op = Fill{};
-    }
-  }
-
-  void clip(double most) {
-    const Value factor = minimum(most / (sqrt(squared_norm(gradients())) + 1e-6), 1);
-    for (Trained& p : trained_) p.grad = p.grad * factor;
-  }
-
-  GraphData* data_;
-  Inheriting inheriting_;
-  Value loss_;
-  const TrainingOptions* options_;
-  Site site_;
-  std::vector<Trained> trained_;
-  /// The loss scale, if there is one.
-  Value scale_;
-  /// Whether this run updates, or empty if all do.
-  Value updates_;
-};
+TSCHED_API Training add_training(Value loss, std::type_index method, double rate, const UpdateRule& next,
+                                 const TrainingOptions& options, Site site);
 
 }  // namespace detail
 
@@ -308,9 +54,8 @@ template <TensorLike Loss, Optimizer Method>
 Training minimize(const Loss& loss, const Method& method, const TrainingOptions& options = {},
                   Site site = Site::current()) {
   if constexpr (TypedTensor<Loss>) static_assert(Loss::shape_type::rank == 0, "minimize: the loss must be a scalar");
-  return detail::Trainer(loss, options, site)
-      .run(typeid(Method), method.rate,
-           [&](const Trained& p, Value rate, Value step) { return method.next(p, rate, step); });
+  const auto next = [&](const Trained& p, Value rate, Value step) { return method.next(p, rate, step); };
+  return detail::add_training(loss, typeid(Method), method.rate, next, options, site);
 }
 
 }  // namespace tsched

@@ -2,22 +2,23 @@
 
 // The layers of sequence models. Like the others, they declare f32 state under PyTorch's names.
 
+#include <cstdint>
 #include <string>
 
 #include "tsched/nn/init.hpp"
-#include "tsched/ops/attention.hpp"
-#include "tsched/ops/embedding.hpp"
-#include "tsched/ops/norm/norm.hpp"
+#include "tsched/ops/api/attention.hpp"
+#include "tsched/ops/api/embedding.hpp"
+#include "tsched/ops/api/layout.hpp"
+#include "tsched/ops/api/norm/norm.hpp"
 
-namespace tsched::detail {
+namespace tsched {
+namespace detail {
 
-[[nodiscard]] inline Value column_parameter(const std::string& name, Value x, double initial, Site site) {
-  return data_of(x.graph()).state(name, {DType::f32, {x.shape().back()}}, Role::parameter, {initial}, site);
-}
+[[nodiscard]] TSCHED_API Value column_parameter(const std::string& name, Value x, double initial, Site site);
 
-}  // namespace tsched::detail
+}  // namespace detail
 
-namespace tsched::nn {
+namespace nn {
 
 struct EmbeddingOptions {
   Initializer initial = normal(0, 1);
@@ -68,4 +69,6 @@ auto self_attention(const Tensor<T, S>& qkv, const AttentionOptions& options = {
   return Tensor<T, Result>(reshape(mixed, Result::erase(), site));
 }
 
-}  // namespace tsched::nn
+}  // namespace nn
+
+}  // namespace tsched

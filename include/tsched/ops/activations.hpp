@@ -3,10 +3,10 @@
 #include <numbers>
 #include <string_view>
 
+#include "tsched/ops/api/activations.hpp"
 #include "tsched/ops/arithmetic.hpp"
 
-namespace tsched {
-namespace detail {
+namespace tsched::detail {
 
 /// The gradient times a function's slope, as one formula, so that 16-bit tensors are rounded once.
 template <class Function>
@@ -93,48 +93,4 @@ struct TanhGelu {
   static Values gradient(const Backward& b) { return Chain<TanhGelu>::of(b, b.input()); }
 };
 
-}  // namespace detail
-
-template <TensorLike X>
-detail::Like<X> relu(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Relu{}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> relu6(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Relu6{}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> leaky_relu(const X& x, double slope = 0.01, Site site = Site::current()) {
-  return detail::map_real(detail::LeakyRelu{slope}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> sigmoid(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Sigmoid{}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> tanh(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Tanh{}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> silu(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Silu{}, x, site);
-}
-
-/// The exact form, with the error function.
-template <TensorLike X>
-detail::Like<X> gelu(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Gelu{}, x, site);
-}
-
-/// The approximation that GPT-2 uses: PyTorch's `approximate="tanh"`.
-template <TensorLike X>
-detail::Like<X> gelu_tanh(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::TanhGelu{}, x, site);
-}
-
-}  // namespace tsched
+}  // namespace tsched::detail

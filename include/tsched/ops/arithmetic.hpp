@@ -2,10 +2,10 @@
 
 #include <string_view>
 
+#include "tsched/ops/api/arithmetic.hpp"
 #include "tsched/ops/elementwise.hpp"
 
-namespace tsched {
-namespace detail {
+namespace tsched::detail {
 
 struct Cast {
   static constexpr std::string_view name = "cast";
@@ -76,116 +76,11 @@ struct CompareWithNumber {
   Scalar operator()(Scalar x) const { return compare(opcode, x, number, number_first); }
 };
 
-[[nodiscard]] inline Value comparison(Opcode opcode, const Term& a, const Term& b, Site site) {
-  if (!a.tensor) return zip(CompareWithNumber{opcode, a.number, true}, {b.tensor}, DType::boolean, site);
-  if (!b.tensor) return zip(CompareWithNumber{opcode, b.number, false}, {a.tensor}, DType::boolean, site);
-  return zip(Compare{opcode}, alike(Compare::name, {a, b}, site), DType::boolean, site);
-}
-
 struct Where {
   static constexpr std::string_view name = "where";
   Scalar operator()(Scalar condition, Scalar a, Scalar b) const { return where(condition, a, b); }
   static Values gradient(const Backward& b);
 };
-
-template <class C, class X>
-struct Selected {
-  using type = Value;
-};
-template <TypedTensor C, TypedTensor X>
-struct Selected<C, X> : Joined<void, X, Tensor<typename X::element_type, typename C::shape_type>> {
-  static_assert(std::same_as<typename C::element_type, bool>, "where: the condition must have bool elements");
-};
-
-// What the operators call, and what ops call to pass on the user's line.
-
-template <TensorLike X>
-Like<X> negate(const X& x, Site site = Site::current()) {
-  return Like<X>(map(Negate{}, x, site));
-}
-
-template <class A, class B>
-  requires Operands<A, B>
-auto add(const A& a, const B& b, Site site = Site::current()) {
-  return Join<A, B>(combine(Add{}, a, b, site));
-}
-
-template <class A, class B>
-  requires Operands<A, B>
-auto subtract(const A& a, const B& b, Site site = Site::current()) {
-  return Join<A, B>(combine(Subtract{}, a, b, site));
-}
-
-template <class A, class B>
-  requires Operands<A, B>
-auto multiply(const A& a, const B& b, Site site = Site::current()) {
-  return Join<A, B>(combine(Multiply{}, a, b, site));
-}
-
-template <class A, class B>
-  requires Operands<A, B>
-auto divide(const A& a, const B& b, Site site = Site::current()) {
-  static_assert(RealOrErased<A> && RealOrErased<B>, "divide: the operands must be real; cast them");
-  const Value quotient = combine(Divide{}, a, b, site);
-  return Join<A, B>(require_real("divide", quotient, site));
-}
-
-template <class A, class B>
-  requires Operands<A, B>
-auto less(const A& a, const B& b, Site site = Site::current()) {
-  return Join<A, B, bool>(comparison(Opcode::less, a, b, site));
-}
-
-template <class A, class B>
-  requires Operands<A, B>
-auto less_equal(const A& a, const B& b, Site site = Site::current()) {
-  return Join<A, B, bool>(comparison(Opcode::less_equal, a, b, site));
-}
-
-}  // namespace detail
-
-inline Value cast(Value x, DType dtype, Site site = Site::current()) {
-  return dtype == x.dtype() ? x : detail::emit(detail::Cast{}, {x}, {dtype, x.shape()}, site);
-}
-
-template <Element To, Element T, StaticShape S>
-Tensor<To, S> cast(const Tensor<T, S>& x, Site site = Site::current()) {
-  return Tensor<To, S>(cast(Value(x), dtype_of<To>, site));
-}
-
-template <class A, class B>
-  requires detail::Operands<A, B>
-auto maximum(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B>(
-      detail::combine(detail::Extreme{detail::Opcode::max}, a, b, site, detail::Literal::rounded));
-}
-
-template <class A, class B>
-  requires detail::Operands<A, B>
-auto minimum(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B>(
-      detail::combine(detail::Extreme{detail::Opcode::min}, a, b, site, detail::Literal::rounded));
-}
-
-template <class A, class B>
-  requires detail::Operands<A, B>
-auto equal(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B, bool>(detail::comparison(detail::Opcode::equal, a, b, site));
-}
-
-/// `a` where the condition holds, and `b` elsewhere.
-template <TensorLike C, class A, class B>
-  requires detail::Operands<A, B>
-auto where(const C& condition, const A& a, const B& b, Site site = Site::current()) {
-  const Value test = condition;
-  if (!detail::is_logical(test.dtype()))
-    detail::reject("where", test, site, "the condition is ", test.type(), ", not bool");
-  const Values choices = detail::alike("where", {a, b}, site);
-  using Result = typename detail::Selected<C, detail::Join<A, B>>::type;
-  return Result(detail::zip(detail::Where{}, {test, choices[0], choices[1]}, choices[0].dtype(), site));
-}
-
-namespace detail {
 
 [[nodiscard]] inline Value widen(Value x, Site site = {}) { return cast(x, DType::f32, site); }
 
@@ -219,5 +114,4 @@ inline Values Where::gradient(const Backward& b) {
   return {{}, where(b.input(0), b.grad(), 0), where(b.input(0), 0, b.grad())};
 }
 
-}  // namespace detail
-}  // namespace tsched
+}  // namespace tsched::detail

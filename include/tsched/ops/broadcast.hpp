@@ -3,16 +3,14 @@
 // The ops that every other family's gradient needs: constants, reshape, and broadcast with its adjoint, the sum.
 
 #include <algorithm>
+#include <bit>
+#include <cstdint>
 #include <string_view>
 
 #include "tsched/graph/graph.hpp"
+#include "tsched/ops/api/broadcast.hpp"
 
-namespace tsched {
-
-inline Value reshape(Value x, Dims shape, Site site = Site::current());
-inline Value broadcast(Value x, Dims shape, Site site = Site::current());
-
-namespace detail {
+namespace tsched::detail {
 
 struct Fill {
   static constexpr std::string_view name = "full";
@@ -109,53 +107,4 @@ struct Broadcast {
   return emit(x.graph(), Fill{value}, x.type(), site);
 }
 
-}  // namespace detail
-
-inline Value reshape(Value x, Dims shape, Site site) {
-  const TensorType result{x.dtype(), std::move(shape)};
-  if (result.count() != x.type().count()) detail::reject("reshape", x, site, x.type(), " cannot become ", result);
-  return result == x.type() ? x : detail::emit(detail::Reshape{}, {x}, result, site);
-}
-
-/// Repeats axes of extent 1, and adds leading ones.
-inline Value broadcast(Value x, Dims shape, Site site) {
-  const TensorType from = x.type();
-  const TensorType to{from.dtype, std::move(shape)};
-  const auto stretches = [](Extent a, Extent b) { return a == 1 || a == b; };
-  if (from.rank() > to.rank() || !std::equal(from.shape.rbegin(), from.shape.rend(), to.shape.rbegin(), stretches)) {
-    detail::reject("broadcast", x, site, from, " does not broadcast to ", to);
-  }
-  return from == to ? x : detail::emit(detail::Broadcast{}, {x}, to, site);
-}
-
-template <StaticShape To, Element T, StaticShape S>
-Tensor<T, To> reshape(const Tensor<T, S>& x, Site site = Site::current()) {
-  static_assert(To::count_fingerprint == S::count_fingerprint, "reshape: the number of elements must stay the same");
-  return Tensor<T, To>(reshape(Value(x), To::erase(), site));
-}
-
-template <StaticShape To, Element T, StaticShape S>
-Tensor<T, To> broadcast(const Tensor<T, S>& x, Site site = Site::current()) {
-  static_assert(detail::broadcasts_to<S, To>, "broadcast: each extent must be 1 or equal the new one");
-  return Tensor<T, To>(broadcast(Value(x), To::erase(), site));
-}
-
-template <Element T, StaticShape S>
-Tensor<T, S> full(Graph& graph, double value, Site site = Site::current()) {
-  if (!detail::can_hold(dtype_of<T>, value)) detail::fail("full at ", site, ": ", dtype_of<T>, " cannot hold ", value);
-  return Tensor<T, S>(detail::emit(graph, detail::Fill{value}, Tensor<T, S>::type(), site));
-}
-
-template <Element T, StaticShape S>
-Tensor<T, S> zeros(Graph& graph, Site site = Site::current()) {
-  return full<T, S>(graph, 0, site);
-}
-
-/// Each element is its own coordinate along `Axis`.
-template <Element T, StaticShape S, int Axis = 0>
-Tensor<T, S> iota(Graph& graph, Site site = Site::current()) {
-  static_assert(detail::distinct_axes<S::rank, Axis>, "iota: the shape has no such axis");
-  return Tensor<T, S>(detail::emit(graph, detail::Iota{Axis < 0 ? Axis + S::rank : Axis}, Tensor<T, S>::type(), site));
-}
-
-}  // namespace tsched
+}  // namespace tsched::detail

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
-#include "tsched/ops/check.hpp"
+#include "tsched/ops/api/check.hpp"
+#include "tsched/ops/api/embedding.hpp"
+#include "tsched/ops/broadcast.hpp"
 
-namespace tsched {
-namespace detail {
+namespace tsched::detail {
 
 /// (indices, a vector as long as the axis). The vector is never read: it carries an extent that may have a name.
 struct OutOfRange {
@@ -57,38 +57,4 @@ struct Embedding {
   }
 };
 
-[[nodiscard]] inline Value embedding_as(DType dtype, Value table, Value indices, Site site) {
-  if (require_real("embedding", table, site).rank() != 2 || !is_integer(indices.dtype())) {
-    reject("embedding", table, site, "cannot pick rows of ", table.type(), " by ", indices.type());
-  }
-  const Extent rows = table.shape()[0];
-  fail_if(out_of_range(indices, rows, site), cat("embedding: an index is outside the table's ", rows, " rows"), site);
-  Dims shape = indices.shape();
-  shape.push_back(table.shape()[1]);
-  return emit(Embedding{}, {table, indices}, {dtype, shape}, site);
-}
-
-template <class Shape, class Last>
-struct Appending;
-template <StaticExtent... E, StaticExtent Last>
-struct Appending<Extents<E...>, Last> {
-  using type = Extents<E..., Last>;
-};
-template <StaticShape S, StaticExtent Last>
-using WithLastAxis = typename Appending<S, Last>::type;
-
-}  // namespace detail
-
-/// Rows of a [rows, width] table, for integer indices of any shape. An index out of range is an error at the next read.
-inline Value embedding(Value table, Value indices, Site site = Site::current()) {
-  return detail::embedding_as(table.dtype(), table, indices, site);
-}
-
-template <Element T, StaticShape S, Element I, StaticShape Places>
-auto embedding(const Tensor<T, S>& table, const Tensor<I, Places>& indices, Site site = Site::current()) {
-  static_assert(Real<T> && S::rank == 2, "embedding: the table must be a real matrix, [rows, width]");
-  static_assert(Integer<I>, "embedding: the indices must be integers");
-  return Tensor<T, detail::WithLastAxis<Places, detail::At<S, 1>>>(embedding(Value(table), Value(indices), site));
-}
-
-}  // namespace tsched
+}  // namespace tsched::detail

@@ -2,10 +2,10 @@
 
 #include <string_view>
 
+#include "tsched/ops/api/math.hpp"
 #include "tsched/ops/arithmetic.hpp"
 
-namespace tsched {
-namespace detail {
+namespace tsched::detail {
 
 struct Exp {
   static constexpr std::string_view name = "exp";
@@ -66,46 +66,4 @@ struct Cos {
 
 inline Values Sin::gradient(const Backward& b) { return {b.grad() * map(Cos{}, b.input())}; }
 
-}  // namespace detail
-
-template <TensorLike X>
-detail::Like<X> exp(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Exp{}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> log(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Log{}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> sqrt(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Sqrt{}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> rsqrt(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Rsqrt{}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> pow(const X& x, double exponent, Site site = Site::current()) {
-  return detail::map_real(detail::Pow{exponent}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> abs(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Abs{}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> sin(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Sin{}, x, site);
-}
-
-template <TensorLike X>
-detail::Like<X> cos(const X& x, Site site = Site::current()) {
-  return detail::map_real(detail::Cos{}, x, site);
-}
-
-}  // namespace tsched
+}  // namespace tsched::detail

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <cstdint>
+#include <string>
 #include <string_view>
+#include <utility>
 
+#include "tsched/ops/api/random.hpp"
 #include "tsched/ops/arithmetic.hpp"
 
-namespace tsched {
-namespace detail {
+namespace tsched::detail {
 
 inline constexpr std::string_view seed_key = "random.seed";
 inline constexpr std::string_view random_step_key = "random.step";
@@ -52,18 +55,4 @@ struct Uniform {
   return emit(Uniform{}, {random_key(graph, site)}, {DType::f32, std::move(shape)}, site);
 }
 
-}  // namespace detail
-
-/// In training, zeroes each element with that probability, and scales the rest up to keep the mean.
-template <TensorLike X>
-detail::Like<X> dropout(const X& x, double probability, Site site = Site::current()) {
-  static_assert(detail::RealOrErased<X>, "dropout: the elements must be real; cast the tensor");
-  const Value value = detail::require_real("dropout", x, site);
-  if (!(probability >= 0 && probability <= 1))
-    detail::reject("dropout", value, site, probability, " is no probability");
-  if (probability == 0 || value.graph().mode() == Mode::evaluation) return detail::Like<X>(value);
-  const Value kept = less_equal(probability, detail::uniform(value.graph(), value.shape(), site), site);
-  return detail::Like<X>(where(kept, multiply(value, probability < 1 ? 1 / (1 - probability) : 0, site), 0, site));
-}
-
-}  // namespace tsched
+}  // namespace tsched::detail

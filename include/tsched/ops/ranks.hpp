@@ -3,11 +3,12 @@
 // Marks that mean nothing on one rank, and that sharding turns into collectives.
 
 #include <string>
+#include <string_view>
 
+#include "tsched/ops/api/ranks.hpp"
 #include "tsched/ops/elementwise.hpp"
 
-namespace tsched {
-namespace detail {
+namespace tsched::detail {
 
 struct MeanOverRanks {
   static constexpr std::string_view name = "mean_over_ranks";
@@ -29,13 +30,4 @@ struct Accumulated {
   static Values decompose(const Call& call) { return call.inputs; }
 };
 
-}  // namespace detail
-
-/// The mean of every rank's x, such as the whole batch's loss. It is for reporting: minimize each rank's own loss.
-template <TensorLike X>
-detail::Like<X> mean_over_ranks(const X& x, Site site = Site::current()) {
-  static_assert(detail::RealOrErased<X>, "mean_over_ranks: the elements must be real; cast the tensor");
-  return detail::Like<X>(detail::map(detail::MeanOverRanks{}, detail::require_real("mean_over_ranks", x, site), site));
-}
-
-}  // namespace tsched
+}  // namespace tsched::detail

@@ -3,12 +3,11 @@
 #include <cstdint>
 #include <numeric>
 #include <string_view>
-#include <vector>
 
+#include "tsched/ops/api/reduce.hpp"
 #include "tsched/ops/arithmetic.hpp"
 
-namespace tsched {
-namespace detail {
+namespace tsched::detail {
 
 /// How many elements of x each element of the result stands for.
 [[nodiscard]] inline double group_size(const TensorType& x, const TensorType& result) {
@@ -81,60 +80,4 @@ struct Extremum {
   return drop_axes(extremum_keeping(opcode, x, sorted, site), sorted, site);
 }
 
-template <Element T, StaticShape S, int... Axes>
-struct ReducedTensor {
-  static_assert(distinct_axes<S::rank, Axes...>, "a reduction's axes must exist, and each be named once");
-  using type = Tensor<T, WithoutAxes<S, Axes...>>;
-};
-template <Element T, StaticShape S, int... Axes>
-using Reduced = typename ReducedTensor<T, S, Axes...>::type;
-
-}  // namespace detail
-
-// A reduction drops the axes named, or all if none is. Reals are accumulated in f32.
-
-inline Value mean(Value x, const std::vector<int>& axes, Site site = Site::current()) {
-  const detail::Axes sorted = detail::reduced_axes("mean", detail::require_real("mean", x, site), axes, site);
-  return detail::drop_axes(detail::emit(detail::Mean{sorted}, {x}, detail::reduced_type(x.type(), sorted), site),
-                           sorted, site);
-}
-
-inline Value max(Value x, const std::vector<int>& axes, Site site = Site::current()) {
-  return detail::extremum(detail::Opcode::reduce_max, x, axes, site);
-}
-
-inline Value min(Value x, const std::vector<int>& axes, Site site = Site::current()) {
-  return detail::extremum(detail::Opcode::reduce_min, x, axes, site);
-}
-
-/// The i32 index of the first largest element, or of the first NaN.
-inline Value argmax(Value x, int axis, Site site = Site::current()) {
-  const detail::Axes axes = detail::checked_axes("argmax", x, {axis}, site);
-  const Value index = detail::emit(x.graph(), detail::Iota{axes[0]}, {DType::i32, x.shape()}, site);
-  const Value peak = detail::extremum_keeping(detail::Opcode::reduce_max, x, axes, site);
-  return min(where(detail::zip(detail::Attains{}, {x, peak}, DType::boolean, site), index, INT32_MAX, site), axes,
-             site);
-}
-
-template <int... Axes, Element T, StaticShape S>
-auto mean(const Tensor<T, S>& x, Site site = Site::current()) {
-  static_assert(Real<T>, "mean: the elements must be real; cast the tensor");
-  return detail::Reduced<T, S, Axes...>(mean(Value(x), {Axes...}, site));
-}
-
-template <int... Axes, Element T, StaticShape S>
-auto max(const Tensor<T, S>& x, Site site = Site::current()) {
-  return detail::Reduced<T, S, Axes...>(max(Value(x), {Axes...}, site));
-}
-
-template <int... Axes, Element T, StaticShape S>
-auto min(const Tensor<T, S>& x, Site site = Site::current()) {
-  return detail::Reduced<T, S, Axes...>(min(Value(x), {Axes...}, site));
-}
-
-template <int Axis = -1, Element T, StaticShape S>
-auto argmax(const Tensor<T, S>& x, Site site = Site::current()) {
-  return detail::Reduced<std::int32_t, S, Axis>(argmax(Value(x), Axis, site));
-}
-
-}  // namespace tsched
+}  // namespace tsched::detail

@@ -2,9 +2,9 @@
 
 #include <type_traits>
 
+#include "tsched/ops/api/sum.hpp"
 #include "tsched/ops/conv/depthwise.hpp"
 #include "tsched/ops/reduce.hpp"
-#include "tsched/ops/sum.hpp"
 #include "tsched/passes/decompose.hpp"
 #include "tsched/passes/join_pads.hpp"
 

@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "tsched/algo/effort.hpp"
-#include "tsched/core/linkage.hpp"
+#include "tsched/core/distribution.hpp"
 #include "tsched/extend/library_fusions.hpp"
 #include "tsched/extend/partitioner.hpp"
 #include "tsched/extend/preset.hpp"
+#include "tsched/extend/rules.hpp"
 #include "tsched/state/state.hpp"
 
 namespace tsched {

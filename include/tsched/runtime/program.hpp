@@ -2,8 +2,12 @@
 
 #include <array>
 #include <concepts>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -22,31 +26,38 @@ concept CallArgument = std::same_as<T, Binding> || std::convertible_to<const T&,
                        std::same_as<T, Size> || std::same_as<T, OnStream>;
 
 /// Sorts a call's arguments by kind. With no list and no size among them, it allocates nothing.
-template <std::size_t Most>
 class SortedArguments {
  public:
-  template <CallArgument... Given>
-  explicit SortedArguments(const Given&... given) {
-    (take(given), ...);
-    if (!listed_.empty()) listed_.insert(listed_.end(), single_.begin(), single_.begin() + count_);
-  }
+  /// `room` has a place for each argument, and must outlive this.
+  explicit SortedArguments(std::span<Binding> room) : single_(room) {}
 
-  [[nodiscard]] Request request() const {
-    return {listed_.empty() ? std::span<const Binding>(single_.data(), count_) : std::span<const Binding>(listed_),
-            sizes_, stream_};
-  }
+  TSCHED_API void take(const Binding& binding);
+  TSCHED_API void take(std::span<const Binding> list);
+  TSCHED_API void take(const Size& size);
+  TSCHED_API void take(OnStream caller);
+
+  /// Ask once, after the last argument.
+  [[nodiscard]] TSCHED_API Request request();
 
  private:
-  void take(const Binding& binding) { single_[count_++] = binding; }
-  void take(std::span<const Binding> list) { listed_.insert(listed_.end(), list.begin(), list.end()); }
-  void take(const Size& size) { sizes_.push_back(size); }
-  void take(OnStream caller) { stream_ = caller.stream; }
-
-  std::array<Binding, Most> single_{};
+  std::span<Binding> single_;
   std::size_t count_ = 0;
   std::vector<Binding> listed_;
   std::vector<Size> sizes_;
   std::optional<CudaStream> stream_;
+};
+
+/// The arguments of one call, with the memory that their Request refers to.
+template <CallArgument... Given>
+class CallArguments {
+ public:
+  explicit CallArguments(const Given&... given) { (sorted_.take(given), ...); }
+
+  [[nodiscard]] Request request() && { return sorted_.request(); }
+
+ private:
+  std::array<Binding, sizeof...(Given)> room_{};
+  SortedArguments sorted_{room_};
 };
 
 /// What Program and SplitProgram have in common.
@@ -58,20 +69,17 @@ class ProgramBase {
   /// Waits for the last run.
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Output<T, S>& output) const {
-    return unwrap<T, S>(self()->read(self()->result(output.name(), false, {})));
+    return unwrap<T, S>(read_output(output.name()));
   }
 
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Input<T, S>& input) const {
-    return unwrap<T, S>(self()->read(self()->result(input.name(), true, {})));
+    return unwrap<T, S>(read_input(input.name()));
   }
 
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Variable<T, S>& variable) const {
-    const Runtime::Turn turn = self();
-    const StateStore& store = store_of(turn->state());
-    store.report_faults_before_reading(store.at(variable.name()).is_spread());
-    return unwrap<T, S>(store.read(variable.name()));
+    return unwrap<T, S>(read_state(variable.name()));
   }
 
   /// Changes state from the next run on, with no wait for the device.
@@ -88,40 +96,37 @@ class ProgramBase {
   }
 
   /// Returns when every run so far has ended, and throws any fault that they have raised.
-  void wait() const {
-    const Runtime::Turn turn = self();
-    turn->queue().wait();
-    store_of(turn->state()).report_faults();
-  }
+  TSCHED_API void wait() const;
 
   /// Frees every CUDA graph, the arena, and the plans for other sizes. The next call captures again.
-  void reset() { self()->reset(); }
+  TSCHED_API void reset();
 
   /// Measures the links to the other ranks and to the host, and plans again with those costs. State is kept. With
   /// several ranks, all call it.
-  void replan() { self()->replan(); }
+  TSCHED_API void replan();
 
-  [[nodiscard]] State state() const { return self()->state(); }
+  [[nodiscard]] TSCHED_API State state() const;
 
   /// For the sizes of the last call. It does not wait, so its measured time is from the runs that have ended.
-  [[nodiscard]] const Report& report() const { return self()->report(); }
+  [[nodiscard]] TSCHED_API const Report& report() const;
 
   /// The planner's problem and its answer, for use with the algorithms of `tsched::algo`.
-  [[nodiscard]] const algo::TaskGraph& tasks() const { return self()->tasks(); }
-  [[nodiscard]] const algo::Schedule& schedule() const { return self()->schedule(); }
+  [[nodiscard]] TSCHED_API const algo::TaskGraph& tasks() const;
+  [[nodiscard]] TSCHED_API const algo::Schedule& schedule() const;
 
  protected:
   explicit ProgramBase(std::shared_ptr<Runtime> compiled) : compiled_(std::move(compiled)) {}
 
   /// The thread has its turn to the end of the expression.
-  [[nodiscard]] Runtime::Turn self() const {
-    if (!compiled_) fail("the program has been moved from");
-    return Runtime::Turn(compiled_);
-  }
+  [[nodiscard]] TSCHED_API Runtime::Turn self() const;
 
   [[nodiscard]] std::weak_ptr<Runtime> handle() const { return compiled_; }
 
  private:
+  [[nodiscard]] TSCHED_API Array read_input(const std::string& name) const;
+  [[nodiscard]] TSCHED_API Array read_output(const std::string& name) const;
+  [[nodiscard]] TSCHED_API Array read_state(const std::string& name) const;
+
   std::shared_ptr<Runtime> compiled_;
 };
 
@@ -139,7 +144,7 @@ class Program : public detail::ProgramBase {
   /// returns at once, unless it must write host memory, and host data may be changed as soon as it has.
   template <detail::CallArgument... Given>
   Run operator()(const Given&... given) {
-    return {handle(), self()->forward(detail::SortedArguments<sizeof...(Given)>(given...).request())};
+    return {handle(), self()->forward(detail::CallArguments<Given...>(given...).request())};
   }
 
  private:
@@ -175,7 +180,7 @@ class SplitProgram : public detail::ProgramBase {
   Forward forward(const Given&... given) {
     const detail::Runtime::Turn turn = self();
     Saved saved;
-    saved.run_ = turn->forward(detail::SortedArguments<sizeof...(Given)>(given...).request());
+    saved.run_ = turn->forward(detail::CallArguments<Given...>(given...).request());
     saved.program_ = handle();
     saved.sizes_ = turn->sizes();
     return {{handle(), saved.run_}, saved};
@@ -188,7 +193,7 @@ class SplitProgram : public detail::ProgramBase {
     const detail::Runtime::Turn turn = self();
     if (saved.program_.lock() != handle().lock())
       detail::fail("backward has no matching forward: `saved` is not from this program");
-    turn->backward(saved.run_, detail::SortedArguments<sizeof...(Given)>(given...).request());
+    turn->backward(saved.run_, detail::CallArguments<Given...>(given...).request());
     return {handle(), saved.run_};
   }
 

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <span>
+#include <string>
 #include <utility>
 
+#include "tsched/graph/tensor.hpp"
 #include "tsched/runtime/runtime.hpp"
 
 namespace tsched {
@@ -18,6 +22,19 @@ template <Element T, StaticShape S>
   }
 }
 
+/// An output on its way to host memory.
+class OutputCopy {
+ public:
+  TSCHED_API OutputCopy(State state, const Resident& output);
+
+  [[nodiscard]] TSCHED_API Array read() const;
+
+ private:
+  State state_;
+  TensorType type_;
+  Memory copy_;
+};
+
 }  // namespace detail
 
 /// A copy of one run's output, in host memory. It outlives the program.
@@ -25,25 +42,14 @@ template <Element T, StaticShape S>
 class Kept {
  public:
   /// Waits for the device.
-  [[nodiscard]] auto read() const {
-    const auto turn = detail::store_of(state_).take_turn();
-    detail::store_of(state_).queue->wait();
-    detail::store_of(state_).report_faults();
-    Array array(type_.dtype, type_.sizes());
-    std::copy_n(copy_.get(), array.bytes().size(), array.bytes().begin());
-    return detail::unwrap<T, S>(array);
-  }
+  [[nodiscard]] auto read() const { return detail::unwrap<T, S>(copy_.read()); }
 
  private:
   friend class Run;
 
-  Kept(State state, const detail::Resident& output) : state_(std::move(state)), type_(output.type) {
-    copy_ = detail::store_of(state_).queue->keep(output.data, type_.bytes());
-  }
+  Kept(State state, const detail::Resident& output) : copy_(std::move(state), output) {}
 
-  State state_;
-  TensorType type_;
-  detail::Memory copy_;
+  detail::OutputCopy copy_;
 };
 
 /// The outputs of one call. Using them after the program's next call is an error.
@@ -75,13 +81,9 @@ class Run {
   Run(std::weak_ptr<detail::Runtime> program, std::uint64_t number) : program_(std::move(program)), number_(number) {}
 
   /// The thread has its turn to the end of the expression.
-  [[nodiscard]] detail::Runtime::Turn program() const {
-    std::shared_ptr<detail::Runtime> alive = program_.lock();
-    if (!alive) detail::fail("the run's program has been destroyed");
-    return detail::Runtime::Turn(std::move(alive));
-  }
+  [[nodiscard]] TSCHED_API detail::Runtime::Turn program() const;
 
-  [[nodiscard]] detail::Resident find(const std::string& name) const { return program()->result(name, false, number_); }
+  [[nodiscard]] TSCHED_API detail::Resident find(const std::string& name) const;
 
   std::weak_ptr<detail::Runtime> program_;
   std::uint64_t number_;

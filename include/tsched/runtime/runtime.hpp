@@ -1,11 +1,12 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "tsched/algo/task_graph.hpp"
@@ -49,13 +50,12 @@ class Runtime {
   [[nodiscard]] virtual const algo::TaskGraph& tasks() const = 0;
   [[nodiscard]] virtual const algo::Schedule& schedule() const = 0;
 
-  [[nodiscard]] Queue& queue() const { return *store_of(state()).queue; }
+  [[nodiscard]] TSCHED_API Queue& queue() const;
 
   /// Access for one thread, for as long as it lives.
   class Turn {
    public:
-    explicit Turn(std::shared_ptr<Runtime> program)
-        : program_(std::move(program)), lock_(store_of(program_->state()).take_turn()) {}
+    TSCHED_API explicit Turn(std::shared_ptr<Runtime> program);
 
     Runtime* operator->() const { return program_.get(); }
 
@@ -64,22 +64,9 @@ class Runtime {
     std::unique_lock<std::recursive_mutex> lock_;
   };
 
-  [[nodiscard]] Array read(const Resident& tensor) const {
-    store_of(state()).report_faults();
-    Array array(tensor.type.dtype, tensor.type.sizes());
-    queue().download(array.bytes(), tensor.data);
-    return array;
-  }
+  [[nodiscard]] TSCHED_API Array read(const Resident& tensor) const;
 
-  void write_state(const std::string& name, DType dtype, std::span<const std::byte> bytes) const {
-    const StateStore::Entry& entry = store_of(state()).at(name);
-    if (dtype != entry.type.dtype || std::ssize(bytes) != entry.type.bytes()) {
-      fail("state '", name, "' is ", entry.type, ", but was given ", bytes.size() / bytes_of(dtype), " elements of ",
-           dtype);
-    }
-    store_of(state()).check_rate(name, bytes);
-    store_of(state()).write(name, bytes);
-  }
+  TSCHED_API void write_state(const std::string& name, DType dtype, std::span<const std::byte> bytes) const;
 };
 
 }  // namespace tsched::detail

@@ -17,6 +17,7 @@
 #include "tsched/ops/gradient.hpp"
 #include "tsched/ops/ranks.hpp"
 #include "tsched/runtime/options.hpp"
+#include "tsched/state/store.hpp"
 
 namespace tsched::detail {
 

@@ -6,7 +6,8 @@
 #include <optional>
 #include <string_view>
 
-#include "tsched/ops/conv/conv.hpp"
+#include "tsched/ops/api/conv/conv.hpp"
+#include "tsched/ops/conv/window.hpp"
 #include "tsched/ops/layout.hpp"
 
 namespace tsched::detail {

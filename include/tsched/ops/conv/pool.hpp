@@ -5,30 +5,17 @@
 #include <string_view>
 #include <utility>
 
+#include "tsched/ops/api/conv/pool.hpp"
+#include "tsched/ops/api/sum.hpp"
 #include "tsched/ops/conv/window.hpp"
 #include "tsched/ops/reduce.hpp"
-#include "tsched/ops/sum.hpp"
 
-namespace tsched {
-
-struct PoolOptions {
-  /// 0 means the window's size.
-  Pair stride = 0;
-  Pair padding = 0;
-  /// Keeps a last window that hangs over the edge, as PyTorch's `ceil_mode` does.
-  bool ceil = false;
-};
-
-namespace detail {
+namespace tsched::detail {
 
 inline constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
 /// Larger windows are reduced in a loop, and not written out tap by tap.
 inline constexpr int most_unrolled_taps = 25;
-
-[[nodiscard]] constexpr Window pool_window(Pair size, const PoolOptions& options) {
-  return {size, options.stride == 0 ? size : options.stride, options.padding};
-}
 
 /// [n, h, w, c] to [n, windows down, windows across, taps, c].
 struct Unfold {
@@ -194,49 +181,9 @@ struct SumPool {
   }
 };
 
-[[nodiscard]] constexpr bool pads_under_half(const Window& window) {
-  return 2 * window.padding.height <= window.size.height && 2 * window.padding.width <= window.size.width;
-}
-
 [[nodiscard]] inline TensorType pooled_type(std::string_view op, Value x, const Window& window, bool ceil, Site site) {
   if (!pads_under_half(window)) reject(op, x, site, "the padding is more than half the window");
   return windowed_type(op, require_real(op, x, site), window, x.rank() == 4 ? x.shape()[3] : 1, ceil, site);
 }
 
-template <Pair Size, PoolOptions Options, Element T, StaticShape S>
-struct Pooled {
-  static constexpr Window window = pool_window(Size, Options);
-  static_assert(Real<T>, "pooling needs f32, bf16 or fp16 elements; cast the tensor");
-  static_assert(pads_under_half(window), "a pooling window's padding must be at most half its size");
-  using type = Tensor<T, typename WindowedShape<S, window, At<S, 3>, Options.ceil>::type>;
-};
-
-}  // namespace detail
-
-inline Value max_pool2d(Value x, Pair size, const PoolOptions& options = {}, Site site = Site::current()) {
-  const detail::Window window = detail::pool_window(size, options);
-  return detail::emit(detail::MaxPool{window}, {x}, detail::pooled_type("max_pool2d", x, window, options.ceil, site),
-                      site);
-}
-
-/// Padding counts as zeros, as it does in PyTorch by default.
-inline Value avg_pool2d(Value x, Pair size, const PoolOptions& options = {}, Site site = Site::current()) {
-  const detail::Window window = detail::pool_window(size, options);
-  const Dims shape = detail::pooled_type("avg_pool2d", x, window, options.ceil, site).shape;
-  const Pair image{static_cast<int>(x.shape()[1].value()), static_cast<int>(x.shape()[2].value())};
-  const Value total = detail::emit(detail::SumPool{window}, {x}, {DType::f32, shape}, site);
-  const Value weight = detail::emit(x.graph(), detail::WindowWeight{window, image}, {DType::f32, shape}, site);
-  return cast(multiply(total, weight, site), x.dtype(), site);
-}
-
-template <Pair Size, PoolOptions Options = PoolOptions{}, Element T, StaticShape S>
-auto max_pool2d(const Tensor<T, S>& x, Site site = Site::current()) {
-  return typename detail::Pooled<Size, Options, T, S>::type(max_pool2d(Value(x), Size, Options, site));
-}
-
-template <Pair Size, PoolOptions Options = PoolOptions{}, Element T, StaticShape S>
-auto avg_pool2d(const Tensor<T, S>& x, Site site = Site::current()) {
-  return typename detail::Pooled<Size, Options, T, S>::type(avg_pool2d(Value(x), Size, Options, site));
-}
-
-}  // namespace tsched
+}  // namespace tsched::detail

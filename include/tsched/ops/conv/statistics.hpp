@@ -9,10 +9,10 @@
 
 #include <string_view>
 
-#include "tsched/ops/conv/conv.hpp"
+#include "tsched/ops/api/conv/conv.hpp"
+#include "tsched/ops/api/sum.hpp"
 #include "tsched/ops/matmul.hpp"
 #include "tsched/ops/norm/batch_norm.hpp"
-#include "tsched/ops/sum.hpp"
 
 namespace tsched::detail {
 

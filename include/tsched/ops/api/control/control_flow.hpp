@@ -1,11 +1,13 @@
 #pragma once
 
+#include <concepts>
+#include <cstdint>
 #include <optional>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 
-#include "tsched/ops/control/nested.hpp"
+#include "tsched/ops/api/control/nested.hpp"
 
 namespace tsched {
 
@@ -30,6 +32,9 @@ struct WhileOptions {
 };
 
 namespace detail {
+
+[[nodiscard]] TSCHED_API Values add_scan(const Values& carries, const Values& sliced, Extent length,
+                                         const FlatBody& step, const ScanOptions& options, Site site);
 
 /// A tensor, or a tuple of these.
 template <class T>
@@ -156,17 +161,11 @@ auto typed_scan(const Carries& first, const Values& sliced, Extent length, const
   using Result = StepResult<std::invoke_result_t<Step, Carries, Slices...>>;
   static_assert(std::is_convertible_v<typename Result::Carries, Carries>,
                 "scan: the body must give carries of the types and shapes that it took");
-  if (options.keep_every < 0) fail("scan at ", site, ": cannot keep every ", options.keep_every, " carries");
   const auto flat_step = [&](const Values& arguments) {
     Unflatten from(arguments);
     return Result::flat(std::apply(step, std::tuple<Carries, Slices...>{from.take<Carries>(), from.take<Slices>()...}));
   };
-  const Control op{.name = "scan",
-                   .length = length,
-                   .reverse = options.reverse,
-                   .unroll = options.unroll,
-                   .keep_every = options.keep_every};
-  Unflatten results(add_loop(op, flatten(first), sliced, flat_step, site));
+  Unflatten results(add_scan(flatten(first), sliced, length, flat_step, options, site));
   if constexpr (std::same_as<typename Result::Stacked, std::tuple<>>) {
     return results.take<Carries>();
   } else {

@@ -3,12 +3,13 @@
 // The ops behind every convolution. `N` counts the axes that a filter slides along: 2 or 3.
 
 #include <array>
+#include <cstddef>
 #include <optional>
 #include <string_view>
 #include <vector>
 
-#include "tsched/ops/arithmetic.hpp"
-#include "tsched/ops/conv/options.hpp"
+#include "tsched/ops/api/arithmetic.hpp"
+#include "tsched/ops/api/conv/options.hpp"
 
 namespace tsched {
 namespace detail {
@@ -27,10 +28,7 @@ struct Convolution {
   [[nodiscard]] int taps() const { return depth.size * window.taps(); }
   [[nodiscard]] std::array<Slide, 3> slides() const { return {depth, window.along(1), window.along(2)}; }
 
-  [[nodiscard]] static double work(const TensorType& output, const TensorType& filter) {
-    const std::int64_t per_output = filter.elements() / filter.shape[0].value();
-    return 2.0 * static_cast<double>(output.elements()) * static_cast<double>(per_output);
-  }
+  [[nodiscard]] TSCHED_API static double work(const TensorType& output, const TensorType& filter);
 };
 
 /// (output gradient, filter) to the input's gradient.
@@ -106,7 +104,7 @@ struct ConvOp {
       if (b.wanted[i]) types.push_back(b.input(i).type());
     }
     const ConvBackwardOp<N, Transposed> backward{conv, b.wanted[0], b.wanted[1], b.inputs.size() == 3 && b.wanted[2]};
-    Values grads = data_of(b.grad().graph()).add(backward, {b.grad(), b.input(0), b.input(1)}, types, {});
+    Values grads = emit_all(b.grad().graph(), backward, {b.grad(), b.input(0), b.input(1)}, types);
     for (std::size_t i = 0; i < b.inputs.size(); ++i) {
       if (!b.wanted[i]) grads.insert(grads.begin() + static_cast<std::ptrdiff_t>(i), Value{});
     }
@@ -128,4 +126,5 @@ using ConvTranspose2d = detail::ConvOp<2, true>;
 using ConvTranspose3d = detail::ConvOp<3, true>;
 
 }  // namespace op
+
 }  // namespace tsched

@@ -3,36 +3,27 @@
 // Channels come last. A filter is [out, its size along each axis, in / groups], and that of a transposed convolution
 // [in, its size along each axis, out / groups]. Where the operands are Values, the bias may be empty.
 
-#include "tsched/ops/conv/form.hpp"
+#include "tsched/ops/api/conv/form.hpp"
 
 namespace tsched {
 
-inline Value conv1d(Value x, Value filter, Value bias, const Conv1dOptions& options = {}, Site site = Site::current()) {
-  return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
-}
+TSCHED_API Value conv1d(Value x, Value filter, Value bias, const Conv1dOptions& options = {},
+                        Site site = Site::current());
 
-inline Value conv2d(Value x, Value filter, Value bias, const Conv2dOptions& options = {}, Site site = Site::current()) {
-  return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
-}
+TSCHED_API Value conv2d(Value x, Value filter, Value bias, const Conv2dOptions& options = {},
+                        Site site = Site::current());
 
-inline Value conv3d(Value x, Value filter, Value bias, const Conv3dOptions& options = {}, Site site = Site::current()) {
-  return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
-}
+TSCHED_API Value conv3d(Value x, Value filter, Value bias, const Conv3dOptions& options = {},
+                        Site site = Site::current());
 
-inline Value conv_transpose1d(Value x, Value filter, Value bias, const ConvTranspose1dOptions& options = {},
-                              Site site = Site::current()) {
-  return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
-}
+TSCHED_API Value conv_transpose1d(Value x, Value filter, Value bias, const ConvTranspose1dOptions& options = {},
+                                  Site site = Site::current());
 
-inline Value conv_transpose2d(Value x, Value filter, Value bias, const ConvTranspose2dOptions& options = {},
-                              Site site = Site::current()) {
-  return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
-}
+TSCHED_API Value conv_transpose2d(Value x, Value filter, Value bias, const ConvTranspose2dOptions& options = {},
+                                  Site site = Site::current());
 
-inline Value conv_transpose3d(Value x, Value filter, Value bias, const ConvTranspose3dOptions& options = {},
-                              Site site = Site::current()) {
-  return detail::convolve(detail::ConvForm::of(options), x, filter, bias, site);
-}
+TSCHED_API Value conv_transpose3d(Value x, Value filter, Value bias, const ConvTranspose3dOptions& options = {},
+                                  Site site = Site::current());
 
 /// x is [batch, length, channels].
 template <Conv1dOptions Options = Conv1dOptions{}, Element T, StaticShape S, Element U, StaticShape W,

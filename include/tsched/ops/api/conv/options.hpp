@@ -3,7 +3,7 @@
 #include <concepts>
 #include <type_traits>
 
-#include "tsched/ops/conv/window.hpp"
+#include "tsched/ops/api/conv/window.hpp"
 
 namespace tsched {
 

@@ -3,13 +3,12 @@
 #include <map>
 #include <utility>
 
+#include "tsched/ops/api/overwrite.hpp"
 #include "tsched/ops/layout.hpp"
 
 namespace tsched {
 
-/// Changes a tensor, or the elements that a view shows of one. Ops added later read the new values through any handle
-/// or view, and earlier ones the old. An input's or a variable's memory is written once a call, with the last value.
-inline void overwrite(Value x, Value next, Site site = Site::current()) {
+TSCHED_API void overwrite(Value x, Value next, Site site) {
   detail::GraphData& data = detail::data_of(x.graph());
   if (&next.graph() != &x.graph()) detail::reject("overwrite", x, site, "the tensors belong to different graphs");
   if (x.type() != next.type()) detail::reject("overwrite", x, site, x.type(), " cannot take a value of ", next.type());
@@ -34,13 +33,6 @@ inline void overwrite(Value x, Value next, Site site = Site::current()) {
     if (!whole) detail::reject("overwrite", x, site, "cannot write through a ", op.name());
   }
   data.overwritten[base] = whole.id();
-}
-
-template <Element T, StaticShape S, TypedTensor X>
-void overwrite(const Tensor<T, S>& x, const X& next, Site site = Site::current()) {
-  static_assert(std::same_as<T, typename X::element_type> && detail::same_shape<S, typename X::shape_type>,
-                "overwrite: the new value must have the tensor's element type and shape");
-  overwrite(Value(x), Value(next), site);
 }
 
 }  // namespace tsched

@@ -1,0 +1,142 @@
+#pragma once
+
+// A graph as users' files see it. Its contents are in graph.hpp.
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tsched/graph/op.hpp"
+#include "tsched/graph/tensor.hpp"
+
+namespace tsched {
+
+/// What batch norm and dropout do.
+enum class Mode : std::uint8_t { training, evaluation };
+
+/// The first values of a state tensor.
+class Initializer {
+ public:
+  TSCHED_API Initializer(double constant = 0);
+
+  /// `draw` turns 64 random bits into one element. The bits depend on the seed, the name and the index alone.
+  TSCHED_API explicit Initializer(std::function<double(std::uint64_t)> draw);
+
+  double operator()(std::uint64_t bits) const { return draw_(bits); }
+
+ private:
+  std::function<double(std::uint64_t)> draw_;
+};
+
+struct VariableOptions {
+  Initializer initial{};
+  /// Axis i in files, and in what State gives and takes, is axis `file_axes[i]` in the graph. Empty means the same.
+  std::vector<int> file_axes{};
+};
+
+/// Whether a forward value that backward needs is kept in memory or computed again.
+enum class Policy : std::uint8_t { automatic, must_save, prefer_save, must_recompute, prefer_recompute };
+
+TSCHED_API std::string to_string(Policy policy);
+
+namespace op {
+
+/// Ends a forward graph: its input is kept for backward under this key.
+struct Save {
+  static constexpr std::string_view name = "save";
+  std::string key;
+};
+
+/// Starts a backward graph: its result is what forward saved under this key.
+struct Restore {
+  static constexpr std::string_view name = "restore";
+  std::string key;
+};
+
+}  // namespace op
+
+namespace detail {
+
+inline GraphData& data_of(Graph& graph);
+inline const GraphData& data_of(const Graph& graph);
+
+}  // namespace detail
+
+/// A pure function from inputs and state to outputs and new state.
+class Graph {
+ public:
+  TSCHED_API explicit Graph(Mode mode = Mode::training);
+  TSCHED_API ~Graph();
+  TSCHED_API Graph(Graph&& other) noexcept;
+  TSCHED_API Graph& operator=(Graph&& other) noexcept;
+
+  [[nodiscard]] TSCHED_API Mode mode() const;
+
+  template <Element T, StaticShape S>
+  Input<T, S> input(const std::string& name, Site site = Site::current()) {
+    return detail::Internal::make<Input<T, S>>(add_input(name, Tensor<T, S>::type(), site), name);
+  }
+
+  /// State that `minimize` trains.
+  template <Real T, StaticShape S>
+  Variable<T, S> parameter(const std::string& name, const VariableOptions& options = {}, Site site = Site::current()) {
+    return detail::Internal::make<Variable<T, S>>(add_parameter(name, Tensor<T, S>::type(), options, site), name);
+  }
+
+  /// State that only `assign` changes.
+  template <Element T, StaticShape S>
+  Variable<T, S> variable(const std::string& name, const VariableOptions& options = {}, Site site = Site::current()) {
+    return detail::Internal::make<Variable<T, S>>(add_variable(name, Tensor<T, S>::type(), options, site), name);
+  }
+
+  template <Element T, StaticShape S>
+  Output<T, S> output(const Tensor<T, S>& x, Site site = Site::current()) {
+    return detail::Internal::make<Output<T, S>>(x, add_output(x, site));
+  }
+
+ private:
+  friend detail::GraphData& detail::data_of(Graph& graph);
+  friend const detail::GraphData& detail::data_of(const Graph& graph);
+
+  TSCHED_API Value add_input(const std::string& name, const TensorType& type, Site site);
+  TSCHED_API Value add_parameter(const std::string& name, const TensorType& type, const VariableOptions& options,
+                                 Site site);
+  TSCHED_API Value add_variable(const std::string& name, const TensorType& type, const VariableOptions& options,
+                                Site site);
+  /// Returns a name that no other output has, so that a program refuses the handle of another graph's output.
+  TSCHED_API std::string add_output(Value x, Site site);
+
+  std::unique_ptr<detail::GraphData> data_;
+};
+
+namespace detail {
+
+/// Adds a node with one result.
+TSCHED_API Value emit(Op op, const Values& inputs, TensorType result, Site site = {});
+
+/// Adds a node with one result and no input.
+TSCHED_API Value emit(Graph& graph, Op op, TensorType result, Site site = {});
+
+/// Adds a node with any number of results.
+TSCHED_API Values emit_all(Graph& graph, Op op, const Values& inputs, const std::vector<TensorType>& results);
+
+/// The user's line that made the value.
+[[nodiscard]] TSCHED_API Site line_of(Value x);
+
+}  // namespace detail
+
+/// Gives a variable its value for the next step. Every reader in this step still sees the old one.
+TSCHED_API void assign(Value variable, Value next, Site site = Site::current());
+
+template <Element T, StaticShape S, TypedTensor X>
+void assign(const Variable<T, S>& variable, const X& next, Site site = Site::current()) {
+  static_assert(std::same_as<T, typename X::element_type> && detail::same_shape<S, typename X::shape_type>,
+                "assign: the new value must have the variable's element type and shape");
+  assign(Value(variable), Value(next), site);
+}
+
+}  // namespace tsched

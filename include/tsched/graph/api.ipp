@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <utility>
+
+#include "tsched/graph/api.hpp"
+#include "tsched/graph/graph.hpp"
+
+namespace tsched {
+
+TSCHED_API Initializer::Initializer(double constant) : draw_([constant](std::uint64_t) { return constant; }) {}
+
+TSCHED_API Initializer::Initializer(std::function<double(std::uint64_t)> draw) : draw_(std::move(draw)) {}
+
+TSCHED_API std::string to_string(Policy policy) {
+  constexpr std::array names{"automatic", "must_save", "prefer_save", "must_recompute", "prefer_recompute"};
+  return names[static_cast<std::size_t>(policy)];
+}
+
+TSCHED_API Graph::Graph(Mode mode) : data_(std::make_unique<detail::GraphData>()) {
+  data_->graph = this;
+  data_->mode = mode;
+}
+
+TSCHED_API Graph::~Graph() = default;
+
+TSCHED_API Graph::Graph(Graph&& other) noexcept { *this = std::move(other); }
+
+TSCHED_API Graph& Graph::operator=(Graph&& other) noexcept {
+  data_ = std::move(other.data_);
+  if (data_) data_->graph = this;
+  return *this;
+}
+
+TSCHED_API Mode Graph::mode() const { return data_->mode; }
+
+TSCHED_API Value Graph::add_input(const std::string& name, const TensorType& type, Site site) {
+  return data_->declare(detail::ReadInput{name}, type, site);
+}
+
+TSCHED_API Value Graph::add_parameter(const std::string& name, const TensorType& type, const VariableOptions& options,
+                                      Site site) {
+  return data_->state(name, type, detail::Role::parameter, options, site);
+}
+
+TSCHED_API Value Graph::add_variable(const std::string& name, const TensorType& type, const VariableOptions& options,
+                                     Site site) {
+  return data_->state(name, type, detail::Role::buffer, options, site);
+}
+
+TSCHED_API std::string Graph::add_output(Value x, Site site) {
+  static std::atomic<std::uint64_t> count{0};
+  std::string name = detail::cat("#output ", ++count);
+  data_->define(detail::WriteOutput{name}, x, site);
+  return name;
+}
+
+namespace detail {
+
+TSCHED_API Value emit(Op op, const Values& inputs, TensorType result, Site site) {
+  return data_of(inputs.at(0).graph()).add(std::move(op), inputs, {std::move(result)}, site)[0];
+}
+
+TSCHED_API Value emit(Graph& graph, Op op, TensorType result, Site site) {
+  return data_of(graph).add(std::move(op), {}, {std::move(result)}, site)[0];
+}
+
+TSCHED_API Values emit_all(Graph& graph, Op op, const Values& inputs, const std::vector<TensorType>& results) {
+  return data_of(graph).add(std::move(op), inputs, results, {});
+}
+
+TSCHED_API Site line_of(Value x) { return producer_of(x).origin.site; }
+
+}  // namespace detail
+
+TSCHED_API void assign(Value variable, Value next, Site site) {
+  const auto* read = detail::producer_of(variable).op.as<detail::ReadState>();
+  if (read == nullptr) detail::reject("assign", variable, site, "only state can be assigned to");
+  if (detail::data_of(variable.graph()).overwritten.contains(variable.id())) {
+    detail::reject("assign", variable, site, "'", read->key, "' has been overwritten already");
+  }
+  if (variable.type() != next.type()) {
+    detail::reject("assign", variable, site, "'", read->key, "' is ", variable.type(), ", not ", next.type());
+  }
+  detail::data_of(variable.graph()).define(detail::WriteState{read->key}, next, site);
+}
+
+}  // namespace tsched

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "tsched/ops/api/arithmetic.hpp"
+#include "tsched/ops/arithmetic.hpp"
+
+namespace tsched {
+namespace detail {
+
+TSCHED_API Value comparison(Opcode opcode, const Term& a, const Term& b, Site site) {
+  if (!a.tensor) return zip(CompareWithNumber{opcode, a.number, true}, {b.tensor}, DType::boolean, site);
+  if (!b.tensor) return zip(CompareWithNumber{opcode, b.number, false}, {a.tensor}, DType::boolean, site);
+  return zip(Compare{opcode}, alike(Compare::name, {a, b}, site), DType::boolean, site);
+}
+
+TSCHED_API Value negation(Value x, Site site) { return map(Negate{}, x, site); }
+
+TSCHED_API Value arithmetic(Opcode opcode, const Term& a, const Term& b, Site site) {
+  switch (opcode) {
+    case Opcode::add: return combine(Add{}, a, b, site);
+    case Opcode::subtract: return combine(Subtract{}, a, b, site);
+    case Opcode::multiply: return combine(Multiply{}, a, b, site);
+    case Opcode::divide: return require_real("divide", combine(Divide{}, a, b, site), site);
+    default: return combine(Extreme{opcode}, a, b, site, Literal::rounded);
+  }
+}
+
+TSCHED_API Value selection(Value test, const Term& a, const Term& b, Site site) {
+  if (!is_logical(test.dtype())) reject("where", test, site, "the condition is ", test.type(), ", not bool");
+  const Values choices = alike("where", {a, b}, site);
+  return zip(Where{}, {test, choices[0], choices[1]}, choices[0].dtype(), site);
+}
+
+}  // namespace detail
+
+TSCHED_API Value cast(Value x, DType dtype, Site site) {
+  return dtype == x.dtype() ? x : detail::emit(detail::Cast{}, {x}, {dtype, x.shape()}, site);
+}
+
+}  // namespace tsched
