@@ -1,4 +1,5 @@
 #include "support/testing.hpp"
+#include "tsched/passes/stored_values.hpp"
 
 namespace pass_tests {
 
@@ -260,6 +261,24 @@ TEST_CASE("a decomposition may draw random numbers, which the step's count must 
   program();
   CHECK(read(program, names[0]) != read(program, names[1]));
   CHECK(program.state().get("random.step").values<std::int64_t>()[0] == 1);
+}
+
+TEST_CASE("a value is stored for the strongest reason that one of its readers gives") {
+  using ts::detail::Stored;
+  ts::Graph g;
+  const Value x = input(g, "x", {8, 8});
+  const Value stream = sin(x);
+  const Value inner = cos(stream);
+  const Value operand = exp(inner);
+  const Value product = matmul(transpose(operand, {1, 0}), x);
+  const Value result = stream + product;
+  output(operand);
+  output(result);
+  const std::vector<Stored> stored = ts::detail::stored_values(ts::detail::data_of(g));
+  CHECK((stored[inner.id()] == Stored::no));
+  CHECK((stored[stream.id()] == Stored::likely));
+  CHECK((stored[result.id()] == Stored::result));
+  for (const Value& each : {x, operand, product}) CHECK((stored[each.id()] == Stored::operand));
 }
 
 }  // namespace pass_tests

@@ -5,6 +5,7 @@
 
 #include "tsched/algo/min_cut.hpp"
 #include "tsched/ops/gradient.hpp"
+#include "tsched/passes/stored_values.hpp"
 
 namespace tsched::detail {
 
@@ -20,14 +21,9 @@ namespace tsched::detail {
 class SavingProblem {
  public:
   explicit SavingProblem(const GraphData& data)
-      : data_(&data), seeded_(seeded_nodes(data)), facts_(data.entries.size()) {
-    note_forward_uses();
+      : data_(&data), seeded_(seeded_nodes(data)), stored_(stored_values(data)), facts_(data.entries.size()) {
     note_regions();
     note_statistics();
-    for (std::size_t i = 0; i < data.nodes.size(); ++i) {
-      if (!seeded_[i] || data.nodes[i].op.is_fusible()) continue;
-      for (const ValueId input : data.nodes[i].inputs) facts_[data.base_of(input)].stored = true;
-    }
   }
 
   [[nodiscard]] bool is_seeded(std::size_t node) const { return seeded_[node]; }
@@ -59,8 +55,8 @@ class SavingProblem {
     if (never_saved(id)) return {};
 
     const bool costly = !node.op.has_formula() || node.op.taps() > 1;
-    const bool in_memory = !node.op.has_formula() || facts_[id].stored || facts_[id].is_statistic;
-    const bool stays = costly || facts_[id].stored || facts_[id].leaves_region || saves(node.origin.policy);
+    const bool in_memory = !node.op.has_formula() || is_stored(id) || facts_[id].is_statistic;
+    const bool stays = costly || is_stored(id) || facts_[id].leaves_region || saves(node.origin.policy);
     const std::int64_t once = packs_into_bits(*data_, id) ? bytes / 8 : bytes;
     return {in_memory ? once : 2 * once, stays ? algo::Side::before : algo::Side::either};
   }
@@ -72,7 +68,7 @@ class SavingProblem {
     if (facts_[id].leaves_region) return "it leaves a checkpoint";
     if (facts_[id].is_statistic) return "it is a reduction's result";
     if (!op.has_formula() || op.taps() > 1) return "it is costly to compute again";
-    return facts_[id].stored ? "it is written to memory in any case" : "computing it again would not move fewer bytes";
+    return is_stored(id) ? "it is written to memory in any case" : "computing it again would not move fewer bytes";
   }
 
   /// Views and constants have no bytes to save, and tags or a checkpoint region can forbid it.
@@ -91,32 +87,13 @@ class SavingProblem {
 
  private:
   struct Facts {
-    /// It is written to memory whatever the cut.
-    bool stored = false;
     /// Another region, or backward outside its own, reads it.
     bool leaves_region = false;
     /// It is a reduction's total, or follows from one at the same size.
     bool is_statistic = false;
   };
 
-  /// A value that a library kernel reads is stored, and so is one whose readers have a library kernel between them.
-  /// Without the second rule, a residual stream would be summed again from its start.
-  void note_forward_uses() {
-    std::vector<int> depth(data_->nodes.size());
-    std::vector<int> reader_depth(facts_.size(), -1);
-    for (std::size_t i = 0; i < data_->nodes.size(); ++i) {
-      const Node& node = data_->nodes[i];
-      if (seeded_[i] || node.origin.phase != Phase::forward) continue;
-      for (const ValueId input : node.inputs) depth[i] = std::max(depth[i], depth[data_->entries[input].node]);
-      for (const ValueId input : node.inputs) {
-        if (node.op.is_view()) continue;
-        const ValueId base = data_->base_of(input);
-        const int other = std::exchange(reader_depth[base], depth[i]);
-        if (!node.op.is_fusible() || (other >= 0 && other != depth[i])) facts_[base].stored = true;
-      }
-      if (!node.op.is_fusible() && !node.is_source()) ++depth[i];
-    }
-  }
+  [[nodiscard]] bool is_stored(ValueId id) const { return stored_[id] >= Stored::likely; }
 
   /// A mean costs no more to store than the sum that it is made from, so the cut can take the finished statistic.
   void note_statistics() {
@@ -143,6 +120,7 @@ class SavingProblem {
 
   const GraphData* data_;
   std::vector<bool> seeded_;
+  std::vector<Stored> stored_;
   std::vector<Facts> facts_;
 };
 

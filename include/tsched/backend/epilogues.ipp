@@ -9,6 +9,7 @@
 #include "tsched/graph/rebuild.hpp"
 #include "tsched/ops/api/sum.hpp"
 #include "tsched/passes/simplify.hpp"
+#include "tsched/passes/stored_values.hpp"
 #include "tsched/rewrites/patterns.hpp"
 
 namespace tsched::detail {
@@ -21,6 +22,7 @@ class EpilogueFuser {
         allowed_(std::move(allowed)),
         time_(std::move(time)),
         least_elements_(least_elements),
+        stored_(stored_values(*data_)),
         facts_(data_->entries.size()) {
     for (std::size_t i = 0; i < data_->nodes.size(); ++i) note(i);
   }
@@ -59,8 +61,6 @@ class EpilogueFuser {
   struct Facts {
     /// The nodes that read it, looking through reshapes.
     std::vector<std::size_t> readers{};
-    /// A library reads or writes it.
-    bool in_memory = false;
     /// Its kernel adds up totals, so it cannot also add up columns.
     bool follows_reduction = false;
   };
@@ -77,10 +77,8 @@ class EpilogueFuser {
 
   void note(std::size_t index) {
     const Node& node = data_->nodes[index];
-    for (const ValueId result : node.results) facts_[result].in_memory = !node.op.is_fusible();
     for (const ValueId input : node.inputs) {
       if (node.op.as<Reshape>() == nullptr) about(data_->value(input)).readers.push_back(index);
-      if (!node.op.is_fusible() && !node.is_effect()) facts_[data_->base_of(input)].in_memory = true;
       if (node.op.is_fusible()) {
         facts_[node.results[0]].follows_reduction |= node.op.is_reduction() || facts_[input].follows_reduction;
       }
@@ -88,6 +86,7 @@ class EpilogueFuser {
   }
 
   Facts& about(Value x) { return facts_[without_reshapes(x).id()]; }
+  [[nodiscard]] bool is_operand(Value x) const { return stored_[without_reshapes(x).id()] == Stored::operand; }
   [[nodiscard]] Value result_of(std::size_t node) const { return data_->value(data_->nodes[node].results[0]); }
 
   [[nodiscard]] bool is_candidate(const Node& node) const {
@@ -141,7 +140,7 @@ class EpilogueFuser {
     }
     const Value x = result_of(base.results[0]);
     base.saved_bytes = 2 * type.bytes();
-    if (base.op.bias && about(x).in_memory) found.push_back(base);
+    if (base.op.bias && is_operand(x)) found.push_back(base);
     if (const auto gelu = reader<TanhGelu>(base, x); gelu && allowed_.allows("gelu epilogue")) {
       Proposal& proposal = found.emplace_back(base);
       proposal.op.step = Step::gelu;
@@ -151,10 +150,9 @@ class EpilogueFuser {
     const auto sum = partner<Add>(base, x);
     const auto is_stored = [&](Value addend) {
       return !producer_of(without_reshapes(addend)).op.is_view() &&
-             (about(addend).in_memory || about(addend).readers.size() > 1);
+             (is_operand(addend) || about(addend).readers.size() > 1);
     };
-    if (sum && is_stored(sum->second) && about(result_of(sum->first)).in_memory &&
-        allowed_.allows("residual epilogue")) {
+    if (sum && is_stored(sum->second) && is_operand(result_of(sum->first)) && allowed_.allows("residual epilogue")) {
       found.push_back(with_operand(base, Step::add, *sum));
     }
   }
@@ -162,7 +160,7 @@ class EpilogueFuser {
   void propose_backward(const Proposal& base, std::vector<Proposal>& found) {
     const Value product = result_of(base.product);
     const auto chain = partner<Chain<TanhGelu>>(base, product);
-    if (chain && about(chain->second).in_memory && data_->nodes[chain->first].inputs[1] == chain->second.id() &&
+    if (chain && is_operand(chain->second) && data_->nodes[chain->first].inputs[1] == chain->second.id() &&
         allowed_.allows("gelu gradient epilogue")) {
       Proposal proposal = with_operand(base, Step::gelu_gradient, *chain);
       if (const auto sums = column_sums(base, result_of(chain->first), product.shape()[1])) {
@@ -232,7 +230,7 @@ class EpilogueFuser {
     if (best == nullptr) return;
     for (const std::size_t node : best->results) {
       claims_[node] = adopted_.size();
-      about(result_of(node)).in_memory = true;
+      stored_[without_reshapes(result_of(node)).id()] = Stored::operand;
     }
     adopted_.push_back(*best);
   }
@@ -260,6 +258,7 @@ class EpilogueFuser {
   LibraryFusions allowed_;
   KernelTimer time_;
   std::int64_t least_elements_;
+  std::vector<Stored> stored_;
   std::vector<Facts> facts_;
   std::vector<Proposal> adopted_;
   /// For each node that an adopted proposal replaces, which one.

@@ -5,6 +5,7 @@
 #include "tsched/fusion/anchors.hpp"
 #include "tsched/ops/arithmetic.hpp"
 #include "tsched/ops/layout.hpp"
+#include "tsched/passes/stored_values.hpp"
 
 namespace tsched::detail {
 
@@ -13,6 +14,7 @@ class AnchorChooser {
   AnchorChooser(const GraphData& data, bool fuses)
       : data_(&data),
         fuses_(fuses),
+        stored_(stored_and_saved_values(data)),
         uses_(data.entries.size()),
         costs_(data.entries.size()),
         anchors_(data.entries.size()) {}
@@ -41,8 +43,6 @@ class AnchorChooser {
   static constexpr std::int64_t trivial_bytes = 64 << 10;
 
   struct Uses {
-    /// Something needs it in memory.
-    bool required = false;
     /// Nodes that read it, looking through views and widening casts.
     std::vector<std::size_t> readers{};
     /// How often one reader reads each element.
@@ -63,6 +63,7 @@ class AnchorChooser {
     int depth = 0;
   };
 
+  [[nodiscard]] bool must_store(ValueId id) const { return stored_[id] >= Stored::result; }
   [[nodiscard]] bool in_memory(ValueId id) const { return anchors_[id] || !data_->producer(id).op.is_fusible(); }
 
   [[nodiscard]] bool is_transparent(const Node& node) const {
@@ -74,21 +75,17 @@ class AnchorChooser {
     const Node& node = data_->nodes[index];
     for (const ValueId input : node.inputs) {
       const ValueId base = data_->base_of(input);
-      const Node& producer = data_->producer(base);
-      const bool is_saved =
-          producer.origin.phase == Phase::forward && node.origin.phase != Phase::forward && !producer.inputs.empty();
-      uses_[base].required |= !node.op.is_fusible() || is_saved;
       if (!node.op.is_view()) uses_[base].until = std::max(uses_[base].until, epochs_[index]);
       if (!node.op.is_fusible()) continue;
       const Uses& own = uses_[node.results[0]];
       Uses& uses = uses_[input];
-      const bool see_through = is_transparent(node) && !own.required;
+      const bool see_through = is_transparent(node) && !must_store(node.results[0]);
       const auto elements = [&](ValueId id) { return static_cast<double>(data_->type(id).elements()); };
       const double spread = node.op.taps() * elements(node.results[0]) / elements(input);
       // A broadcast along rows is computed outside the loop over them, so it counts as a few repeats and not as all.
       const double repeats = node.op.taps() > 1 ? spread : spread > 1 && node.op.is_view() ? 1.25 : 1;
       const bool adds_later = node.op.as<Add>() != nullptr && epochs_[index] > epochs_[data_->entries[base].node];
-      const int beyond = own.required || node.op.is_reduction() ? 0 : own.later_terms;
+      const int beyond = must_store(node.results[0]) || node.op.is_reduction() ? 0 : own.later_terms;
       uses.later_terms = std::max(uses.later_terms, beyond + (adds_later ? 1 : 0));
       uses.coverage += see_through ? own.coverage * spread : 1;
       uses.repeats = std::max(uses.repeats, repeats * (see_through ? own.repeats : 1));
@@ -145,7 +142,7 @@ class AnchorChooser {
   [[nodiscard]] bool is_worth_keeping(ValueId id) const {
     const Uses& uses = uses_[id];
     const Cost& cost = costs_[id];
-    if (uses.required || cost.work > most_work || cost.depth > most_depth || (!fuses_ && !cost.leaves.empty()))
+    if (must_store(id) || cost.work > most_work || cost.depth > most_depth || (!fuses_ && !cost.leaves.empty()))
       return true;
     if (is_transparent(data_->producer(id))) return false;
     if (holds_much(id) || (uses.repeats > 1 && cost.work * uses.repeats > most_repeated_work)) return true;
@@ -160,6 +157,7 @@ class AnchorChooser {
 
   const GraphData* data_;
   bool fuses_;
+  std::vector<Stored> stored_;
   /// For each node, how many library kernels come before it.
   std::vector<int> epochs_;
   std::vector<Uses> uses_;

@@ -6,3 +6,4 @@
 #include "tsched/passes/guard_updates.ipp"
 #include "tsched/passes/materialize.ipp"
 #include "tsched/passes/simplify.ipp"
+#include "tsched/passes/stored_values.ipp"
