@@ -2,6 +2,7 @@
 
 // Passes that rearrange loops without differentiating them.
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -12,23 +13,31 @@
 
 namespace tsched::detail {
 
-/// Values by the keys of a graph's inputs and outputs. A saved value's key has this prefix.
-using Keyed = std::map<std::string, Value>;
-inline constexpr std::string_view saved_prefix = "saved ";
+/// What a body takes or gives.
+struct BodyValues {
+  /// Its inputs or its outputs, by position. One half of a body has only some, and the others are empty.
+  Values positional{};
+  /// What its forward half saves or its backward half restores, by key.
+  std::map<std::string, Value> saved{};
+};
 
-[[nodiscard]] TSCHED_API Keyed by_position(const Values& values);
+/// Whether a body's tags, phases and gradient seed are still needed. They are not once it has been differentiated and
+/// partitioned, and would mislead the passes over the graph around it.
+enum class Marks : std::uint8_t { keep, drop };
 
-/// Adds a body's nodes to a graph, and returns its outputs. An input that nothing reads need not be given. A body that
-/// has been partitioned is `finished`: its tags, phases and seed have done their work, and are dropped.
-TSCHED_API Keyed inline_body(const Graph& body, Graph& into, const Keyed& inputs, bool finished = false);
+/// Adds a body's nodes to a graph, and returns its outputs. An input that nothing reads may be empty.
+TSCHED_API BodyValues inline_body(const Graph& body, Graph& into, const BodyValues& inputs, Marks marks = Marks::keep);
 
-/// The types of a body's inputs, from those of its op's.
+/// The type of a body's input, given that of the op's input at the same position.
 [[nodiscard]] TSCHED_API TensorType body_input_type(const Control& op, std::size_t position, const TensorType& outer);
 
-/// Drops the stacks that nothing reads, and then the inputs that no step reads.
+/// Dead code elimination through loops and branches: drops the stacked results that nothing reads, and then the inputs
+/// that no step reads.
 [[nodiscard]] TSCHED_API Graph prune_bodies(const Graph& graph);
 
-/// The scan as one that keeps only some carries, if it is asked to or memory is `scarce`. Steps left over run last.
-[[nodiscard]] TSCHED_API std::optional<Values> keep_few_carries(const Control& op, const Values& inputs, bool scarce);
+/// Checkpointing of a scan: a rule that splits it into chunks of steps, so that backward keeps one carry for each chunk
+/// and runs its steps again. It applies to a scan that sets `keep_every`, and with `checkpoints_scans` to any long one.
+[[nodiscard]] TSCHED_API std::optional<Values> keep_few_carries(const Control& op, const Values& inputs,
+                                                                bool checkpoints_scans);
 
 }  // namespace tsched::detail

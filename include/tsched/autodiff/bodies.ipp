@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -11,40 +12,34 @@
 
 namespace tsched::detail {
 
-TSCHED_API Keyed by_position(const Values& values) {
-  Keyed keyed;
-  for (const Value& x : values) keyed.emplace(cat(keyed.size()), x);
-  return keyed;
-}
-
-TSCHED_API Keyed inline_body(const Graph& body, Graph& into, const Keyed& inputs, bool finished) {
+TSCHED_API BodyValues inline_body(const Graph& body, Graph& into, const BodyValues& inputs, Marks marks) {
   const GraphData& data = data_of(body);
   GraphData& to = data_of(into);
   const int shift = static_cast<int>(to.region_parents.size()) - 1;
-  const auto moved = [&](int region) { return region == 0 || finished ? 0 : region + shift; };
+  const auto moved = [&](int region) { return region == 0 || marks == Marks::drop ? 0 : region + shift; };
   for (std::size_t region = 1; region < data.region_parents.size(); ++region)
     to.region_parents.push_back(moved(data.region_parents[region]));
 
   Values mapped(data.entries.size());
-  Keyed outputs;
+  BodyValues outputs;
   for (const Node& node : data.nodes) {
     Values operands;
     for (const ValueId input : node.inputs) operands.push_back(mapped[input]);
-    const auto* read = node.op.as<ReadInput>();
-    const auto* restore = node.op.as<op::Restore>();
-    if (read != nullptr || restore != nullptr) {
-      const auto given = inputs.find(read != nullptr ? read->key : cat(saved_prefix, restore->key));
-      if (given != inputs.end()) mapped[node.results[0]] = given->second;
+    if (const auto* read = node.op.as<ReadInput>()) {
+      if (read->position < inputs.positional.size()) mapped[node.results[0]] = inputs.positional[read->position];
+    } else if (const auto* restore = node.op.as<op::Restore>()) {
+      mapped[node.results[0]] = inputs.saved.at(restore->key);
     } else if (const auto* write = node.op.as<WriteOutput>()) {
-      outputs[write->key] = operands[0];
+      outputs.positional.resize(std::max(outputs.positional.size(), write->position + 1));
+      outputs.positional[write->position] = operands[0];
     } else if (const auto* save = node.op.as<op::Save>()) {
-      outputs[cat(saved_prefix, save->key)] = operands[0];
+      outputs.saved[save->key] = operands[0];
     } else {
       Origin origin = node.origin;
       origin.region = moved(origin.region);
-      if (finished) origin = {.site = origin.site, .op = origin.op};
+      if (marks == Marks::drop) origin = {.site = origin.site, .op = origin.op};
       const Inheriting inheriting(to, origin);
-      const Op op = finished && node.op.as<Seed>() != nullptr ? Op(Fill{1}) : node.op;
+      const Op op = marks == Marks::drop && node.op.as<Seed>() != nullptr ? Op(Fill{1}) : node.op;
       const Values results = to.add(op, operands, data.types(node.results), {});
       for (std::size_t k = 0; k < results.size(); ++k) mapped[node.results[k]] = results[k];
     }
@@ -60,13 +55,13 @@ TSCHED_API TensorType body_input_type(const Control& op, std::size_t position, c
 [[nodiscard]] inline Body narrowed(const Control& op, const Graph& body, const std::vector<TensorType>& inputs,
                                    const std::vector<bool>& takes, const std::vector<bool>& gives) {
   BodyBuilder builder(body.mode());
-  Keyed arguments;
+  Values arguments(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (takes[i]) arguments[cat(i)] = builder.input(body_input_type(op, i, inputs[i]));
+    if (takes[i]) arguments[i] = builder.input(body_input_type(op, i, inputs[i]));
   }
-  const Keyed outputs = inline_body(body, builder.graph(), arguments);
+  const Values outputs = inline_body(body, builder.graph(), {arguments}).positional;
   for (std::size_t i = 0; i < gives.size(); ++i) {
-    if (gives[i]) builder.output(outputs.at(cat(i)));
+    if (gives[i]) builder.output(outputs.at(i));
   }
   return std::make_shared<const Graph>(remove_dead_nodes(std::move(builder).finish()));
 }
@@ -91,8 +86,7 @@ TSCHED_API Graph prune_bodies(const Graph& graph) {
       for (const Body& body : op.bodies) {
         for (const Node& inner : data_of(*body).nodes) {
           for (const ValueId input : inner.inputs) {
-            if (const auto* read = data_of(*body).producer(input).op.as<ReadInput>())
-              takes[std::stoul(read->key)] = true;
+            if (const auto* read = data_of(*body).producer(input).op.as<ReadInput>()) takes[read->position] = true;
           }
         }
       }
@@ -128,12 +122,13 @@ TSCHED_API Graph prune_bodies(const Graph& graph) {
   return std::move(rebuild).finish();
 }
 
-/// A scan over runs of `every` steps, each of which backward runs again. `op.length` is a multiple of it.
+/// An outer scan over chunks, around an inner one of `every` steps that backward runs again. `every` divides the
+/// length.
 [[nodiscard]] inline Values scan_in_chunks(const Control& op, std::int64_t every, Values inputs) {
   const auto is_sliced = [&](std::size_t i) { return i >= op.carries && i < op.carries + op.sliced; };
   Control outer = op;
   outer.length = op.length.value() / every;
-  outer.is_chunked = true;
+  outer.derived = Control::Derived::chunk;
   BodyBuilder body(inputs[0].graph().mode());
   Values arguments;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -143,7 +138,7 @@ TSCHED_API Graph prune_bodies(const Graph& graph) {
   }
   Control inner = op;
   inner.length = every;
-  inner.is_chunked = true;
+  inner.derived = Control::Derived::chunk;
   Origin origin = *data_of(inputs[0].graph()).inherited;
   origin.region = 0;
   origin.policy = Policy::must_recompute;
@@ -159,8 +154,8 @@ TSCHED_API Graph prune_bodies(const Graph& graph) {
   return results;
 }
 
-/// Near the square root, which balances the carries kept against the steps of one run, and a divisor if one is close.
-[[nodiscard]] inline std::int64_t thrifty_interval(std::int64_t length) {
+/// The square root of the length, which minimizes the carries kept plus one chunk's steps, or a divisor just below it.
+[[nodiscard]] inline std::int64_t checkpoint_interval(std::int64_t length) {
   const auto root = static_cast<std::int64_t>(std::sqrt(static_cast<double>(length)));
   for (std::int64_t every = root; 2 * every > root; --every) {
     if (length % every == 0) return every;
@@ -168,11 +163,13 @@ TSCHED_API Graph prune_bodies(const Graph& graph) {
   return root;
 }
 
-TSCHED_API std::optional<Values> keep_few_carries(const Control& op, const Values& inputs, bool scarce) {
+TSCHED_API std::optional<Values> keep_few_carries(const Control& op, const Values& inputs, bool checkpoints_scans) {
   const std::int64_t length = op.length.value();
-  if (op.kind != Control::Kind::scan || op.is_chunked || op.source || (op.keep_every == 0 && (!scarce || length < 4)))
+  if (op.kind != Control::Kind::scan || op.derived != Control::Derived::no || op.source ||
+      (op.keep_every == 0 && (!checkpoints_scans || length < 4)))
     return std::nullopt;
-  const std::int64_t every = std::min(op.keep_every > 0 ? op.keep_every : thrifty_interval(length), length);
+  const std::int64_t every = std::min(op.keep_every > 0 ? op.keep_every : checkpoint_interval(length), length);
+  // The steps that fill no whole chunk run last, as a scan of their own.
   const std::int64_t rest = length % every;
   Values results;
   for (const std::int64_t count : {length - rest, rest}) {

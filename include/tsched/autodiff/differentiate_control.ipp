@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tsched/autodiff/bodies.hpp"
@@ -26,16 +27,10 @@ namespace tsched::detail {
   return loss;
 }
 
-[[nodiscard]] inline Values in_order(const Keyed& keyed, std::size_t count) {
-  Values values;
-  for (std::size_t i = 0; i < count; ++i) values.push_back(keyed.at(cat(i)));
-  return values;
-}
-
 /// Another branch on the same flag. Each side computes again what its gradient needs, so the other's saves nothing.
 [[nodiscard]] inline Values branch_gradient(const Control& op, const Backward& b, const BodyPasses& passes) {
   Control backward = op;
-  backward.is_backward = true;
+  backward.derived = Control::Derived::gradient;
   Values inputs = b.inputs;
   std::ranges::copy_if(b.grads, std::back_inserter(inputs), [](const Value& grad) { return static_cast<bool>(grad); });
   const Origin origin{.site = data_of(inputs[0].graph()).inherited->site, .op = op.name};
@@ -47,8 +42,7 @@ namespace tsched::detail {
     for (const Value& grad : b.grads) grads.push_back(grad ? joint.input(grad.type()) : Value{});
     {
       const Inheriting inheriting(data_of(joint.graph()), origin);
-      const Value loss =
-          pulled_back(in_order(inline_body(*side, joint.graph(), by_position(arguments)), grads.size()), grads);
+      const Value loss = pulled_back(inline_body(*side, joint.graph(), {arguments}).positional, grads);
       for (std::size_t i = 0; i < arguments.size(); ++i) {
         if (b.wanted[i]) joint.output(gradient(loss, arguments[i]));
       }
@@ -57,8 +51,8 @@ namespace tsched::detail {
     BodyBuilder plain(side->mode());
     arguments.clear();
     for (const Value& x : inputs) arguments.push_back(plain.input(x.type()));
-    const Keyed outputs = inline_body(differentiated, plain.graph(), by_position(arguments), true);
-    for (const Value& x : in_order(outputs, outputs.size())) plain.output(x);
+    const BodyValues outputs = inline_body(differentiated, plain.graph(), {arguments}, Marks::drop);
+    for (const Value& x : outputs.positional) plain.output(x);
     side = std::move(plain).share();
   }
   const Values found = add_control(backward, inputs);
@@ -119,17 +113,18 @@ class LoopGradient {
                                                                        .part = is_carry(i)       ? Kind::own
                                                                                : is_invariant(i) ? Kind::invariant
                                                                                                  : Kind::slice}));
-      const Values outputs = in_order(inline_body(*op_.source, joint.graph(), by_position(arguments)), results_);
+      const Values outputs = inline_body(*op_.source, joint.graph(), {arguments}).positional;
       Values grads;
       for (std::size_t i = 0, next = arguments.size(); i < outputs.size(); ++i) {
         joint.output(outputs[i]);
         grads.push_back(takes_gradient(i) ? joint.input(outputs[i].type(), {.key = {}, .late = true}) : Value{});
-        incoming_keys_.push_back(takes_gradient(i) ? cat(next++) : "");
+        if (takes_gradient(i)) incoming_[i] = next++;
       }
       const Value loss = pulled_back(outputs, grads);
       for (std::size_t i = 0; i < arguments.size(); ++i) {
-        outgoing_keys_.push_back(has_gradient(i) ? cat(joint.outputs().size()) : "");
-        if (has_gradient(i)) joint.output(gradient(loss, arguments[i]));
+        if (!has_gradient(i)) continue;
+        outgoing_[i] = joint.outputs().size();
+        joint.output(gradient(loss, arguments[i]));
       }
     }
     return std::move(joint).finish();
@@ -156,17 +151,14 @@ class LoopGradient {
     Values arguments;
     for (std::size_t i = 0; i < b_->inputs.size(); ++i)
       arguments.push_back(body.input(body_input_type(op_, i, b_->input(i).type())));
-    const Keyed given = inline_body(half, body.graph(), by_position(arguments), true);
+    const BodyValues given = inline_body(half, body.graph(), {arguments}, Marks::drop);
     // An earlier gradient's stacks stay. What the two bodies have in common is merged later.
     const bool is_first = op_.source == op_.bodies[0];
-    for (const Value& x :
-         in_order(is_first ? given : inline_body(*op_.bodies[0], body.graph(), by_position(arguments), true),
-                  b_->results.size()))
-      body.output(x);
+    const BodyValues earlier = is_first ? given : inline_body(*op_.bodies[0], body.graph(), {arguments}, Marks::drop);
+    for (std::size_t i = 0; i < b_->results.size(); ++i) body.output(earlier.positional.at(i));
 
     const std::size_t index = data_->entries[b_->result().id()].node;
-    for (auto [key, x] : given) {
-      if (!key.starts_with(saved_prefix)) continue;
+    for (auto [key, x] : given.saved) {
       // A slice of packed bits need not start on a byte.
       if (x.dtype() == DType::bit) x = data_of(body.graph()).value(producer_of(x).inputs[0]);
       const auto input = static_cast<std::size_t>(std::ranges::find(arguments, x.id(), &Value::id) - arguments.begin());
@@ -200,7 +192,7 @@ class LoopGradient {
     std::map<std::size_t, std::size_t> sums{};
     std::size_t carries = 0;
     std::size_t sliced = 0;
-    Keyed grads{};
+    Values grads{};
 
     Value take(Value operand, bool is_sliced) {
       operands.push_back(operand);
@@ -211,10 +203,10 @@ class LoopGradient {
   /// Its carries are the gradients of the loop's, and then the sums of the invariants named.
   [[nodiscard]] BackwardBody backward_body(const Graph& half, const std::vector<std::size_t>& summed) const {
     BackwardBody made{BodyBuilder(data_->mode)};
-    Keyed inputs;
+    BodyValues inputs{Values(b_->inputs.size() + results_)};
     for (std::size_t i = 0; i < op_.carries; ++i) {
       if (takes_gradient(i))
-        inputs[incoming_keys_[i]] = made.take(b_->grad(i) ? b_->grad(i) : full_like(b_->result(i), 0), false);
+        inputs.positional[incoming_.at(i)] = made.take(b_->grad(i) ? b_->grad(i) : full_like(b_->result(i), 0), false);
     }
     for (const std::size_t i : summed) {
       made.sums[i] = made.operands.size();
@@ -222,28 +214,28 @@ class LoopGradient {
     }
     made.carries = made.operands.size();
     for (std::size_t i = op_.carries; i < results_; ++i) {
-      if (takes_gradient(i)) inputs[incoming_keys_[i]] = made.take(b_->grad(i), true);
+      if (takes_gradient(i)) inputs.positional[incoming_.at(i)] = made.take(b_->grad(i), true);
     }
-    for (const auto& [key, stack] : saved_stacks_) inputs[key] = made.take(stack, true);
+    for (const auto& [key, stack] : saved_stacks_) inputs.saved[key] = made.take(stack, true);
     made.sliced = made.operands.size() - made.carries;
-    for (const auto& [key, whole] : saved_whole_) inputs[key] = made.take(whole, false);
+    for (const auto& [key, whole] : saved_whole_) inputs.saved[key] = made.take(whole, false);
     if (op_.kind == Control::Kind::until) made.take(b_->result(1), false);
-    made.grads = inline_body(half, made.body.graph(), inputs, true);
+    made.grads = inline_body(half, made.body.graph(), inputs, Marks::drop).positional;
     return made;
   }
 
   /// A gradient that needs no step's work, being zero, comes from the forward half.
   [[nodiscard]] Value term_of(BackwardBody& made, std::size_t input) const {
-    const auto found = made.grads.find(outgoing_keys_[input]);
-    return found != made.grads.end()
-               ? found->second
+    const std::size_t at = outgoing_.at(input);
+    return at < made.grads.size() && made.grads[at]
+               ? made.grads[at]
                : emit(made.body.graph(), Fill{}, body_input_type(op_, input, b_->input(input).type()));
   }
 
   [[nodiscard]] std::vector<std::size_t> summed_invariants(const Graph& half) const {
     BackwardBody trial = backward_body(half, {});
-    // Stacks would undo a thrifty scan's saving, and a while_loop leaves some of theirs unwritten.
-    const bool may_stack = op_.kind == Control::Kind::scan && !op_.is_chunked;
+    // Stacking the factors would undo checkpointing's saving, and a while_loop that ends early leaves rows unwritten.
+    const bool may_stack = op_.kind == Control::Kind::scan && op_.derived != Control::Derived::chunk;
     std::vector<std::size_t> summed;
     for (std::size_t i = op_.carries + op_.sliced; i < b_->inputs.size(); ++i) {
       if (has_gradient(i) && !(may_stack && SummedProduct::of(term_of(trial, i)))) summed.push_back(i);
@@ -292,7 +284,7 @@ class LoopGradient {
     backward.carries = made.carries;
     backward.sliced = made.sliced;
     backward.reverse = !op_.reverse;
-    backward.is_chunked = backward.is_backward = true;
+    backward.derived = Control::Derived::gradient;
     backward.source = nullptr;
     const bool gives_any = !made.body.outputs().empty();
     backward.bodies = {std::move(made.body).share()};
@@ -309,16 +301,16 @@ class LoopGradient {
   /// How many results the loop had as written, and which inputs a gradient reaches from those.
   std::size_t results_ = 0;
   std::vector<bool> reached_;
-  /// In the joint body, the key of each result's gradient and of each input's, or an empty one.
-  std::vector<std::string> incoming_keys_;
-  std::vector<std::string> outgoing_keys_;
+  /// Where the joint body takes the gradient of each result, and where it gives that of each input.
+  std::map<std::size_t, std::size_t> incoming_;
+  std::map<std::size_t, std::size_t> outgoing_;
   /// What backward restores, as values of the enclosing graph.
-  Keyed saved_stacks_;
-  Keyed saved_whole_;
+  std::map<std::string, Value> saved_stacks_;
+  std::map<std::string, Value> saved_whole_;
 };
 
 TSCHED_API Values control_gradient(const Control& op, const Backward& backward, const BodyPasses& passes) {
-  if (op.is_backward) fail("it has no second derivative");
+  if (op.derived == Control::Derived::gradient) fail("it has no second derivative");
   return op.kind == Control::Kind::branch ? branch_gradient(op, backward, passes)
                                           : LoopGradient(op, backward).run(passes);
 }

@@ -67,7 +67,7 @@ class ControlKernel {
     std::vector<std::byte*> externals(plan.tasks.buffers.size());
     for (const External& external : plan.externals) {
       externals[external.buffer] =
-          (external.kind == External::Kind::input ? frame.inputs : frame.outputs)[std::stoul(external.key)];
+          (external.kind == External::Kind::input ? frame.inputs : frame.outputs)[external.position];
     }
     return bind_arguments(plan, at.workspace + arena_offset, externals);
   }

@@ -26,8 +26,8 @@ inline void lower_bodies(Plan& plan, const std::function<Plan(Graph)>& lower_bod
       for (std::size_t i = 0; i < data.nodes.size(); ++i) {
         const auto* output = data.nodes[i].op.as<WriteOutput>();
         const auto* input = output != nullptr ? data.producer(data.nodes[i].inputs[0]).op.as<ReadInput>() : nullptr;
-        if (input != nullptr && std::stoul(input->key) < op->carries && std::stoul(output->key) >= op->carries) {
-          histories[std::stoul(output->key)] = std::stoul(input->key);
+        if (input != nullptr && input->position < op->carries && output->position >= op->carries) {
+          histories[output->position] = input->position;
         } else {
           rest.keep(i);
         }

@@ -20,14 +20,14 @@ namespace tsched::detail::dist {
 class WeightDraws {
  public:
   /// `weight_inputs` names those of a body's inputs that are weights.
-  WeightDraws(const Graph& graph, const std::set<std::string>& weight_inputs) {
+  WeightDraws(const Graph& graph, const std::set<std::size_t>& weight_inputs) {
     for (const NodeView& node : nodes(graph)) {
       if (node.op.as<Uniform>() != nullptr) {
         draw_under_[node.results[0].id()] = node.results[0];
       } else if (const auto* state = node.op.as<ReadState>()) {
         if (state->role == Role::parameter || is_slot(node.key)) weights_.add(node.results);
-      } else if (node.op.as<ReadInput>() != nullptr) {
-        (weight_inputs.contains(node.key) ? weights_ : rows_).add(node.results);
+      } else if (const auto* input = node.op.as<ReadInput>()) {
+        (weight_inputs.contains(input->position) ? weights_ : rows_).add(node.results);
       } else if (node.op.as<Gradient>() != nullptr) {
         if (node.inputs[0].id() != node.inputs[1].id())
           (weights_.has(node.inputs[1]) ? weights_ : rows_).add(node.results);
@@ -42,12 +42,12 @@ class WeightDraws {
   [[nodiscard]] bool has(Value draw) const { return shared_.has(draw); }
 
   /// A carry may start as a weight and go on as anything.
-  [[nodiscard]] std::set<std::string> weight_inputs(const NodeView& node, const Control& control) const {
-    std::set<std::string> keys;
+  [[nodiscard]] std::set<std::size_t> weight_inputs(const NodeView& node, const Control& control) const {
+    std::set<std::size_t> positions;
     for (std::size_t i = control.carries; i < node.inputs.size(); ++i) {
-      if (weights_.has(node.inputs[i])) keys.insert(std::to_string(i));
+      if (weights_.has(node.inputs[i])) positions.insert(i);
     }
-    return keys;
+    return positions;
   }
 
  private:
@@ -76,7 +76,7 @@ class WeightDraws {
 
 /// Each rank's random numbers follow the last one's, in loops and branches too. cuDNN numbers its draws in a way of its
 /// own, so each rank starts it at a distant place in its stream.
-[[nodiscard]] inline Graph own_draws(const Graph& source, int rank, const std::set<std::string>& weight_inputs = {}) {
+[[nodiscard]] inline Graph own_draws(const Graph& source, int rank, const std::set<std::size_t>& weight_inputs = {}) {
   const WeightDraws shared(source, weight_inputs);
   return transform(source, [&](const NodeView& node, Call call) -> std::optional<Values> {
     if (node.op.as<Uniform>() != nullptr && !shared.has(node.results[0]))

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <set>
+#include <utility>
 
 #include "tsched/fusion/fuse.hpp"
 #include "tsched/fusion/merge_order.hpp"
@@ -38,18 +40,22 @@ class Fuser {
   }
 
   [[nodiscard]] Fusion run() && {
-    // First, since a merge of two small kernels could put one of them between a loss and its gradient.
-    if (fusion_.enabled) merge_with_producers(true);
-    for (const bool reductions_only : {true, false}) {
-      if (!fusion_.enabled) break;
-      merge_siblings(reductions_only);
-      merge_with_producers(false);
+    if (fusion_.enabled) {
+      // First, since a merge of two small kernels could put one of them between a loss and its gradient.
+      merge_with_producers(Producers::of_another_phase);
+      merge_siblings(Siblings::reductions);
+      merge_with_producers(Producers::all);
+      merge_siblings(Siblings::all);
+      merge_with_producers(Producers::all);
     }
     for (const std::size_t unit : order_.leaders()) fusion_.units.push_back(std::move(units_[unit]));
     return std::move(fusion_);
   }
 
  private:
+  enum class Producers : std::uint8_t { of_another_phase, all };
+  enum class Siblings : std::uint8_t { reductions, all };
+
   // Limits that keep a kernel in its registers.
   static constexpr std::size_t most_members = 48;
   static constexpr int most_reductions = 12;
@@ -60,22 +66,22 @@ class Fuser {
 
   [[nodiscard]] std::size_t unit_of(ValueId id) const { return order_.leader(unit_of_[data_->entries[id].node]); }
 
-  void merge_with_producers(bool across_phases_only) {
+  void merge_with_producers(Producers which) {
     for (ValueId id = 0; id < fusion_.anchors.size(); ++id) {
       if (!fusion_.anchors[id]) continue;
       for (const Access& access : fusion_.anchors[id]->accesses) {
         const bool crosses = data_->producer(access.value).origin.phase != data_->producer(id).origin.phase;
-        if (fusion_.anchors[access.value] && (crosses || !across_phases_only)) try_merge(access.value, id);
+        if (fusion_.anchors[access.value] && (crosses || which == Producers::all)) try_merge(access.value, id);
       }
     }
   }
 
   /// Anchors that read a large tensor in the same way then read it once.
-  void merge_siblings(bool reductions_only) {
+  void merge_siblings(Siblings which) {
     std::map<ValueId, std::vector<std::pair<ValueId, const Access*>>> readers;
     for (ValueId id = 0; id < fusion_.anchors.size(); ++id) {
       const std::optional<Anchor>& anchor = fusion_.anchors[id];
-      if (!anchor || (reductions_only && !data_->producer(id).op.is_reduction())) continue;
+      if (!anchor || (which == Siblings::reductions && !data_->producer(id).op.is_reduction())) continue;
       // Gathers may read quite different places, which is no reason to wait for another's transfer.
       const bool follows_transfer = std::ranges::any_of(anchor->accesses, [&](const Access& access) {
         return !data_->producer(access.value).op.traits().channel.empty();

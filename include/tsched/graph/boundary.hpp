@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -55,6 +56,8 @@ struct ReadInput {
   /// In a loop's body: an invariant costs nothing to keep for backward, and a slice of the loop's input needs no stack.
   enum class Part : std::uint8_t { own, slice, invariant };
   Part part = Part::own;
+  /// In a loop's or a branch's body, which of its inputs this is.
+  std::size_t position = 0;
 };
 
 /// A state tensor may be read and assigned in runs of consecutive elements, each a state of its own to the planner.
@@ -80,6 +83,8 @@ struct ReadState {
 struct WriteOutput {
   static constexpr std::string_view name = "output";
   std::string key;
+  /// In a loop's or a branch's body, which of its outputs this is.
+  std::size_t position = 0;
 };
 
 struct WriteInput {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The op that owns nested graphs. A body's inputs and outputs are named by their positions, and it has no state.
+// The op that owns nested graphs. A body's inputs and outputs are known by their positions, and it has no state.
 
 #include <map>
 #include <memory>
@@ -26,6 +26,13 @@ struct Control {
     branch,
   };
 
+  /// Whether a pass made it from another.
+  enum class Derived : std::uint8_t {
+    no,
+    chunk,     ///< the outer or the inner loop of a checkpointed scan
+    gradient,  ///< another's gradient
+  };
+
   std::string_view name;
   Kind kind = Kind::scan;
   std::vector<Body> bodies{};
@@ -36,14 +43,11 @@ struct Control {
   bool reverse = false;
   /// Every step gets nodes of its own in the CUDA graph.
   bool unroll = false;
-  /// Backward keeps the carries of every so many steps, and runs the rest again. 0 leaves it to the budget.
+  /// Checkpointing: backward keeps the carries of every so many steps, and runs the rest again. 0 lets the budget say.
   std::int64_t keep_every = 0;
-  /// Its steps are such runs of steps already.
-  bool is_chunked = false;
-  /// Once differentiated, a loop also stacks what backward needs. This is the body as it was written.
+  Derived derived = Derived::no;
+  /// Differentiating a loop adds outputs to its body, for what backward needs. This is then the body as it was written.
   Body source{};
-  /// It is another's gradient.
-  bool is_backward = false;
 
   /// The length of a `while_loop` with no stated limit.
   static constexpr std::int64_t endless = INT32_MAX;
@@ -71,7 +75,8 @@ class BodyBuilder {
   [[nodiscard]] const Values& outputs() const { return outputs_; }
 
   Value input(const TensorType& type, ReadInput how = {}) {
-    how.key = cat(inputs_++);
+    how.position = inputs_++;
+    how.key = cat(how.position);
     return data_of(graph_).declare(how, type, {});
   }
 
@@ -81,7 +86,7 @@ class BodyBuilder {
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const Inheriting inheriting(data_of(graph_), producer_of(outputs_[i]).origin);
       data_of(graph_).inherited->policy = Policy::automatic;
-      data_of(graph_).define(WriteOutput{cat(i)}, outputs_[i], {});
+      data_of(graph_).define(WriteOutput{cat(i), i}, outputs_[i], {});
     }
     return std::move(graph_);
   }
@@ -101,7 +106,7 @@ inline Values add_control(const Control& op, const Values& inputs, Site site = {
   for (const Node& node : body.nodes) {
     const auto* output = node.op.as<WriteOutput>();
     if (output == nullptr) continue;
-    const std::size_t position = std::stoul(output->key);
+    const std::size_t position = output->position;
     const TensorType& type = body.type(node.inputs[0]);
     types.resize(std::max(types.size(), position + 1));
     types[position] = op.kind == Control::Kind::branch || position < op.carries ? type : stack_type(type, op.length);

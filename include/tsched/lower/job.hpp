@@ -40,9 +40,9 @@ struct Job {
   /// Takes on the regions of another fused job, so that one launch runs both. Neither may depend on the other.
   void absorb(Job other) {
     kernel.traffic += other.kernel.traffic;
-    kernel.fused_bytes += other.kernel.fused_bytes;
-    kernel.parameter.clear();
-    for (const Origin& op : other.kernel.ops) kernel.add_op(op);
+    kernel.provenance.fused_bytes += other.kernel.provenance.fused_bytes;
+    kernel.provenance.parameter.clear();
+    for (const Origin& op : other.kernel.provenance.ops) kernel.provenance.add(op);
     kernel.accounts.insert(kernel.accounts.end(), other.kernel.accounts.begin(), other.kernel.accounts.end());
     task.rerun = std::max(task.rerun, other.task.rerun);
     seeded = seeded || other.seeded;

@@ -47,10 +47,11 @@ class Lowering {
     return storage_[id]->buffer;
   }
 
-  std::size_t expose(External::Kind kind, const std::string& key, ValueId id) {
+  std::size_t expose(External::Kind kind, const std::string& key, ValueId id, std::size_t position = 0) {
     const std::size_t buffer = store(data_->base_of(id));
     buffers()[buffer].external = true;
-    plan_.externals.push_back({kind, key, data_->type(id), buffer});
+    plan_.externals.push_back(
+        {.kind = kind, .key = key, .type = data_->type(id), .buffer = buffer, .position = position});
     return buffer;
   }
 
@@ -76,12 +77,13 @@ class Lowering {
       }
       for (const ValueId input : node.inputs) store(data_->base_of(input));
       if (const auto* read = node.op.as<ReadInput>())
-        inputs[read->key] = expose(External::Kind::input, read->key, node.results[0]);
+        inputs[read->key] = expose(External::Kind::input, read->key, node.results[0], read->position);
       if (const auto* write = node.op.as<WriteInput>()) {
         const std::size_t next = expose(External::Kind::input, write->key, node.inputs[0]);
         buffers()[next].replaces = inputs.at(write->key);
       }
-      if (const auto* write = node.op.as<WriteOutput>()) expose(External::Kind::output, write->key, node.inputs[0]);
+      if (const auto* write = node.op.as<WriteOutput>())
+        expose(External::Kind::output, write->key, node.inputs[0], write->position);
       if (const auto* read = node.op.as<ReadState>())
         state[title_of(WriteState{read->key, read->piece})] = expose_state(read->key, read->piece, node.results[0]);
       if (const auto* write = node.op.as<WriteState>()) {

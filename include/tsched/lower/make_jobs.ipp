@@ -100,7 +100,7 @@ class JobMaker {
     job.kernel.subject = subject_of(named);
     job.task.name = job.kernel.origin.op;
     for (const ValueId id : group.members) take_origin(job, data_->entries[id].node);
-    provenance_.note_fused(job.kernel, group, *fusion_, storage_);
+    job.kernel.provenance = provenance_.of_group(group, *fusion_, storage_);
     const Region& region = job.kernel.regions[0];
     for (const Region::Slot& slot : region.slots) {
       const std::int64_t touched = region.elements() * bits_of(slot.dtype) / 8;
@@ -113,7 +113,7 @@ class JobMaker {
     const Node& node = data_->nodes[index];
     Job job{.task = {.name = std::string(node.op.name())}, .kernel = {.origin = node.origin, .op = node.op}};
     take_origin(job, index);
-    provenance_.note_library(job.kernel, index);
+    job.kernel.provenance = provenance_.of_library(index);
     job.kernel.input_count = own_inputs(*data_, node);
     for (const bool written : {false, true}) {
       const std::vector<ValueId>& ids = written ? node.results : node.inputs;
@@ -192,7 +192,7 @@ class JobMaker {
   const GraphData* data_;
   const Fusion* fusion_;
   const std::vector<algo::Buffer>* buffers_;
-  Provenance provenance_;
+  ProvenanceTracer provenance_;
   std::vector<bool> seeded_;
   StorageMap storage_;
   DType index_type_;

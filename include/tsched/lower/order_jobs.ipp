@@ -58,7 +58,7 @@ class JobOrder {
                                          .kernel = {.origin = beside.kernel.origin, .traffic = 2 * type.bytes()},
                                          .seeded = beside.seeded});
     copy.kernel.origin.op = name;
-    copy.kernel.add_op(copy.kernel.origin);
+    copy.kernel.provenance.add(copy.kernel.origin);
     plan_->contents[to] = {copy.kernel.origin, type};
     copy.add(copy_region(from, to, type, index_type_));
   }

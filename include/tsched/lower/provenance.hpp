@@ -10,10 +10,11 @@
 
 namespace tsched::detail {
 
-/// Notes on each kernel what it stands for in the user's program. Only the report reads that.
-class Provenance {
+/// Works out each kernel's Provenance.
+class ProvenanceTracer {
  public:
-  explicit Provenance(const GraphData& data) : data_(&data), reads_(data.nodes.size()), updates_(data.nodes.size()) {
+  explicit ProvenanceTracer(const GraphData& data)
+      : data_(&data), reads_(data.nodes.size()), updates_(data.nodes.size()) {
     for (std::size_t i = 0; i < data.nodes.size(); ++i) {
       const Node& node = data.nodes[i];
       const auto* state = node.op.as<ReadState>();
@@ -25,10 +26,10 @@ class Provenance {
     for (std::size_t i = data.nodes.size(); i-- > 0;) trace_update(i);
   }
 
-  void note_library(Kernel& kernel, std::size_t node) const { note(kernel, std::vector{node}); }
+  [[nodiscard]] Provenance of_library(std::size_t node) const { return of_nodes({node}); }
 
   /// The kernel computes the group's members, and every formula between them and the other anchors.
-  void note_fused(Kernel& kernel, const Group& group, const Fusion& fusion, const StorageMap& storage) const {
+  [[nodiscard]] Provenance of_group(const Group& group, const Fusion& fusion, const StorageMap& storage) const {
     std::set<std::size_t> nodes;
     std::set<ValueId> passed;
     for (std::vector<ValueId> pending = group.members; !pending.empty();) {
@@ -44,14 +45,15 @@ class Provenance {
           passed.insert(base);
       }
     }
-    for (const ValueId id : passed) kernel.fused_bytes += data_->type(id).bytes();
     // What runs at every point goes first, and statistics and their updates after it.
     std::vector<std::size_t> ordered(nodes.begin(), nodes.end());
     std::ranges::stable_partition(ordered, [&](std::size_t index) {
       const Node& node = data_->nodes[index];
       return data_->type(node.op.is_reduction() ? node.inputs[0] : node.results[0]).elements() >= product(group.domain);
     });
-    note(kernel, ordered);
+    Provenance found = of_nodes(ordered);
+    for (const ValueId id : passed) found.fused_bytes += data_->type(id).bytes();
+    return found;
   }
 
  private:
@@ -70,17 +72,19 @@ class Provenance {
     }
   }
 
-  void note(Kernel& kernel, const std::vector<std::size_t>& nodes) const {
+  [[nodiscard]] Provenance of_nodes(const std::vector<std::size_t>& nodes) const {
+    Provenance found;
     for (const std::size_t index : nodes) {
       const Node& node = data_->nodes[index];
-      if (!node.op.is_view()) kernel.add_op(node.origin);
+      if (!node.op.is_view()) found.add(node.origin);
       for (const ValueId input : node.inputs) {
-        if (kernel.parameter.empty()) kernel.parameter = reads_[node_of(input)];
+        if (found.parameter.empty()) found.parameter = reads_[node_of(input)];
       }
     }
     for (const std::size_t index : nodes) {
-      if (kernel.parameter.empty()) kernel.parameter = updates_[index];
+      if (found.parameter.empty()) found.parameter = updates_[index];
     }
+    return found;
   }
 
   const GraphData* data_;

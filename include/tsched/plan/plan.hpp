@@ -30,6 +30,17 @@ struct KernelOperand {
          std::string_view(a.site.file_name()) == b.site.file_name();
 }
 
+/// What a kernel stands for in the user's program. Only the report reads it: see `Report::Step`.
+struct Provenance {
+  std::vector<Origin> ops{};
+  std::string parameter{};
+  std::int64_t fused_bytes = 0;
+
+  void add(const Origin& op) {
+    if (std::ranges::none_of(ops, [&](const Origin& other) { return is_same_op(op, other); })) ops.push_back(op);
+  }
+};
+
 /// What one task runs: fused regions that do not depend on each other, or one op that a backend has a kernel for.
 /// Its arguments are the task's reads and then its writes.
 struct Kernel {
@@ -53,14 +64,7 @@ struct Kernel {
   std::size_t number = 0;
   /// For messages: the tensor that a fused kernel's origin reduces or gives.
   std::string subject{};
-  /// See `Report::Step`.
-  std::vector<Origin> ops{};
-  std::string parameter{};
-  std::int64_t fused_bytes = 0;
-
-  void add_op(const Origin& one) {
-    if (std::ranges::none_of(ops, [&](const Origin& other) { return is_same_op(one, other); })) ops.push_back(one);
-  }
+  Provenance provenance{};
 
   [[nodiscard]] Signature signature() const {
     Signature types;
@@ -101,6 +105,8 @@ struct External {
   std::size_t buffer = 0;
   /// Where a piece of a state begins, in bytes.
   std::int64_t offset = 0;
+  /// In a body's plan, which of its inputs or outputs this is.
+  std::size_t position = 0;
 };
 
 /// What a buffer holds.

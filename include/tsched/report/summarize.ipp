@@ -24,13 +24,13 @@ inline void list_step(const Plan& plan, std::size_t index, Report::Step step, co
   step.name = plan.tasks.tasks[index].name;
   step.description = kernel.describe();
   step.site = kernel.origin.site;
-  step.parameter = kernel.parameter;
-  for (const Origin& op : kernel.ops) step.ops.push_back({std::string(op.op), op.site, op.unsaved});
+  step.parameter = kernel.provenance.parameter;
+  for (const Origin& op : kernel.provenance.ops) step.ops.push_back({std::string(op.op), op.site, op.unsaved});
   step.method = choices[kernel.number].method;
   if (kernel.op) step.channel = kernel.op->traits().channel;
   step.microseconds = plan.tasks.tasks[index].cost;
   step.bytes = kernel.traffic;
-  step.fused_bytes = kernel.fused_bytes;
+  step.fused_bytes = kernel.provenance.fused_bytes;
   step.fused = !kernel.op;
   steps.push_back(std::move(step));
   for (const std::shared_ptr<Plan>& body : kernel.bodies) {

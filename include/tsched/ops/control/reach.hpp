@@ -2,7 +2,6 @@
 
 // Which values a gradient can flow to, through loops and branches too.
 
-#include <string>
 #include <vector>
 
 #include "tsched/graph/control.hpp"
@@ -37,12 +36,12 @@ inline std::vector<bool> inputs_reached(const Control& op, std::size_t inputs, s
       std::vector<bool> reached(data.entries.size());
       for (const Node& node : data.nodes) {
         const auto* output = node.op.as<WriteOutput>();
-        if (output != nullptr && results[std::stoul(output->key)]) reached[node.inputs[0]] = true;
+        if (output != nullptr && results[output->position]) reached[node.inputs[0]] = true;
       }
       spread_gradient(data, reached);
       for (const Node& node : data.nodes) {
         const auto* input = node.op.as<ReadInput>();
-        if (input != nullptr && reached[node.results[0]]) found[std::stoul(input->key)] = true;
+        if (input != nullptr && reached[node.results[0]]) found[input->position] = true;
       }
     }
     const std::vector<bool> before = results;
