@@ -55,7 +55,8 @@ class Backpropagation {
     if (saves(origin.policy)) origin.policy = Policy::automatic;
     const Inheriting inheriting(*data_, origin);
     if (const auto* joined = node.op.as<Concat>()) {
-      if (const Value earlier = take_totals(node, joined->axis)) backward.grads[0] = earlier + backward.grads[0];
+      if (const Value earlier = take_part_gradients(node, joined->axis))
+        backward.grads[0] = earlier + backward.grads[0];
     }
     const auto* control = node.op.as<Control>();
     const Values grads = on_behalf_of(origin, [&] {
@@ -74,9 +75,10 @@ class Backpropagation {
     }
   }
 
-  /// If the gradients that a concatenation's parts have so far lie side by side in one tensor, takes them out as one.
+  /// If the gradients that a concatenation's parts have so far are neighbouring slices of one tensor, clears them and
+  /// returns one slice for all.
   /// Dense connections then cost one sum for each layer, and not one for each pair of layers.
-  Value take_totals(const Node& node, int axis) {
+  Value take_part_gradients(const Node& node, int axis) {
     std::optional<std::pair<ValueId, std::int64_t>> place;
     std::int64_t length = 0;
     for (const ValueId part : node.inputs) {

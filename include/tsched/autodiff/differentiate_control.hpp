@@ -8,10 +8,11 @@
 
 namespace tsched::detail {
 
-/// The compilation's own passes, for a body.
+/// The passes that the graph around a body goes through, to run on the body too.
 struct BodyPasses {
   /// From gradient placeholders to a decomposed joint graph.
   std::function<Graph(Graph)> joint;
+  /// From a joint graph to a partitioned one.
   std::function<Graph(const Graph&)> partitioned;
 };
 

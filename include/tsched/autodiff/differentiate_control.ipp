@@ -27,7 +27,8 @@ namespace tsched::detail {
   return loss;
 }
 
-/// Another branch on the same flag. Each side computes again what its gradient needs, so the other's saves nothing.
+/// Another branch on the same condition. Each side recomputes its forward values, so nothing is saved for the side not
+/// taken.
 [[nodiscard]] inline Values branch_gradient(const Control& op, const Backward& b, const BodyPasses& passes) {
   Control backward = op;
   backward.derived = Control::Derived::gradient;
@@ -130,7 +131,7 @@ class LoopGradient {
     return std::move(joint).finish();
   }
 
-  /// What follows from invariants alone is the same at every step, and would be stacked once for each.
+  /// Tags `must_recompute` what depends only on invariants. It is the same at every step, and would be saved at each.
   [[nodiscard]] static Graph never_save_invariants(Graph graph) {
     GraphData& data = data_of(graph);
     std::vector<bool> varies = seeded_nodes(data);
@@ -145,7 +146,8 @@ class LoopGradient {
     return graph;
   }
 
-  /// Changes the loop's own node, so that forward does not run twice.
+  /// Makes the loop stack what each step saves. It changes the loop's node in place, so that forward does not run
+  /// twice.
   void extend_forward(const Graph& half) {
     BodyBuilder body(data_->mode);
     Values arguments;
@@ -224,7 +226,7 @@ class LoopGradient {
     return made;
   }
 
-  /// A gradient that needs no step's work, being zero, comes from the forward half.
+  /// One step's gradient for an input. The backward half lacks those that are constant zeros.
   [[nodiscard]] Value term_of(BackwardBody& made, std::size_t input) const {
     const std::size_t at = outgoing_.at(input);
     return at < made.grads.size() && made.grads[at]

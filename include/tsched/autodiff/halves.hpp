@@ -20,6 +20,7 @@ struct Halves {
 /// Cuts a partitioned graph in two, between its forward nodes and the rest.
 [[nodiscard]] TSCHED_API Halves split_halves(const Graph& partitioned);
 
+/// A value that forward saves or backward restores.
 struct Crossing {
   std::string key;
   TensorType type;
@@ -34,8 +35,8 @@ struct Crossing {
 /// The inverse of `split_halves`. The boundary must have no fault.
 [[nodiscard]] TSCHED_API Graph join_halves(const Halves& halves);
 
-/// When forward runs alone it must still make its updates, such as the random generator's step. What backward needs of
-/// the old values is then saved like an activation.
+/// For a split step, whose forward makes its own updates, such as the random generator's step, before backward runs.
+/// Afterwards each state or input that forward overwrites is read through a copy, which is saved like an activation.
 [[nodiscard]] TSCHED_API Graph save_what_forward_overwrites(const Graph& joint);
 
 }  // namespace tsched::detail

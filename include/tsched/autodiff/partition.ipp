@@ -30,14 +30,15 @@ class Partitioning {
       Origin origin = data_->nodes[i].origin;
       origin.phase = std::max(origin.phase, Phase::backward);
       for (const ValueId input : data_->nodes[i].inputs) recompute(input, origin);
-      rebuild_.map(i, rebuild_.copy(i, late_inputs(i, origin.region), origin));
+      rebuild_.map(i, rebuild_.copy(i, backward_inputs(i, origin.region), origin));
     }
     return remove_dead_nodes(std::move(rebuild_).finish());
   }
 
  private:
-  /// A node, and the checkpoint region whose backward recomputes it. An outer region's copy is not kept for an inner
-  /// one, which is what makes nesting save memory.
+  /// A node, and the checkpoint region whose backward recomputes it. An inner region does not reuse an outer one's
+  /// copy,
+  /// which is why nested checkpoints save memory.
   using Copy = std::pair<std::size_t, int>;
 
   /// Backward work that needs no gradient, such as a mask, may be saved. It then runs as soon as its inputs exist.
@@ -75,7 +76,8 @@ class Partitioning {
     return problem_.never_saved(id) || !(kept_[id] || saves(node.origin.policy));
   }
 
-  /// A view is copied for each region that reads it, so that the region is handed on to the value under it.
+  /// Which copy of a value a reader in `region` uses. A view has one for each region, so the value under it sees the
+  /// reader's.
   [[nodiscard]] Copy copy_for(ValueId id, int region) const {
     const Node& node = data_->producer(id);
     return {data_->entries[id].node, node.op.is_view() ? region : problem_.common_region(node.origin.region, region)};
@@ -99,11 +101,11 @@ class Partitioning {
       Origin origin = data_->nodes[copy.first].origin;
       origin.unsaved = origin.phase == Phase::forward && reader.phase == Phase::backward;
       origin.phase = reader.phase;
-      copies_[copy] = rebuild_.copy(copy.first, late_inputs(copy.first, copy.second), origin);
+      copies_[copy] = rebuild_.copy(copy.first, backward_inputs(copy.first, copy.second), origin);
     }
   }
 
-  Values late_inputs(std::size_t node, int region) {
+  Values backward_inputs(std::size_t node, int region) {
     Values inputs;
     for (const ValueId input : data_->nodes[node].inputs) {
       if (is_recomputed(input)) {

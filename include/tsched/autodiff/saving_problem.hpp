@@ -16,8 +16,8 @@ namespace tsched::detail {
          type.shape.back().value() % 8 == 0;
 }
 
-/// The choice of what backward reads from memory and what it computes again, as a graph of values for `min_cut`.
-/// Weights are bytes moved. Recomputing inside a fused kernel moves none.
+/// Rematerialization: the choice of what backward reads from memory and what it computes again, as a graph of values
+/// for `min_cut`. Weights are bytes moved. Recomputing inside a fused kernel moves none.
 class SavingProblem {
  public:
   explicit SavingProblem(const GraphData& data)
@@ -29,8 +29,8 @@ class SavingProblem {
   [[nodiscard]] bool is_seeded(std::size_t node) const { return seeded_[node]; }
   [[nodiscard]] std::size_t size() const { return facts_.size(); }
 
-  /// What a library kernel reads in backward is saved in any case. Leaving that edge out makes a fused reader pay for
-  /// its own read, so that a mask beats reading the activation again.
+  /// Leaves out the edges into backward's library kernels, whose operands are saved in any case. A fused reader of such
+  /// a value is then charged for its own read, so that saving a mask can beat reading the activation again.
   [[nodiscard]] std::vector<ValueId> inputs(std::size_t id) const {
     const std::size_t node = data_->entries[id].node;
     std::vector<ValueId> result = data_->nodes[node].inputs;
@@ -40,6 +40,7 @@ class SavingProblem {
     return result;
   }
 
+  /// A value that is in memory anyway costs one read to save, and any other a write too.
   [[nodiscard]] algo::CutNode describe(ValueId id) const {
     const Node& node = data_->producer(id);
     if (seeded_[data_->entries[id].node]) return {.side = algo::Side::after};

@@ -13,7 +13,9 @@ namespace tsched::detail {
 /// their stacks gives the sum far faster.
 class SummedProduct {
  public:
-  /// Looks through casts and views. It declines if the stacks would be larger than reading the sum at every step.
+  /// Finds the product under a step's term, through casts and views. It declines if stacking the factors would move
+  /// more
+  /// bytes than updating an f32 sum at every step.
   [[nodiscard]] static std::optional<SummedProduct> of(Value term) {
     const GraphData& data = data_of(term.graph());
     SummedProduct found;
@@ -28,12 +30,13 @@ class SummedProduct {
       return std::nullopt;
 
     const Inheriting inheriting(data_of(term.graph()), product.origin);
-    found.factors_ = {plainest(flipped(data.value(product.inputs[0]))), plainest(data.value(product.inputs[1]))};
+    found.factors_ = {without_idle_views(flipped(data.value(product.inputs[0]))),
+                      without_idle_views(data.value(product.inputs[1]))};
     found.type_ = data.type(id);
     return found;
   }
 
-  /// Each is [terms, its own extent of the product].
+  /// For a product of [m, k] and [k, n], the factors as [k, m] and [k, n].
   [[nodiscard]] const Values& factors() const { return factors_; }
 
   [[nodiscard]] Value total(const Values& stacks) const {
@@ -45,7 +48,7 @@ class SummedProduct {
 
  private:
   /// Views that cancel are dropped, so that a value which is stacked already is recognised.
-  [[nodiscard]] static Value plainest(Value x) {
+  [[nodiscard]] static Value without_idle_views(Value x) {
     const GraphData& data = data_of(x.graph());
     const Access access = viewed(data, x.id());
     return access.layout && access.layout->is_packed() && data.type(access.value) == x.type() ? data.value(access.value)

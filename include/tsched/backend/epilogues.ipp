@@ -171,7 +171,8 @@ class EpilogueFuser {
       found.push_back(proposal);
     }
 
-    // A formula's own kernel adds up its columns for nothing.
+    // The bias's gradient can come from the weight's product. Not if a fused kernel makes the terms, and can add them
+    // for free.
     const Values grad = inputs_if<Transpose>(base.inputs[0]);
     if (grad.empty() || !allowed_.allows("bias gradient epilogue")) return;
     const std::size_t source = data_->entries[without_reshapes(grad[0]).id()].node;
@@ -246,7 +247,7 @@ class EpilogueFuser {
     return kernel;
   }
 
-  /// A bias's gradient comes before its weight's, whose views do not exist yet then.
+  /// Copies views that are not rebuilt yet. A product that gives a bias's gradient moves up to that gradient's place.
   Value rebuilt(Rebuild& rebuild, ValueId id) const {
     if (rebuild[id]) return rebuild[id];
     const Node& view = data_->producer(id);

@@ -13,6 +13,7 @@ namespace tsched::detail {
 struct Anchor {
   /// The points at which its formula runs: its own shape, or for a reduction its input's.
   Sizes domain{};
+  /// Its reads of other anchors, and of values that no formula makes.
   std::vector<Access> accesses{};
   /// About how many operations each point takes.
   int work = 0;
@@ -20,10 +21,10 @@ struct Anchor {
   Sizes period{};
   /// The longest chain of ops in its formula.
   int depth = 0;
-  /// How many library kernels come before it.
-  int epoch = 0;
-  /// It is kept to free its operands, so its kernel must not wait for a later epoch.
-  bool is_urgent = false;
+  /// How many library kernels come before it in the graph's order. They cut the graph into segments.
+  int segment = 0;
+  /// It is stored so that its operands can be freed, and so must not be fused into a kernel of a later segment.
+  bool frees_operands = false;
 };
 
 /// For each value, its Anchor if it is one.

@@ -20,8 +20,8 @@ class AnchorChooser {
         anchors_(data.entries.size()) {}
 
   [[nodiscard]] Anchors run() && {
-    for (int epoch = 0; const Node& node : data_->nodes)
-      epochs_.push_back(!node.op.is_fusible() && !node.is_source() && !node.is_effect() ? epoch++ : epoch);
+    for (int segment = 0; const Node& node : data_->nodes)
+      segments_.push_back(!node.op.is_fusible() && !node.is_source() && !node.is_effect() ? segment++ : segment);
     for (std::size_t i = data_->nodes.size(); i-- > 0;) note_uses(i);
     for (const Node& node : data_->nodes) {
       if (node.op.is_fusible()) choose(node);
@@ -36,7 +36,7 @@ class AnchorChooser {
   static constexpr int most_depth = 256;
   /// A formula this short, that reads no more than it would write, is repeated for each reader.
   static constexpr int trivial_work = 4;
-  /// What may be spent on computing an element again for overlapping windows or a broadcast.
+  /// The most work for each element, repeats included, where overlapping windows or a broadcast read it more than once.
   static constexpr int most_repeated_work = 10;
   /// A running sum may keep this many times its own bytes in memory, or any number of tiny terms.
   static constexpr std::int64_t most_held = 3;
@@ -49,9 +49,9 @@ class AnchorChooser {
     double repeats = 1;
     /// The sum of the parts of it that its readers take, which is 1 for slices that do not overlap.
     double coverage = 0;
-    /// The epoch of its last reader.
+    /// The segment of its last reader.
     int until = 0;
-    /// How many terms are added to it in later epochs, before the sum must be stored.
+    /// How many terms are added to it in later segments, before the sum must be stored.
     int later_terms = 0;
   };
 
@@ -75,7 +75,7 @@ class AnchorChooser {
     const Node& node = data_->nodes[index];
     for (const ValueId input : node.inputs) {
       const ValueId base = data_->base_of(input);
-      if (!node.op.is_view()) uses_[base].until = std::max(uses_[base].until, epochs_[index]);
+      if (!node.op.is_view()) uses_[base].until = std::max(uses_[base].until, segments_[index]);
       if (!node.op.is_fusible()) continue;
       const Uses& own = uses_[node.results[0]];
       Uses& uses = uses_[input];
@@ -84,7 +84,7 @@ class AnchorChooser {
       const double spread = node.op.taps() * elements(node.results[0]) / elements(input);
       // A broadcast along rows is computed outside the loop over them, so it counts as a few repeats and not as all.
       const double repeats = node.op.taps() > 1 ? spread : spread > 1 && node.op.is_view() ? 1.25 : 1;
-      const bool adds_later = node.op.as<Add>() != nullptr && epochs_[index] > epochs_[data_->entries[base].node];
+      const bool adds_later = node.op.as<Add>() != nullptr && segments_[index] > segments_[data_->entries[base].node];
       const int beyond = must_store(node.results[0]) || node.op.is_reduction() ? 0 : own.later_terms;
       uses.later_terms = std::max(uses.later_terms, beyond + (adds_later ? 1 : 0));
       uses.coverage += see_through ? own.coverage * spread : 1;
@@ -96,7 +96,7 @@ class AnchorChooser {
     }
   }
 
-  /// A concatenation tests each part in turn, which begins to count once they are many.
+  /// A concatenation tests each part in turn, so its work grows with their number.
   [[nodiscard]] int own_work(const Node& node) const {
     if (is_transparent(node) || node.inputs.empty()) return 0;
     if (node.op.as<Concat>() != nullptr) return std::max(1, 4 * (static_cast<int>(node.inputs.size()) - 4));
@@ -121,20 +121,20 @@ class AnchorChooser {
     if (node.op.is_view() || !(node.op.is_reduction() || is_worth_keeping(id))) return;
     Anchor anchor{
         data_->type(node.op.is_reduction() ? node.inputs[0] : id).sizes(), {}, cost.work, cost.period, cost.depth};
-    anchor.epoch = epochs_[data_->entries[id].node];
-    anchor.is_urgent = !node.op.is_reduction() && holds_much(id);
+    anchor.segment = segments_[data_->entries[id].node];
+    anchor.frees_operands = !node.op.is_reduction() && holds_many_terms(id);
     anchor.accesses = AccessFinder(*data_, [this](ValueId value) { return in_memory(value); }).find(id);
     anchors_[id] = std::move(anchor);
   }
 
-  /// A running sum that is left to its last reader keeps all its terms in memory. Storing it pays once it holds
-  /// several, and more are to come.
-  [[nodiscard]] bool holds_much(ValueId id) const {
-    const int epoch = epochs_[data_->entries[id].node];
-    if (uses_[id].until <= epoch || uses_[id].later_terms < 2) return false;
+  /// If a running sum is computed only by its last reader, all its terms stay in memory until then. Storing it pays
+  /// once those are several times its size, and at least two more are to come.
+  [[nodiscard]] bool holds_many_terms(ValueId id) const {
+    const int segment = segments_[data_->entries[id].node];
+    if (uses_[id].until <= segment || uses_[id].later_terms < 2) return false;
     std::int64_t held = 0;
     for (const ValueId leaf : costs_[id].leaves) {
-      if (uses_[leaf].until <= epoch && !data_->producer(leaf).is_source()) held += data_->type(leaf).bytes();
+      if (uses_[leaf].until <= segment && !data_->producer(leaf).is_source()) held += data_->type(leaf).bytes();
     }
     return held > trivial_bytes && held > most_held * data_->type(id).bytes();
   }
@@ -145,7 +145,7 @@ class AnchorChooser {
     if (must_store(id) || cost.work > most_work || cost.depth > most_depth || (!fuses_ && !cost.leaves.empty()))
       return true;
     if (is_transparent(data_->producer(id))) return false;
-    if (holds_much(id) || (uses.repeats > 1 && cost.work * uses.repeats > most_repeated_work)) return true;
+    if (holds_many_terms(id) || (uses.repeats > 1 && cost.work * uses.repeats > most_repeated_work)) return true;
     if (uses.readers.size() < 2 || uses.coverage <= 1) return false;
     const TensorType& type = data_->type(id);
     std::int64_t read = 0;
@@ -159,7 +159,7 @@ class AnchorChooser {
   bool fuses_;
   std::vector<Stored> stored_;
   /// For each node, how many library kernels come before it.
-  std::vector<int> epochs_;
+  std::vector<int> segments_;
   std::vector<Uses> uses_;
   std::vector<Cost> costs_;
   Anchors anchors_;

@@ -24,7 +24,7 @@ struct Group {
 
 /// What one step of the plan runs: a group, or one node that is not fusible.
 struct Unit {
-  /// Its last node.
+  /// The node, or the group's last.
   std::size_t node = 0;
   std::optional<Group> group{};
 };
@@ -32,9 +32,10 @@ struct Unit {
 struct Fusion {
   bool enabled = true;
   Anchors anchors{};
-  /// Each after those it reads.
+  /// In topological order.
   std::vector<Unit> units{};
 
+  /// Whether a member has an element for each point of the domain, and not one for each total.
   [[nodiscard]] bool is_per_element(const GraphData& data, const Group& group, ValueId id) const {
     return !data.producer(id).op.is_reduction() && anchors[id]->domain == group.domain;
   }

@@ -61,7 +61,7 @@ class Fuser {
   static constexpr int most_reductions = 12;
   static constexpr int most_stages = 3;
   static constexpr std::int64_t least_shared_elements = 1 << 20;
-  /// Members are substituted into each other too, which takes stack.
+  /// Substituting members into each other recurses, so this bounds the stack.
   static constexpr int most_depth = 1024;
 
   [[nodiscard]] std::size_t unit_of(ValueId id) const { return order_.leader(unit_of_[data_->entries[id].node]); }
@@ -76,13 +76,14 @@ class Fuser {
     }
   }
 
-  /// Anchors that read a large tensor in the same way then read it once.
+  /// Sibling fusion: merges anchors that read a large tensor in the same way, so that it is read once.
   void merge_siblings(Siblings which) {
     std::map<ValueId, std::vector<std::pair<ValueId, const Access*>>> readers;
     for (ValueId id = 0; id < fusion_.anchors.size(); ++id) {
       const std::optional<Anchor>& anchor = fusion_.anchors[id];
       if (!anchor || (which == Siblings::reductions && !data_->producer(id).op.is_reduction())) continue;
-      // Gathers may read quite different places, which is no reason to wait for another's transfer.
+      // Two gathers from one tensor may share no element, and merging them would make both wait for this one's
+      // transfer.
       const bool follows_transfer = std::ranges::any_of(anchor->accesses, [&](const Access& access) {
         return !data_->producer(access.value).op.traits().channel.empty();
       });
@@ -100,8 +101,9 @@ class Fuser {
     }
   }
 
-  /// Phases stay apart, but for a large loss and its gradient: nothing lies between them, and they read one tensor.
-  [[nodiscard]] bool may_meet(ValueId a, ValueId b) const {
+  /// Only anchors of one phase may share a kernel. The exception is a large loss and its gradient, which are neighbours
+  /// and read the same tensor.
+  [[nodiscard]] bool phases_may_merge(ValueId a, ValueId b) const {
     const Node& first = data_->producer(a);
     const Node& second = data_->producer(b);
     if (first.origin.phase == second.origin.phase) return true;
@@ -115,7 +117,7 @@ class Fuser {
   bool try_merge(ValueId a, ValueId b) {
     std::size_t early = unit_of(a);
     std::size_t late = unit_of(b);
-    if (early == late || !may_meet(a, b)) return false;
+    if (early == late || !phases_may_merge(a, b)) return false;
     if (order_.precedes(late, early)) std::swap(early, late);
     std::optional<Group> merged = joined(*units_[early].group, *units_[late].group);
     if (!merged || !order_.try_merge(early, late)) return false;
@@ -123,14 +125,14 @@ class Fuser {
     return true;
   }
 
-  /// A kernel that wrote parts of several concatenations would make all of them take memory from then on.
+  /// Beside the limits above, a kernel writes into at most one concatenation, whose whole buffer is live from then on.
   [[nodiscard]] bool is_within_limits(const std::vector<ValueId>& members) const {
     int reductions = 0;
     int depth = 0;
     std::set<std::size_t> concatenations;
     for (const ValueId id : members) {
       const Anchor& anchor = *fusion_.anchors[id];
-      if (anchor.is_urgent && anchor.epoch < fusion_.anchors[members.back()]->epoch) return false;
+      if (anchor.frees_operands && anchor.segment < fusion_.anchors[members.back()]->segment) return false;
       reductions += data_->producer(id).op.is_reduction() ? 1 : 0;
       depth += anchor.depth;
       if (concat_of_[id]) concatenations.insert(*concat_of_[id]);

@@ -21,7 +21,7 @@ class MergeOrder {
     return node;
   }
 
-  /// The node that this one is part of by now.
+  /// The node that this one has been merged into, or itself.
   [[nodiscard]] std::size_t leader(std::size_t node) const {
     while (nodes_[node].leader != node) node = nodes_[node].leader;
     return node;
@@ -29,8 +29,8 @@ class MergeOrder {
 
   [[nodiscard]] bool precedes(std::size_t a, std::size_t b) const { return nodes_[a].label < nodes_[b].label; }
 
-  /// Makes `early` part of `late`, and moves what depends on it behind them. It declines if `late` needs some of that,
-  /// which would make a cycle, or if there is too much of it.
+  /// Merges `early` into `late`. The nodes between them that depend on `early` move to just after `late`. It declines
+  /// if `late` reads one of those, which would make a cycle, or if finding them takes more than `most_edges`.
   bool try_merge(std::size_t early, std::size_t late) {
     ++searches_;
     std::vector<std::size_t> followers{early};
@@ -54,7 +54,7 @@ class MergeOrder {
     return true;
   }
 
-  /// Each leader after those that it reads.
+  /// The nodes that are left, in topological order.
   [[nodiscard]] std::vector<std::size_t> leaders() const {
     std::vector<std::size_t> order;
     for (const auto& [label, node] : by_label_) order.push_back(node);

@@ -99,7 +99,7 @@ class BodyBuilder {
   Values outputs_;
 };
 
-/// Adds a loop or a branch to the graph of its inputs, which are taken as they are and not as overwritten.
+/// Adds a loop or a branch to the graph of its inputs. It reads those very values, even if they have been overwritten.
 inline Values add_control(const Control& op, const Values& inputs, Site site = {}) {
   const GraphData& body = data_of(*op.bodies[0]);
   std::vector<TensorType> types;

@@ -37,13 +37,13 @@ struct Origin {
   std::string_view op{};
   Phase phase = Phase::forward;
   Policy policy = Policy::automatic;
-  /// It is backward's own copy of a forward node.
+  /// It is rematerialized: backward's own copy of a forward node whose result is not saved.
   bool unsaved = false;
   /// The innermost checkpoint region, or 0.
   int region = 0;
-  /// While a graph is measured, the node that this one works for.
+  /// While a graph is measured for a user's pass: the index of its node that is charged with this one's time, or -1.
   int account = -1;
-  /// What measuring found, or a negative number.
+  /// The time charged to this node, or a negative number if it was not measured.
   float microseconds = -1;
 
   friend std::string to_string(const Origin& origin) { return cat(origin.op, " at ", origin.site); }

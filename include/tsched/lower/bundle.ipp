@@ -20,7 +20,7 @@ class Bundler {
     }
     std::vector<Job> rest;
     std::vector<Job> first;
-    // The update's numbers for each parameter, such as its bias correction.
+    // Scalars that the optimizer computes for each parameter, such as Adam's bias correction.
     std::vector<Job> factors;
     std::vector<Job> last;
     for (Job& job : jobs) {

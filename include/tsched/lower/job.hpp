@@ -7,7 +7,8 @@
 
 namespace tsched::detail {
 
-/// A task with its kernel, while the plan is put together. The kernel still names buffers, and not arguments.
+/// A task with its kernel, while the plan is put together. Until then, each `argument` in the kernel is a buffer's
+/// number.
 struct Job {
   algo::Task task{};
   Kernel kernel{};

@@ -7,7 +7,7 @@
 namespace tsched::detail {
 
 struct LoweringOptions {
-  /// Adds the tasks that a memory budget may use to recompute one result of a kernel.
+  /// Adds spare tasks, which compute one result of a kernel again if a memory budget rematerializes it.
   bool spares = false;
   /// Puts all of backward after all of forward.
   bool split = false;

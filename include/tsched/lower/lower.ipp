@@ -47,6 +47,7 @@ class Lowering {
     return storage_[id]->buffer;
   }
 
+  /// Gives a value a buffer outside the arena.
   std::size_t expose(External::Kind kind, const std::string& key, ValueId id, std::size_t position = 0) {
     const std::size_t buffer = store(data_->base_of(id));
     buffers()[buffer].external = true;
@@ -91,13 +92,14 @@ class Lowering {
         buffers()[next].replaces = state.at(title_of(*write));
       }
     }
-    for (const Node& node : data_->nodes) keep_bytes(node);
+    for (const Node& node : data_->nodes) expose_kept_buffers(node);
     for (const Unit& unit : fusion_->units) {
       if (unit.group) store_shared_values(*unit.group);
     }
   }
 
-  void keep_bytes(const Node& node) {
+  /// Takes out of the arena the buffers that an op wants never reused, or wants on the host.
+  void expose_kept_buffers(const Node& node) {
     const Traits traits = node.op.traits();
     const auto keep = [&](const std::vector<ValueId>& ids, Positions which, External::Kind kind) {
       for (std::size_t i = 0; i < ids.size(); ++i) {
@@ -110,6 +112,7 @@ class Lowering {
     keep(node.results, traits.host_results, External::Kind::host);
   }
 
+  /// Stores what the group reads from other kernels, and its own members that are too long to compute in each sweep.
   void store_shared_values(const Group& group) {
     const std::map<ValueId, int> stages = fusion_->stages(*data_, group);
     for (const ValueId id : group.members) {
@@ -125,6 +128,7 @@ class Lowering {
     }
   }
 
+  /// Notes which writes may reuse a read's bytes, turns buffers into argument numbers, and adds the job to the plan.
   void finish(Job job) {
     algo::Task& task = job.task;
     const bool can_share = job.kernel.regions.size() == 1 || job.kernel.is_users();

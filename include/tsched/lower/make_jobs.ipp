@@ -59,7 +59,8 @@ class JobMaker {
   /// The value of which a part of a concatenation is a copy.
   [[nodiscard]] ValueId source_of(ValueId part) const { return data_->producer(part).inputs[0]; }
 
-  /// The parts that several concatenations take, as with dense connections. They outlive the copy in any case.
+  /// The parts whose source several concatenations take, as with dense connections. It is stored anyway, so they are
+  /// copies.
   [[nodiscard]] std::vector<bool> shared_parts() const {
     std::map<ValueId, std::vector<ValueId>> parts;
     for (const Node& node : data_->nodes) {
@@ -83,7 +84,7 @@ class JobMaker {
     if (const int account = data_->nodes[node].origin.account; account >= 0) job.kernel.accounts.push_back(account);
   }
 
-  /// A kernel that fills an output or a library's operand has that as its origin, so the op before it is named too.
+  /// For messages. A `Place` has the origin of the op that reads it, so the op that it copies from is named too.
   [[nodiscard]] std::string subject_of(const Node& node) const {
     const TensorType& type = data_->type(node.op.is_reduction() ? node.inputs[0] : node.results[0]);
     if (node.op.as<Place>() == nullptr) return cat(type);
@@ -138,7 +139,7 @@ class JobMaker {
   }
 
   /// The job that computes only this anchor, in one sweep over what is stored, unless that would take a reduction.
-  [[nodiscard]] std::optional<Job> lone_job(ValueId id) const {
+  [[nodiscard]] std::optional<Job> job_for_anchor(ValueId id) const {
     Group alone{{id}, fusion_->anchors[id]->domain};
     for (std::size_t i = 0; i < alone.members.size(); ++i) {
       if (data_->producer(alone.members[i]).op.is_reduction()) return std::nullopt;
@@ -155,20 +156,21 @@ class JobMaker {
     if (job) jobs_.emplace_back(std::move(*job)).task.spare = true;
   }
 
-  /// Batch norm's output can be made again from the statistics that were stored, with no update of state.
+  /// A kernel of several results gets a spare for each. Batch norm's output can so be rematerialized from its stored
+  /// statistics, with no second update of state.
   void add_spares(const Group& group) {
     if (jobs_.back().task.writes.size() < 2) return;
     for (const ValueId id : group.members) {
-      if (fills_buffer(id) && fusion_->is_per_element(*data_, group, id)) add_spare(lone_job(id));
+      if (fills_buffer(id) && fusion_->is_per_element(*data_, group, id)) add_spare(job_for_anchor(id));
     }
   }
 
-  /// A concatenation is made again by one launch for all its parts.
+  /// A concatenation is rematerialized by one launch for all its parts.
   void add_whole_spare(const Node& assemble) {
     if (!fills_buffer(assemble.results[0])) return;
     std::optional<Job> whole;
     for (const ValueId part : assemble.inputs) {
-      std::optional<Job> job = lone_job(part);
+      std::optional<Job> job = job_for_anchor(part);
       if (!job) return;
       add_to(whole, std::move(*job));
     }

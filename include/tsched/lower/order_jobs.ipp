@@ -20,7 +20,7 @@ class JobOrder {
     delay_recomputation();
     note_late_readers();
     StateUpdates order(*jobs_, buffers().size());
-    for (std::size_t job = 0; job < jobs_->size(); ++job) free_inputs(job, order);
+    for (std::size_t job = 0; job < jobs_->size(); ++job) order_freed_inputs(job, order);
     for (std::size_t external = 0, count = plan_->externals.size(); external < count; ++external)
       update(external, order);
     for (Job& copy : copies_) jobs_->push_back(std::move(copy));
@@ -30,7 +30,8 @@ class JobOrder {
  private:
   std::vector<algo::Buffer>& buffers() { return plan_->tasks.buffers; }
 
-  /// Backward work that needs no gradient could start at once, and would then hold its memory all through forward.
+  /// Holds back rematerialization until the job before it. It needs no gradient, so it could otherwise start at once,
+  /// and hold its memory all through forward.
   void delay_recomputation() {
     std::optional<std::size_t> previous;
     for (std::size_t i = 0; i < jobs_->size(); ++i) {
@@ -64,7 +65,7 @@ class JobOrder {
   }
 
   /// An op that frees an input runs after that input's other readers, or else gets a copy of its own.
-  void free_inputs(std::size_t index, StateUpdates& order) {
+  void order_freed_inputs(std::size_t index, StateUpdates& order) {
     Job& job = (*jobs_)[index];
     for (std::size_t input = 0; input < job.kernel.input_count; ++input) {
       if (!job.kernel.op->traits().frees.contains(input)) continue;
@@ -94,7 +95,7 @@ class JobOrder {
   void update(std::size_t index, StateUpdates& order) {
     const External external = plan_->externals[index];
     if (!buffers()[external.buffer].replaces) return;
-    if (!split_) update_all_the_way(external, order);
+    if (!split_) chain_updates_in_place(external, order);
     const algo::Buffer next = buffers()[external.buffer];
     if (order.try_in_place(*next.replaces, external.buffer)) return;
     buffers()[external.buffer] = {.bytes = next.bytes};
@@ -104,7 +105,7 @@ class JobOrder {
   }
 
   /// Where ops update a tensor in place one after another, each works on the tensor's own memory.
-  void update_all_the_way(const External& last, StateUpdates& order) {
+  void chain_updates_in_place(const External& last, StateUpdates& order) {
     std::vector<std::size_t> between;
     for (std::size_t buffer = last.buffer;;) {
       const auto pairs = (*jobs_)[order.writer(buffer)].updates();
@@ -116,8 +117,8 @@ class JobOrder {
     }
     for (std::size_t i = between.size(); i-- > 0;) {
       std::optional<std::size_t>& old = buffers()[last.buffer].replaces;
-      // Both links must hold, or the last write would have nowhere to go. If only the first does, `order` is left
-      // stricter than it need be, which is safe.
+      // This update and the next must both work in place. If only this one does, `order` keeps an edge that it does not
+      // need, which is safe.
       const std::size_t following = i == 0 ? last.buffer : between[i - 1];
       if (!order.try_in_place(*old, between[i]) || !order.try_in_place(between[i], following)) continue;
       buffers()[between[i]] = {
@@ -126,7 +127,8 @@ class JobOrder {
     }
   }
 
-  /// Each backward job that reads nothing from backward waits for each forward job that forward does not read.
+  /// Puts backward after forward, by an edge from each of forward's ends (jobs whose results forward does not read) to
+  /// each of backward's starts (jobs that read nothing from backward).
   void separate_halves() {
     std::vector<bool> from_backward(buffers().size());
     std::vector<bool> read_in_forward(buffers().size());
@@ -145,7 +147,7 @@ class JobOrder {
       if (!job.task.spare && !job.is_backward() && !touches(job.task.writes, read_in_forward)) ends.push_back(i);
       ++i;
     }
-    // Many ends times many starts would be too many edges, so the first start then stands for the ends.
+    // To keep the edges linear where the ends are many, one start waits for them all, and later starts wait for it.
     constexpr std::size_t many = 64;
     for (std::size_t i = 0; i < jobs_->size(); ++i) {
       Job& job = (*jobs_)[i];
@@ -156,7 +158,7 @@ class JobOrder {
     }
   }
 
-  /// For a job that reads nothing from backward.
+  /// Whether one of backward's starts is sure to wait for no other backward job.
   [[nodiscard]] bool follows_only_forward(const Job& job) {
     return std::ranges::none_of(job.task.after, [&](std::size_t other) { return (*jobs_)[other].is_backward(); }) &&
            std::ranges::none_of(job.task.writes,

@@ -89,7 +89,7 @@ class ProvenanceTracer {
 
   const GraphData* data_;
   std::set<std::string_view> parameters_;
-  /// For each node, the one parameter that it is made from, and the one whose update it leads to.
+  /// For each node, the name of the parameter that it is made from alone, and of the one whose update it leads to.
   std::vector<std::string_view> reads_;
   std::vector<std::string_view> updates_;
 };

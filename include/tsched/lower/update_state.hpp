@@ -27,14 +27,14 @@ class StateUpdates {
     }
   }
 
-  /// If it can, later calls take the new order into account.
+  /// Whether `next` can be written over `old`. If so, later calls respect the order that this takes.
   bool try_in_place(std::size_t old, std::size_t next) {
     const std::size_t writer = writer_[next];
     const bool reads_it = std::ranges::count(readers_[old], writer) > 0;
     return (!reads_it || (*jobs_)[writer].can_overwrite(old, next)) && try_last(writer, old);
   }
 
-  /// Whether a job can run after all other readers of a buffer.
+  /// Whether a job can run after all other readers of a buffer. If so, later calls respect that order.
   bool try_last(std::size_t job, std::size_t buffer) {
     std::vector<std::size_t> others = readers_[buffer];
     std::erase(others, job);

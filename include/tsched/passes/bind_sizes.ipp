@@ -9,7 +9,7 @@
 
 namespace tsched::detail {
 
-/// Its bits can be counted in 64, whatever its type.
+/// Keeps a tensor's size in bits within an int64, whatever its element type.
 inline constexpr std::int64_t most_elements = std::int64_t{1} << 56;
 
 TSCHED_API Graph bind_sizes(const Graph& graph, const std::vector<Size>& sizes) {

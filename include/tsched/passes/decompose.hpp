@@ -10,7 +10,7 @@
 
 namespace tsched::detail {
 
-/// Each spells the order of a convolution's data, weight and bias gradients.
+/// The orders in which a convolution's (d)ata, (w)eight and (b)ias gradients may be computed.
 inline constexpr std::array<std::string_view, 2> schemes{"dwb", "wbd"};
 
 /// One compilation's table: the standard rules, overridden by the caller's.

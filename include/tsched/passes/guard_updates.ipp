@@ -21,8 +21,8 @@ class UpdateGuard {
       : data_(&data_of(graph)), options_(options), rebuild_(graph), is_done_(data_->nodes.size()) {
     for (std::size_t i = 0; const Node& node : data_->nodes) {
       const auto* input = node.op.as<ReadInput>();
-      is_late_.push_back(node.op.as<Seed>() != nullptr || node.op.as<Gradient>() != nullptr ||
-                         (input != nullptr && input->late) || any_producer(node, is_late_));
+      follows_gradient_.push_back(node.op.as<Seed>() != nullptr || node.op.as<Gradient>() != nullptr ||
+                                  (input != nullptr && input->late) || any_producer(node, follows_gradient_));
       if (const auto* read = node.op.as<ReadState>()) reads_[title_of(WriteState{read->key, read->piece})] = i;
       if (node.op.as<WriteState>() != nullptr && is_flag(state_of(i))) flags_.push_back(i);
       ++i;
@@ -34,7 +34,7 @@ class UpdateGuard {
   [[nodiscard]] Graph run() && {
     add_cheap_flags();
     const auto is_missing = [&](std::size_t flag) { return !rebuild_[data_->nodes[flag].inputs[0]]; };
-    // `forward_overflows` looks at all of forward's new values.
+    // An assignment waits until all flags exist. `forward_overflows` needs all of forward's new values too.
     const bool looks_ahead = options_.split && std::ranges::any_of(flags_, [&](std::size_t flag) {
                                return state_of(flag).role == Role::overflow;
                              });
@@ -48,11 +48,11 @@ class UpdateGuard {
   }
 
  private:
-  /// Which flags an assignment obeys.
-  struct Concern {
+  /// Which flags an assignment obeys, beside the faults that forward raises.
+  struct FlagKinds {
     bool overflow = false;
     bool backward = false;
-    auto operator<=>(const Concern&) const = default;
+    auto operator<=>(const FlagKinds&) const = default;
   };
 
   [[nodiscard]] static bool is_flag(const ReadState& state) {
@@ -68,7 +68,8 @@ class UpdateGuard {
   }
   [[nodiscard]] const ReadState& state_of(std::size_t write) const { return *read_for(write).op.as<ReadState>(); }
 
-  /// A check of the labels needs only the inputs. Made first, it lets each assignment stay in the kernel that it is in.
+  /// Moves to the front the flags that need no parameter and no library kernel, such as a check of the labels. The
+  /// assignments then need not be delayed for them, and fuse as they would with no guard.
   void add_cheap_flags() {
     std::vector<bool> is_needed(is_done_.size());
     for (const std::size_t flag : flags_) is_needed[flag] = true;
@@ -108,9 +109,9 @@ class UpdateGuard {
 
   void add_guarded(std::size_t write) {
     const Node& node = data_->nodes[write];
-    const Concern concern{is_variable(write), !options_.split || is_late_[write]};
-    const auto [found, is_new] = raised_.try_emplace(concern);
-    if (is_new) found->second = any_raised(concern);
+    const FlagKinds kinds{is_variable(write), !options_.split || follows_gradient_[write]};
+    const auto [found, is_new] = raised_.try_emplace(kinds);
+    if (is_new) found->second = any_raised(kinds);
     const Value next = rebuild_[node.inputs[0]];
     const Value raised = found->second;
     rebuild_.copy(write, {raised ? where(raised, rebuild_[read_for(write).results[0]], next) : next}, node.origin);
@@ -120,27 +121,27 @@ class UpdateGuard {
     return state_of(write).role == Role::buffer || state_of(write).role == Role::counter;
   }
 
-  /// A bool scalar, or an empty value if no flag is of that concern.
-  [[nodiscard]] Value any_raised(Concern concern) {
+  /// A bool scalar, or an empty value if there is no flag of those kinds.
+  [[nodiscard]] Value any_raised(FlagKinds kinds) {
     Value any;
     for (const std::size_t flag : flags_) {
       const bool is_overflow = state_of(flag).role == Role::overflow;
-      if (is_overflow && !concern.overflow) continue;
-      const Value one = concern.backward || !is_late_[flag] ? rebuild_[data_->nodes[flag].inputs[0]]
-                        : is_overflow                       ? forward_overflows()
-                                                            : Value{};
+      if (is_overflow && !kinds.overflow) continue;
+      const Value one = kinds.backward || !follows_gradient_[flag] ? rebuild_[data_->nodes[flag].inputs[0]]
+                        : is_overflow                              ? forward_overflows()
+                                                                   : Value{};
       if (one) any = any ? maximum(any, one) : one;
     }
     if (!any) return {};
     return (options_.among_ranks ? mean_over_ranks(widen(any)) : any) > 0;
   }
 
-  /// What forward alone can know of an overflow: a variable would stop being finite.
+  /// In a split step, forward cannot wait for the gradients. It counts as an overflow if a variable stops being finite.
   [[nodiscard]] Value forward_overflows() {
     const auto is_finite = [](Value x) { return abs(x) < std::numeric_limits<double>::infinity(); };
     Value any = emit(rebuild_.graph(), Fill{}, {DType::i32});
-    for (std::size_t i = 0; i < is_late_.size(); ++i) {
-      if (data_->nodes[i].op.as<WriteState>() == nullptr || is_late_[i] || !is_variable(i)) continue;
+    for (std::size_t i = 0; i < follows_gradient_.size(); ++i) {
+      if (data_->nodes[i].op.as<WriteState>() == nullptr || follows_gradient_[i] || !is_variable(i)) continue;
       const Value old = rebuild_[read_for(i).results[0]];
       const Value next = rebuild_[data_->nodes[i].inputs[0]];
       if (is_real(next.dtype()))
@@ -153,13 +154,13 @@ class UpdateGuard {
   GuardOptions options_;
   Rebuild rebuild_;
   std::vector<bool> is_done_;
-  /// It depends on a gradient.
-  std::vector<bool> is_late_;
+  /// For each node, whether it depends on a gradient.
+  std::vector<bool> follows_gradient_;
   /// The node that reads each state, by the title of its assignment.
   std::map<std::string, std::size_t> reads_;
   /// The assignments to flags.
   std::vector<std::size_t> flags_;
-  std::map<Concern, Value> raised_;
+  std::map<FlagKinds, Value> raised_;
 };
 
 TSCHED_API Graph guard_updates(Graph graph, GuardOptions options) {

@@ -13,23 +13,23 @@ namespace tsched::detail {
 inline constexpr std::ptrdiff_t most_parts = 32;
 
 /// A tensor that is zero but for some parts along one axis.
-struct Patches {
+struct PaddedParts {
   int axis = 0;
-  /// Each with where it begins.
+  /// Each with its offset along the axis.
   std::vector<std::pair<std::int64_t, Value>> parts{};
 
-  [[nodiscard]] static std::optional<Patches> of(Value x) {
+  [[nodiscard]] static std::optional<PaddedParts> of(Value x) {
     const GraphData& data = data_of(x.graph());
     const Node& node = data.producer(x.id());
-    if (const auto* pad = node.op.as<Pad>()) return Patches{pad->axis, {{pad->before, data.value(node.inputs[0])}}};
+    if (const auto* pad = node.op.as<Pad>()) return PaddedParts{pad->axis, {{pad->before, data.value(node.inputs[0])}}};
     const auto* concat = node.op.as<Concat>();
     if (concat == nullptr || std::ssize(node.inputs) > most_parts) return std::nullopt;
-    Patches patches{concat->axis};
+    PaddedParts found{concat->axis};
     for (std::int64_t begin = 0; const ValueId part : node.inputs) {
-      if (!data.producer(part).op.same_as(Fill{})) patches.parts.emplace_back(begin, data.value(part));
+      if (!data.producer(part).op.same_as(Fill{})) found.parts.emplace_back(begin, data.value(part));
       begin += data.type(part).sizes()[concat->axis];
     }
-    return patches;
+    return found;
   }
 };
 
@@ -50,8 +50,8 @@ inline void join_shortest_run(Values& parts, int axis) {
 
 /// The gradients of a tensor's slices add up to their concatenation, whose parts can each be written in place.
 [[nodiscard]] inline std::optional<Values> join_pads(const Add& /*op*/, const Call& call) {
-  std::optional<Patches> all = Patches::of(call.inputs[0]);
-  const std::optional<Patches> more = Patches::of(call.inputs[1]);
+  std::optional<PaddedParts> all = PaddedParts::of(call.inputs[0]);
+  const std::optional<PaddedParts> more = PaddedParts::of(call.inputs[1]);
   const TensorType& whole = call.results[0];
   if (!all || !more || all->axis != more->axis || call.inputs[0].type() != whole || call.inputs[1].type() != whole)
     return std::nullopt;
@@ -84,7 +84,8 @@ inline void join_shortest_run(Values& parts, int axis) {
                                              }));
 }
 
-/// Narrowing each part spares the wide whole. Each level of nesting takes another round of the rules.
+/// Moves a narrowing cast from a concatenation to its parts, so that the wide tensor is never made. Deep nests are left
+/// alone, since each level takes another round of the rules.
 [[nodiscard]] inline std::optional<Values> narrow_parts(const Cast& /*op*/, const Call& call) {
   const Node whole = producer_of(call.inputs[0]);
   const DType type = call.results[0].dtype;

@@ -54,7 +54,7 @@ struct Kernel {
   /// The least memory traffic and arithmetic that it takes.
   std::int64_t traffic = 0;
   double flops = 0;
-  /// `Origin::account` of each node that it computes.
+  /// The `Origin::account` of each node that it computes. They share its measured time.
   std::vector<int> accounts{};
   /// For a loop or a branch, the plan of each body. Their arenas lie in its workspace.
   std::vector<std::shared_ptr<Plan>> bodies{};
@@ -75,6 +75,7 @@ struct Kernel {
     return types;
   }
 
+  /// Whether it is an op with a `launch` of its own, such as a user's.
   [[nodiscard]] bool is_users() const { return op && op->has_launch(); }
 
   /// Why it cannot be part of a CUDA graph, or nothing.
@@ -97,7 +98,7 @@ struct Kernel {
 
 /// A buffer outside the arena.
 struct External {
-  /// A `kept` buffer is one whose bytes an op has asked never to be reused, and a `host` one lies there.
+  /// An op has asked that the bytes of a `kept` buffer never be reused, and that a `host` one lie in host memory.
   enum class Kind : std::uint8_t { input, output, state, kept, host };
   Kind kind = Kind::input;
   std::string key{};
@@ -124,8 +125,9 @@ struct Plan {
   std::map<std::size_t, Content> contents{};
   /// For a split step, whether each task belongs to backward.
   std::vector<bool> in_backward{};
-  /// For a loop's body: stacks that are only a carry as each step takes it, by their position among the outputs. The
-  /// body does not compute them.
+  /// For a loop's body: the outputs that only record a carry's value at each step, as output position to carry. The
+  /// loop
+  /// fills them, and the body does not.
   std::map<std::size_t, std::size_t> histories{};
   algo::Schedule schedule{};
 

@@ -50,7 +50,7 @@ struct Region {
   [[nodiscard]] std::int64_t lanes() const { return outer * inner; }
   [[nodiscard]] std::int64_t elements() const { return lanes() * rows * points; }
 
-  /// The instructions that the roots need, in order. A reduction's total is taken as given.
+  /// The instructions that the roots depend on, in order. The search stops at reductions, and at those marked `given`.
   [[nodiscard]] std::vector<int> cone(const std::vector<int>& roots, const std::vector<bool>& given = {}) const {
     std::vector<bool> needed(code.size());
     for (const int root : roots) needed[root] = true;

@@ -116,9 +116,10 @@ struct Subsample {
   return Values{emit(op::Conv2d{}, inputs, call.results[0])};
 }
 
-/// See ConvNorm. Its covariance is a difference of f32 moments, which suits the precision of 16-bit tensors only.
+/// Takes the batch statistics of a widening 1x1 convolution from its narrower input: see ConvNorm. The covariance is a
+/// difference of f32 moments, which is precise enough only for 16-bit tensors.
 [[nodiscard]] inline std::optional<Values> statistics_from_input(const op::BatchNorm& op, const Call& call) {
-  // It adds about five passes over the narrow tensor, and small kernels that take as long as this many bytes.
+  // It saves four passes over the output, and adds five over the input and small kernels worth this much traffic.
   constexpr std::int64_t overhead_bytes = 48_MiB;
   const Node conv = producer_of(call.inputs[0]);
   if (!conv.op.same_as(op::Conv2d{}) || conv.inputs.size() != 2 || conv.origin.policy != Policy::automatic ||

@@ -55,7 +55,7 @@ template <Operation Root>
   return std::nullopt;
 }
 
-/// Makes the other operand the next parameter of a norm that has `known` inputs.
+/// If one operand is a norm of `known` inputs, appends the other to them: as its weight if it has one, its bias if two.
 [[nodiscard]] inline std::optional<Values> extend_norm(const Call& call, std::size_t known) {
   for (const std::size_t i : {0, 1}) {
     Values inputs = inputs_if<op::Norm>(call.inputs[i]);

@@ -13,7 +13,8 @@
 
 namespace tsched::detail {
 
-/// A pattern reaches past the values inside it, and a gradient by one of those would come out as zero.
+/// Hides from the rules each value by which a gradient is asked for. A rule that matched across it would leave it
+/// unread, and its gradient zero.
 [[nodiscard]] inline Graph shield_gradient_targets(Graph graph) {
   const GraphData& data = data_of(graph);
   std::set<ValueId> targets;
