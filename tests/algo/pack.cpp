@@ -163,12 +163,12 @@ TEST_CASE("pack: the search finds a packing that exists, whatever the priorities
     const std::int64_t optimum = round % 4 == 0 ? 64 : brute_force(buffers);
     const packing::Problem problem(buffers, 1);
     packing::Priorities priorities(problem.blocks.size());
-    for (std::int64_t& priority : priorities) priority = random.between(0, 9) * packing::octave;
+    for (std::int64_t& priority : priorities) priority = random.between(0, 9) * packing::doubling;
     packing::Search search(problem);
     const packing::Search::Limits none{packing::unbounded, packing::unbounded};
-    REQUIRE(search.run(optimum, priorities, none) == packing::Search::Verdict::found);
+    REQUIRE(search.run(optimum, priorities, none) == packing::Search::Result::found);
     if (optimum > problem.least)
-      REQUIRE(search.run(optimum - 1, priorities, none) == packing::Search::Verdict::impossible);
+      REQUIRE(search.run(optimum - 1, priorities, none) == packing::Search::Result::impossible);
   }
 }
 

@@ -6,10 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "tsched/algo/ranges.hpp"
 #include "tsched/algo/task_graph.hpp"
 #include "tsched/core/bytes.hpp"
 
-// Refuses malformed input, so that the planner and the verifier can index and add without looking.
+// Refuses malformed input, so that the planner and the verifier need no bounds or overflow checks.
 
 namespace tsched::detail::planning {
 
@@ -69,8 +70,7 @@ inline void check_task(const algo::TaskGraph& graph, std::size_t index) {
 
 inline void check_buffers(const algo::TaskGraph& graph) {
   std::vector<bool> replaced(graph.buffers.size());
-  for (std::size_t i = 0; i < graph.buffers.size(); ++i) {
-    const algo::Buffer& buffer = graph.buffers[i];
+  for (const auto& [i, buffer] : views::enumerate(graph.buffers)) {
     if (buffer.bytes < 0) fail("buffer ", i, " has a negative size, ", buffer.bytes);
     if (!buffer.replaces) continue;
     const std::size_t old = *buffer.replaces;
@@ -85,7 +85,7 @@ inline void check_buffers(const algo::TaskGraph& graph) {
   for (const algo::Task& task : graph.tasks) {
     for (const std::size_t buffer : task.writes) written[buffer] = written[buffer] || !task.spare;
   }
-  for (std::size_t task = 0; task < graph.tasks.size(); ++task) {
+  for (const std::size_t task : indices_of(graph.tasks)) {
     for (const Indices* used : {&graph.tasks[task].reads, &graph.tasks[task].writes}) {
       for (const std::size_t buffer : *used) {
         if (written[buffer] || graph.buffers[buffer].external) continue;
@@ -114,7 +114,7 @@ inline void check_totals(const algo::TaskGraph& graph, std::int64_t alignment) {
 
 inline void check_graph(const algo::TaskGraph& graph, const algo::ScheduleOptions& options) {
   check_options(options);
-  for (std::size_t task = 0; task < graph.tasks.size(); ++task) check_task(graph, task);
+  for (const std::size_t task : indices_of(graph.tasks)) check_task(graph, task);
   check_buffers(graph);
   check_totals(graph, options.alignment);
 }

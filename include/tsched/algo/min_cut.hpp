@@ -28,7 +28,7 @@ class FlowNetwork {
     arcs_.push_back({from, 0});
   }
 
-  /// Each vertex's distance to the sink over arcs with more than `floor` to spare, or -1.
+  /// Each vertex's distance to the sink over arcs whose residual capacity exceeds `floor`, or -1.
   [[nodiscard]] std::vector<int> distances(std::size_t sink, std::int64_t floor = 0) const {
     std::vector<int> distance(arcs_of_.size(), -1);
     std::vector<std::size_t> queue{sink};
@@ -36,7 +36,7 @@ class FlowNetwork {
     for (std::size_t i = 0; i < queue.size(); ++i) {
       for (const std::size_t arc : arcs_of_[queue[i]]) {
         const std::size_t from = arcs_[arc].to;
-        if (arcs_[arc ^ 1U].spare <= floor || distance[from] >= 0) continue;
+        if (arcs_[arc ^ 1U].residual <= floor || distance[from] >= 0) continue;
         distance[from] = distance[queue[i]] + 1;
         queue.push_back(from);
       }
@@ -57,7 +57,7 @@ class FlowNetwork {
           distance[at] = -1;
           path.pop_back();
         } else if (const std::size_t arc = arcs_of_[at][tried[at]];
-                   arcs_[arc].spare > 0 && distance[arcs_[arc].to] == distance[at] - 1) {
+                   arcs_[arc].residual > 0 && distance[arcs_[arc].to] == distance[at] - 1) {
           path.push_back(arc);
         } else {
           ++tried[at];
@@ -69,15 +69,15 @@ class FlowNetwork {
  private:
   struct Arc {
     std::size_t to;
-    std::int64_t spare;
+    std::int64_t residual;
   };
 
   void push_along(const std::vector<std::size_t>& path) {
     std::int64_t flow = unbounded;
-    for (const std::size_t arc : path) flow = std::min(flow, arcs_[arc].spare);
+    for (const std::size_t arc : path) flow = std::min(flow, arcs_[arc].residual);
     for (const std::size_t arc : path) {
-      arcs_[arc].spare -= flow;
-      arcs_[arc ^ 1U].spare += flow;
+      arcs_[arc].residual -= flow;
+      arcs_[arc ^ 1U].residual += flow;
     }
   }
 
@@ -107,7 +107,7 @@ struct Cut {
 };
 
 /// The lightest set of values from which the nodes that must come after can be computed.
-/// Among equals it takes the latest, which leaves least to compute again.
+/// Among equals it takes the latest, which leaves least to rematerialize.
 template <Dag G, std::invocable<std::size_t> Describe>
   requires std::convertible_to<std::invoke_result_t<Describe, std::size_t>, CutNode>
 [[nodiscard]] Cut min_cut(const G& dag, Describe describe) {

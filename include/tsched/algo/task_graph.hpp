@@ -23,7 +23,7 @@ struct Buffer {
   std::optional<std::size_t> replaces{};
 };
 
-/// Whether a task may run again, so that its results need not stay in memory.
+/// Whether a task may be rematerialized: run again, so that its results need not stay in memory.
 enum class Rerun : std::uint8_t {
   allowed,
   reluctant,  ///< only where the budget is not met otherwise
@@ -50,7 +50,7 @@ struct Task {
   std::vector<std::size_t> after{};
   std::vector<InPlace> in_place{};
   Rerun rerun = Rerun::allowed;
-  /// Not part of the work: a cheaper way to write again buffers that other tasks write first, each as a whole.
+  /// It runs only to rematerialize buffers that other tasks write first, and writes each of them whole.
   bool spare = false;
 };
 
@@ -73,7 +73,7 @@ struct ScheduleOptions {
   Effort effort = Effort::normal;
   /// The most that concurrency may add to the arena of the one-stream plan, as a fraction of it.
   double max_growth = 0.15;
-  /// What growth must earn: at 0.1, an arena 10% larger has to be predicted 1% faster.
+  /// The speedup that a larger arena must bring: at 0.1, an arena 10% larger has to be predicted 1% faster.
   double growth_price = 0.1;
   /// Counted with the arena when growth is measured. State is one example: beside much of it, doubling a small arena
   /// costs little.

@@ -10,6 +10,7 @@
 
 #include "tsched/algo/check_graph.hpp"
 #include "tsched/algo/plan/step_order.hpp"
+#include "tsched/algo/ranges.hpp"
 #include "tsched/algo/task_graph.hpp"
 
 // Shares no reasoning with the planner: it reads the graph and the finished schedule, and never a predicted time.
@@ -35,17 +36,17 @@ class Verifier {
     const std::int64_t arena = schedule_.arena_bytes;
     if (arena < 0 || arena > options_.budget.value_or(arena))
       refuse("an arena of ", arena, " bytes is outside the budget");
-    for (std::size_t step = 0; step < schedule_.steps.size(); ++step) {
+    for (const std::size_t step : indices_of(schedule_.steps)) {
       check_form(step);
       check_waits(step);
       check_run(step);
       record_reads(step);
       record_writes(step);
     }
-    for (std::size_t task = 0; task < runs_.size(); ++task) {
+    for (const std::size_t task : indices_of(runs_)) {
       if (runs_[task].empty() && !graph_.tasks[task].spare) refuse(task_name(graph_, task), " never runs");
     }
-    for (std::size_t buffer = 0; buffer < graph_.buffers.size(); ++buffer) check_update(buffer);
+    for (const std::size_t buffer : indices_of(graph_.buffers)) check_update(buffer);
     check_overlaps();
   }
 
@@ -114,22 +115,19 @@ class Verifier {
   }
 
   void record_reads(std::size_t step) {
-    for (std::size_t i = 0; i < task_of(step).reads.size(); ++i) {
-      const std::size_t buffer = task_of(step).reads[i];
+    for (const auto& [buffer, offset] : views::zip(task_of(step).reads, schedule_.steps[step].reads)) {
       if (versions_of_[buffer].empty() && parts_[buffer] == 0) create(buffer, 0, 0, step);
       if (!is_written(buffer)) refuse(name(step), " reads buffer ", buffer, " before it is written");
       Version& version = latest(buffer);
       for (const std::size_t writer : version.writers) require_order(writer, step, ", whose result it reads");
-      require_offset(version, schedule_.steps[step].reads[i], step);
+      require_offset(version, offset, step);
       version.readers.push_back(step);
     }
   }
 
   void record_writes(std::size_t step) {
     const algo::Task& task = task_of(step);
-    for (std::size_t i = 0; i < task.writes.size(); ++i) {
-      const std::size_t buffer = task.writes[i];
-      const std::int64_t offset = schedule_.steps[step].writes[i];
+    for (const auto& [buffer, offset] : views::zip(task.writes, schedule_.steps[step].writes)) {
       if (versions_of_[buffer].empty() || is_written(buffer)) {
         const std::int64_t bytes = graph_.buffers[buffer].external ? 0 : graph_.buffers[buffer].bytes;
         create(buffer, offset, bytes, step).missing_parts = task.spare ? 1 : parts_[buffer];
@@ -171,11 +169,11 @@ class Verifier {
     }
   }
 
-  /// Whether the step declares that, for every operand that is `old`.
+  /// Whether the step's task allows `fresh` to overwrite every one of its operands that is `old`.
   [[nodiscard]] bool works_in_place(std::size_t step, const Version& old, const Version& fresh) const {
     const algo::Task& task = task_of(step);
     if (old.offset != fresh.offset || !contains(old.readers, step)) return false;
-    for (std::size_t read = 0; read < task.reads.size(); ++read) {
+    for (const std::size_t read : indices_of(task.reads)) {
       const auto allows = [&](algo::InPlace pair) {
         return pair.read == read && task.writes[pair.write] == fresh.buffer;
       };
@@ -231,7 +229,7 @@ class Verifier {
 namespace tsched::algo {
 
 /// Throws an `Error` naming the tasks, unless the schedule's edges prove that every run reads what it should, that no
-/// wait is redundant, that bytes are shared only in turn, that state is updated once and last, and that all fits.
+/// wait is redundant, that no live buffers overlap, that state is updated once and last, and that all fits.
 template <Schedulable G>
 void verify(const G& graph, const Schedule& schedule, const ScheduleOptions& options) {
   const TaskGraph& tasks = detail::planning::as_task_graph(graph);

@@ -11,6 +11,7 @@
 #include "tsched/algo/effort.hpp"
 #include "tsched/algo/pack/problem.hpp"
 #include "tsched/algo/pack/solver.hpp"
+#include "tsched/algo/ranges.hpp"
 
 namespace tsched::algo {
 
@@ -18,8 +19,8 @@ struct PackOptions {
   /// Every offset is a multiple of it.
   std::int64_t alignment = 1;
   Effort effort = Effort::normal;
-  /// Stop once the arena is at most this. It never steers the search, so asking for a size that was once found
-  /// finds it again.
+  /// Stop once the arena is at most this. It changes nothing else in the search, so asking for a size that was
+  /// once found finds it again.
   std::optional<std::int64_t> enough{};
 };
 
@@ -43,7 +44,7 @@ template <algo::LifetimeRange R>
 /// From one offset for each block to one for each buffer. Those that need no room lie at 0.
 [[nodiscard]] inline algo::Packing by_buffer(const Problem& problem, const algo::Packing& packing, std::size_t count) {
   algo::Packing result{std::vector<std::int64_t>(count), packing.bytes};
-  for (std::size_t b = 0; b < problem.buffers.size(); ++b) result.offsets[problem.buffers[b]] = packing.offsets[b];
+  for (const auto& [buffer, offset] : views::zip(problem.buffers, packing.offsets)) result.offsets[buffer] = offset;
   return result;
 }
 

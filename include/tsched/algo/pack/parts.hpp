@@ -18,8 +18,8 @@ struct Part {
   std::int64_t base = 0;
 };
 
-/// Cuts a problem wherever no block crosses. A block that spans a whole part loses nothing by lying at its bottom, and
-/// what is left above may be cut again. `offsets` is rearranged to match, and gets no higher.
+/// Splits a problem at each time that no block spans. A block that is live throughout a part goes to its bottom, which
+/// costs nothing, and the rest may split again. `offsets` is rearranged to match, and the arena does not grow.
 [[nodiscard]] inline std::vector<Part> split(const std::vector<Block>& blocks, std::vector<std::int64_t>& offsets) {
   std::vector<Part> parts, uncut(1);
   uncut[0].blocks.resize(blocks.size());

@@ -53,7 +53,7 @@ struct Block : Span {
   std::int64_t size = 0;
 };
 
-/// Blocks by index, the most urgent first.
+/// Blocks by index, the highest priority first.
 using Order = std::vector<std::size_t>;
 
 /// Indices by rising key. Every order goes through here, so that one sort is compiled and ties are broken
@@ -66,7 +66,7 @@ using Order = std::vector<std::size_t>;
   return order;
 }
 
-/// Lifetimes with time cut down to sections: the largest sets of buffers that are live together.
+/// Lifetimes with time compressed to *sections*: the maximal sets of buffers that are live together.
 struct Problem {
   /// The buffers that need room, by rising `begin`.
   std::vector<Block> blocks;

@@ -7,20 +7,20 @@
 #include <limits>
 #include <vector>
 
-#include "tsched/algo/pack/pile.hpp"
+#include "tsched/algo/pack/partial_packing.hpp"
 #include "tsched/algo/pack/priority.hpp"
 #include "tsched/algo/pack/problem.hpp"
 
 namespace tsched::detail::packing {
 
-/// A depth-first search for a packing within a given capacity.
+/// A backtracking search for a packing within a given capacity.
 ///
 /// If any packing fits, so does one in which no block can move down, and only those are visited. Each choice takes one
 /// section of a valley (a flat stretch of floor between higher ones) and says which block lies on the floor there, or
 /// that none does.
 class Search {
  public:
-  enum class Verdict : std::uint8_t { found, impossible, undecided };
+  enum class Result : std::uint8_t { found, impossible, undecided };
 
   struct Limits {
     std::int64_t conflicts;
@@ -28,30 +28,31 @@ class Search {
     std::int64_t work;
   };
 
-  explicit Search(const Problem& problem) : blocks_(problem.blocks), pile_(problem), starts_(problem.sections() + 1) {}
+  explicit Search(const Problem& problem)
+      : blocks_(problem.blocks), partial_(problem), starts_(problem.sections() + 1) {}
 
-  Verdict run(std::int64_t capacity, const Priorities& priorities, Limits limits) {
-    pile_.reset(capacity);
-    pile_.charge(20 * blocks_.size());  // for making the priorities
+  Result run(std::int64_t capacity, const Priorities& priorities, Limits limits) {
+    partial_.reset(capacity);
+    partial_.charge(20 * blocks_.size());  // for making the priorities
     choices_.clear();
     options_.clear();
     progress_ = 0;
     open(priorities);
-    while (pile_.work() < limits.work) {
-      if (const Pile::Conflict conflict = advance()) {
-        if (!retreat(*conflict)) return Verdict::impossible;
+    while (partial_.work() < limits.work) {
+      if (const PartialPacking::Conflict conflict = advance()) {
+        if (!backjump(*conflict)) return Result::impossible;
         if (--limits.conflicts == 0) break;
-      } else if (pile_.complete()) {
-        return Verdict::found;
+      } else if (partial_.complete()) {
+        return Result::found;
       } else {
-        progress_ = std::max(progress_, pile_.area());
+        progress_ = std::max(progress_, partial_.area());
         open(priorities);
       }
     }
-    return Verdict::undecided;
+    return Result::undecided;
   }
 
-  [[nodiscard]] const Pile& pile() const { return pile_; }
+  [[nodiscard]] const PartialPacking& partial() const { return partial_; }
   /// The greatest area that the last run placed without a conflict.
   [[nodiscard]] std::int64_t progress() const { return progress_; }
 
@@ -69,7 +70,7 @@ class Search {
 
   struct Option {
     std::size_t block;
-    std::int64_t appeal;
+    std::int64_t score;
   };
 
   struct Choice {
@@ -84,32 +85,32 @@ class Search {
   };
 
   /// Takes the next option of the newest choice. A choice with none left is itself a conflict.
-  Pile::Conflict advance() {
+  PartialPacking::Conflict advance() {
     Choice& choice = choices_.back();
     if (options_.size() > choice.first_option) {
       const std::size_t block = options_.back().block;
       options_.pop_back();
       choice.changed = blocks_[block];
-      return pile_.place(block);
+      return partial_.place(block);
     }
     if (const std::int64_t height = choice.empty_to; height != unbounded) {
       choice.empty_to = unbounded;
       choice.changed = choice.spot;
-      return pile_.give_up(choice.spot, height);
+      return partial_.waste(choice.spot, height);
     }
     const Span reason = choice.reason;
     choices_.pop_back();
     return reason;
   }
 
-  /// Goes back to the newest choice that had a part in the conflict, so that independent stretches of time do not
-  /// multiply each other's work.
-  bool retreat(Span conflict) {
+  /// Conflict-directed backjumping: goes back to the newest choice that had a part in the conflict, so that
+  /// independent stretches of time do not multiply each other's work.
+  bool backjump(Span conflict) {
     for (; !choices_.empty(); choices_.pop_back()) {
       Choice& choice = choices_.back();
       if (choice.changed.meets(conflict)) {
         choice.reason.cover(conflict);
-        pile_.undo(choice.mark);
+        partial_.undo(choice.mark);
         return true;
       }
       options_.resize(choice.first_option);
@@ -118,28 +119,30 @@ class Search {
   }
 
   [[nodiscard]] Valley stretch_from(std::size_t begin) const {
-    const auto side = [&](std::size_t edge, std::size_t s) { return pile_.bridged(edge) ? pile_.floor(s) : unbounded; };
+    const auto side = [&](std::size_t edge, std::size_t s) {
+      return partial_.bridged(edge) ? partial_.floor(s) : unbounded;
+    };
     std::size_t end = begin + 1;
-    while (pile_.bridged(end) && pile_.floor(end) == pile_.floor(begin)) ++end;
-    return {{begin, end}, pile_.floor(begin), side(begin, begin - 1), side(end, end)};
+    while (partial_.bridged(end) && partial_.floor(end) == partial_.floor(begin)) ++end;
+    return {{begin, end}, partial_.floor(begin), side(begin, begin - 1), side(end, end)};
   }
 
-  /// The spot where a mistake shows soonest: few blocks to choose from, little room for waste, many conflicts so far.
+  /// The most constrained spot, which fails first: few blocks to choose from, little slack, many conflicts so far.
   Spot tightest_spot() {
-    const std::int64_t hundredth = pile_.capacity() / 100;
+    const std::int64_t hundredth = partial_.capacity() / 100;
     const auto margin = static_cast<double>(hundredth + 1);
     double least_freedom = std::numeric_limits<double>::infinity();
     Spot tightest;
-    pile_.charge(pile_.sections());
-    for (std::size_t begin = 0; begin < pile_.sections();) {
+    partial_.charge(partial_.sections());
+    for (std::size_t begin = 0; begin < partial_.sections();) {
       const Valley valley = stretch_from(begin);
       begin = valley.end;
-      if (pile_.finished(valley.begin) || std::min(valley.left, valley.right) < valley.floor) continue;
+      if (partial_.finished(valley.begin) || std::min(valley.left, valley.right) < valley.floor) continue;
 
       std::fill(starts_.data() + valley.begin, starts_.data() + valley.end + 1, 0);
       bool usable = false;
       for_each_within(valley, [&](std::size_t b) {
-        if (pile_.ground(b) != valley.floor) return;
+        if (partial_.ground(b) != valley.floor) return;
         usable = true;
         ++starts_[blocks_[b].begin];
         --starts_[blocks_[b].end];
@@ -149,8 +152,8 @@ class Search {
       std::int64_t options = 0;
       for (std::size_t s = valley.begin; s < valley.end; ++s) {
         options += starts_[s];
-        const double freedom = static_cast<double>(options) * (static_cast<double>(pile_.slack(s)) + margin) /
-                               static_cast<double>(1 + pile_.conflicts(s));
+        const double freedom = static_cast<double>(options) * (static_cast<double>(partial_.slack(s)) + margin) /
+                               static_cast<double>(1 + partial_.conflicts(s));
         if (options > 0 && freedom < least_freedom) {
           least_freedom = freedom;
           tightest = {valley, {s, s + 1}};
@@ -168,50 +171,50 @@ class Search {
     std::int64_t filled_to = unbounded;
     for_each_within(valley, [&](std::size_t b) {
       const Block& block = blocks_[b];
-      const std::int64_t top = pile_.ground(b) + block.size;
+      const std::int64_t top = partial_.ground(b) + block.size;
       if (spot.span.contains(block)) filled_to = std::min(filled_to, top);
-      if (pile_.ground(b) != valley.floor) return;
+      if (partial_.ground(b) != valley.floor) return;
       if (!block.meets(spot.span)) {
         empty_to = std::min(empty_to, top);  // It could carry a block that reaches over the spot.
-      } else if (!mirrors_another(b, priorities)) {
-        offer({b, priorities[b] + snugness(block, valley) * (3 * octave / 2)}, first_option);
+      } else if (!is_symmetric_to_another(b, priorities)) {
+        offer({b, priorities[b] + fit_score(block, valley) * (3 * doubling / 2)}, first_option);
       }
     });
     // A hole that a waiting block fits into is never needed: that block could move down into it.
     if (filled_to <= empty_to) empty_to = unbounded;
 
-    const Span reason{valley.begin - (pile_.bridged(valley.begin) ? 1 : 0),
-                      valley.end + (pile_.bridged(valley.end) ? 1 : 0)};
-    choices_.push_back({spot.span, empty_to, reason, {}, pile_.mark(), first_option});
-    pile_.charge(30);
+    const Span reason{valley.begin - (partial_.bridged(valley.begin) ? 1 : 0),
+                      valley.end + (partial_.bridged(valley.end) ? 1 : 0)};
+    choices_.push_back({spot.span, empty_to, reason, {}, partial_.mark(), first_option});
+    partial_.charge(30);
   }
 
   /// Keeps the newest choice's options sorted, the best last.
   void offer(Option option, std::size_t first_option) {
     std::size_t at = options_.size();
     options_.push_back(option);
-    for (; at > first_option && options_[at - 1].appeal >= option.appeal; --at) options_[at] = options_[at - 1];
+    for (; at > first_option && options_[at - 1].score >= option.score; --at) options_[at] = options_[at - 1];
     options_[at] = option;
-    pile_.charge(options_.size() - at);
+    partial_.charge(options_.size() - at);
   }
 
-  /// How many corners of the floor the block removes or avoids making.
-  [[nodiscard]] static std::int64_t snugness(const Block& block, const Valley& valley) {
+  /// A best-fit score: 1 for each side of the valley that the block touches, or 2 if it also matches its height.
+  [[nodiscard]] static std::int64_t fit_score(const Block& block, const Valley& valley) {
     const auto side = [&](bool touches, std::int64_t height) {
       return !touches ? 0 : valley.floor + block.size == height ? 2 : 1;
     };
     return side(block.begin == valley.begin, valley.left) + side(block.end == valley.end, valley.right);
   }
 
-  /// Blocks of one lifetime can swap places if they are equal or touch, so only the order by priority is tried.
-  bool mirrors_another(std::size_t b, const Priorities& priorities) {
+  /// Symmetry breaking: blocks of one lifetime can swap places if they are equal or touch, so only one order is tried.
+  bool is_symmetric_to_another(std::size_t b, const Priorities& priorities) {
     const Block& block = blocks_[b];
-    pile_.charge(pile_.first(block.begin + 1) - pile_.first(block.begin));
-    for (std::size_t twin = pile_.first(block.begin); twin < pile_.first(block.begin + 1); ++twin) {
+    partial_.charge(partial_.first(block.begin + 1) - partial_.first(block.begin));
+    for (std::size_t twin = partial_.first(block.begin); twin < partial_.first(block.begin + 1); ++twin) {
       if (twin == b || blocks_[twin].end != block.end) continue;
       const bool goes_first = priorities[twin] != priorities[b] ? priorities[twin] > priorities[b] : twin < b;
-      if (pile_.waits(twin) ? goes_first && blocks_[twin].size == block.size
-                            : !goes_first && pile_.offsets()[twin] + blocks_[twin].size == pile_.ground(b)) {
+      if (partial_.waits(twin) ? goes_first && blocks_[twin].size == block.size
+                               : !goes_first && partial_.offsets()[twin] + blocks_[twin].size == partial_.ground(b)) {
         return true;
       }
     }
@@ -220,15 +223,15 @@ class Search {
 
   template <std::invocable<std::size_t> Visit>
   void for_each_within(Span span, Visit visit) {
-    const std::size_t first = pile_.first(span.begin), last = pile_.first(span.end);
-    pile_.charge(last - first + span.length());
+    const std::size_t first = partial_.first(span.begin), last = partial_.first(span.end);
+    partial_.charge(last - first + span.length());
     for (std::size_t b = first; b < last; ++b) {
-      if (pile_.waits(b) && blocks_[b].end <= span.end) visit(b);
+      if (partial_.waits(b) && blocks_[b].end <= span.end) visit(b);
     }
   }
 
   const std::vector<Block>& blocks_;
-  Pile pile_;
+  PartialPacking partial_;
   std::vector<Choice> choices_;
   std::vector<Option> options_;       // those not yet tried, of all open choices
   std::vector<std::int64_t> starts_;  // scratch: by section, the options that begin there less those that end

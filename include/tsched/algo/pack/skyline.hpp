@@ -15,16 +15,16 @@
 namespace tsched::detail::packing {
 
 /// Blocks that wait for a place, in a k-d tree over (begin, end).
-class Waiting {
+class WaitingBlocks {
  public:
-  Waiting(std::span<const Block> blocks, const Order& order) : none_(order.size()) {
+  WaitingBlocks(std::span<const Block> blocks, const Order& order) : none_(order.size()) {
     for (std::size_t rank = 0; rank < order.size(); ++rank) {
       nodes_.push_back({.begin = blocks[order[rank]].begin, .end = blocks[order[rank]].end, .rank = rank});
     }
     build(0, nodes_.size(), true);
   }
 
-  /// Removes the most urgent block that lies within [begin, end), and gives its rank in the order.
+  /// Removes the block of highest priority that lies within [begin, end), and gives its rank in the order.
   std::optional<std::size_t> take(std::size_t begin, std::size_t end) {
     Query query{.begin = begin, .end = end, .rank = none_};
     find(0, nodes_.size(), query);
@@ -100,10 +100,10 @@ class Waiting {
   std::size_t none_;
 };
 
-/// The top edge of the blocks placed so far, as flat ledges.
+/// The top edge of the blocks placed so far, as flat segments.
 class Skyline {
  public:
-  struct Ledge {
+  struct Segment {
     std::size_t begin, end;
     std::int64_t height;
   };
@@ -112,8 +112,8 @@ class Skyline {
     put({0, sections, 0});
   }
 
-  /// Removes the lowest ledge. The caller puts back ledges that cover it.
-  Ledge take_lowest() {
+  /// Removes the lowest segment. The caller puts back segments that cover it.
+  Segment take_lowest() {
     for (;; queue_.pop()) {
       const auto [height, begin] = queue_.top();
       if (ends_[begin] != 0 && heights_[begin] == height) return {begin, std::exchange(ends_[begin], 0), height};
@@ -121,51 +121,52 @@ class Skyline {
   }
 
   /// The height of the lower neighbour.
-  [[nodiscard]] std::int64_t beside(const Ledge& ledge) const {
-    return std::min(ledge.begin > 0 ? heights_[begins_[ledge.begin]] : unbounded,
-                    ends_[ledge.end] != 0 ? heights_[ledge.end] : unbounded);
+  [[nodiscard]] std::int64_t beside(const Segment& segment) const {
+    return std::min(segment.begin > 0 ? heights_[begins_[segment.begin]] : unbounded,
+                    ends_[segment.end] != 0 ? heights_[segment.end] : unbounded);
   }
 
   /// Joins it to neighbours of the same height.
-  void put(Ledge ledge) {
-    if (ledge.begin == ledge.end) return;
-    if (const std::size_t left = begins_[ledge.begin];
-        ledge.begin > 0 && ends_[left] == ledge.begin && heights_[left] == ledge.height) {
-      ledge.begin = left;
+  void put(Segment segment) {
+    if (segment.begin == segment.end) return;
+    if (const std::size_t left = begins_[segment.begin];
+        segment.begin > 0 && ends_[left] == segment.begin && heights_[left] == segment.height) {
+      segment.begin = left;
     }
-    if (ends_[ledge.end] != 0 && heights_[ledge.end] == ledge.height) ledge.end = std::exchange(ends_[ledge.end], 0);
-    ends_[ledge.begin] = ledge.end;
-    begins_[ledge.end] = ledge.begin;
-    heights_[ledge.begin] = ledge.height;
-    queue_.emplace(ledge.height, ledge.begin);
+    if (ends_[segment.end] != 0 && heights_[segment.end] == segment.height)
+      segment.end = std::exchange(ends_[segment.end], 0);
+    ends_[segment.begin] = segment.end;
+    begins_[segment.end] = segment.begin;
+    heights_[segment.begin] = segment.height;
+    queue_.emplace(segment.height, segment.begin);
   }
 
  private:
   using Entry = std::pair<std::int64_t, std::size_t>;
 
-  std::vector<std::size_t> ends_;      // by begin; 0 where no ledge begins
+  std::vector<std::size_t> ends_;      // by begin; 0 where no segment begins
   std::vector<std::size_t> begins_;    // by end
   std::vector<std::int64_t> heights_;  // by begin
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue_;
 };
 
-/// Fills the arena from the bottom: the lowest ledge takes the most urgent block that fits on it, or is given up.
-/// The time does not depend on how many blocks are live together.
+/// Skyline packing: the lowest segment takes the block of highest priority that fits on it. If none does, it is raised
+/// to its lower neighbour. The time does not depend on how many blocks are live together.
 [[nodiscard]] inline std::vector<std::int64_t> fill_skyline(const Problem& problem, const Order& order) {
   std::vector<std::int64_t> offsets(order.size());
-  Waiting waiting(problem.blocks, order);
+  WaitingBlocks waiting(problem.blocks, order);
   Skyline skyline(problem.sections());
   for (std::size_t placed = 0; placed < order.size();) {
-    const Skyline::Ledge ledge = skyline.take_lowest();
-    if (const auto rank = waiting.take(ledge.begin, ledge.end)) {
+    const Skyline::Segment segment = skyline.take_lowest();
+    if (const auto rank = waiting.take(segment.begin, segment.end)) {
       const Block& block = problem.blocks[order[*rank]];
-      offsets[order[*rank]] = ledge.height;
-      skyline.put({ledge.begin, block.begin, ledge.height});
-      skyline.put({block.begin, block.end, ledge.height + block.size});
-      skyline.put({block.end, ledge.end, ledge.height});
+      offsets[order[*rank]] = segment.height;
+      skyline.put({segment.begin, block.begin, segment.height});
+      skyline.put({block.begin, block.end, segment.height + block.size});
+      skyline.put({block.end, segment.end, segment.height});
       ++placed;
     } else {
-      skyline.put({ledge.begin, ledge.end, skyline.beside(ledge)});
+      skyline.put({segment.begin, segment.end, skyline.beside(segment)});
     }
   }
   return offsets;

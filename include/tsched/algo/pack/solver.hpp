@@ -15,99 +15,101 @@
 #include "tsched/algo/pack/problem.hpp"
 #include "tsched/algo/pack/search.hpp"
 #include "tsched/algo/pack/skyline.hpp"
+#include "tsched/algo/ranges.hpp"
 
 namespace tsched::detail::packing {
 
-/// Breeds priorities for short searches. A search that goes wrong near the bottom never backs up that far, so many
-/// short ones, each starting from the priorities that got furthest, beat one long one.
-class Breeder {
+/// Chooses the priorities for each restart of the search, by mutating those that got furthest. A search that goes wrong
+/// near the bottom never backtracks that far, so many short searches beat one long one.
+class PriorityMutator {
  public:
-  [[nodiscard]] Priorities propose(const Problem& problem, Dice& dice) {
-    if (barren_ > patience) *this = {};
-    if (tried_++ < founders) {
-      Priorities fresh = prioritize(problem, rules[dice.pick(rules.size())]);
-      for (std::int64_t& priority : fresh) priority += dice.roll(3 * octave / 4);
+  [[nodiscard]] Priorities propose(const Problem& problem, Random& random) {
+    if (tries_without_gain_ > patience) *this = {};
+    if (tried_++ < random_starts) {
+      Priorities fresh = prioritize(problem, rules[random.pick(rules.size())]);
+      for (std::int64_t& priority : fresh) priority += random.below(3 * doubling / 4);
       return fresh;
     }
-    // Blocks that were left without room move forward, and a few others move at random.
+    // Blocks that were in conflicts gain priority, and a few others change at random.
     Priorities child = parent_;
-    const std::int64_t most_blame = 1 + *std::max_element(blame_.begin(), blame_.end());
-    const Span window = dice.roll(2) == 0 ? Span{0, problem.sections()} : near_trouble(problem, dice);
+    const std::int64_t most_conflicts = 1 + *std::max_element(block_conflicts_.begin(), block_conflicts_.end());
+    const Span window = random.below(2) == 0 ? Span{0, problem.sections()} : near_conflict(problem, random);
     for (std::size_t b = 0; b < child.size(); ++b) {
       if (!window.meets(problem.blocks[b])) continue;
-      child[b] += dice.roll(2 * octave) * blame_[b] / most_blame;
-      if (dice.roll(5) == 0) child[b] += dice.roll(3 * octave) - 3 * octave / 2;
+      child[b] += random.below(2 * doubling) * block_conflicts_[b] / most_conflicts;
+      if (random.below(5) == 0) child[b] += random.below(3 * doubling) - 3 * doubling / 2;
     }
     return child;
   }
 
   void learn(Priorities priorities, const Search& search) {
-    blame_ = search.pile().blame();
+    block_conflicts_ = search.partial().block_conflicts();
     // Progress under another capacity does not compare.
-    if (std::exchange(capacity_, search.pile().capacity()) != search.pile().capacity()) progress_ = 0;
-    barren_ = search.progress() > progress_ ? 0 : barren_ + 1;
+    if (std::exchange(capacity_, search.partial().capacity()) != search.partial().capacity()) progress_ = 0;
+    tries_without_gain_ = search.progress() > progress_ ? 0 : tries_without_gain_ + 1;
     if (search.progress() < progress_) return;
     progress_ = search.progress();
     parent_ = std::move(priorities);
   }
 
  private:
-  static constexpr int founders = 8;
+  static constexpr int random_starts = 8;
   static constexpr int patience = 100;
   static constexpr std::array<Rule, 3> rules{{longest_first, {1024, 300, 0}, {1024, 1024, 0}}};
 
   /// Sections around a block that was left without room. Changing only these keeps what works elsewhere.
-  [[nodiscard]] Span near_trouble(const Problem& problem, Dice& dice) const {
+  [[nodiscard]] Span near_conflict(const Problem& problem, Random& random) const {
     std::size_t b = 0;
-    std::int64_t ticket = dice.roll(std::accumulate(blame_.begin(), blame_.end(), std::int64_t{0}));
-    while (b + 1 < blame_.size() && (ticket -= blame_[b]) >= 0) ++b;
-    const std::size_t centre = problem.blocks[b].begin + dice.pick(problem.blocks[b].length());
-    const std::size_t radius = problem.sections() >> (1 + dice.pick(4));
+    std::int64_t ticket =
+        random.below(std::accumulate(block_conflicts_.begin(), block_conflicts_.end(), std::int64_t{0}));
+    while (b + 1 < block_conflicts_.size() && (ticket -= block_conflicts_[b]) >= 0) ++b;
+    const std::size_t centre = problem.blocks[b].begin + random.pick(problem.blocks[b].length());
+    const std::size_t radius = problem.sections() >> (1 + random.pick(4));
     return {centre - std::min(centre, radius), centre + radius + 1};
   }
 
   Priorities parent_;
-  std::vector<std::int64_t> blame_;
+  std::vector<std::int64_t> block_conflicts_;
   std::int64_t capacity_ = 0;
   std::int64_t progress_ = 0;
   int tried_ = 0;
-  int barren_ = 0;
+  int tries_without_gain_ = 0;
 };
 
 /// The search on one part. The best capacity to try is unknown: a tight one prunes most, but may be impossible. So
 /// several take turns, each with priorities of its own.
-class Campaign {
+class PartSearch {
  public:
   static constexpr std::size_t turns = 5;
 
-  Campaign(const Problem& whole, const Part& part)
+  PartSearch(const Problem& whole, const Part& part)
       : part_(part), problem_(isolate(whole.blocks, part)), search_(problem_) {}
 
   /// One short search, paid for from `work`. What it finds goes into the whole problem's `offsets`.
-  Search::Verdict attempt(std::size_t turn, std::int64_t capacity, std::int64_t& work,
-                          std::vector<std::int64_t>& offsets) {
-    Priorities priorities = breeders_[turn].propose(problem_, dice_);
-    const std::int64_t before = search_.pile().work();
-    const auto verdict = search_.run(capacity - part_.base, priorities, {.conflicts = 500, .work = before + work});
-    work -= search_.pile().work() - before;
-    breeders_[turn].learn(std::move(priorities), search_);
-    if (verdict == Search::Verdict::found) {
-      for (std::size_t b = 0; b < problem_.blocks.size(); ++b) {
-        offsets[part_.blocks[problem_.buffers[b]]] = part_.base + search_.pile().offsets()[b];
+  Search::Result attempt(std::size_t turn, std::int64_t capacity, std::int64_t& work,
+                         std::vector<std::int64_t>& offsets) {
+    Priorities priorities = mutators_[turn].propose(problem_, random_);
+    const std::int64_t before = search_.partial().work();
+    const auto result = search_.run(capacity - part_.base, priorities, {.conflicts = 500, .work = before + work});
+    work -= search_.partial().work() - before;
+    mutators_[turn].learn(std::move(priorities), search_);
+    if (result == Search::Result::found) {
+      for (const auto& [buffer, offset] : views::zip(problem_.buffers, search_.partial().offsets())) {
+        offsets[part_.blocks[buffer]] = part_.base + offset;
       }
     }
-    return verdict;
+    return result;
   }
 
  private:
   const Part& part_;
   Problem problem_;
   Search search_;
-  std::array<Breeder, turns> breeders_;
-  Dice dice_;
+  std::array<PriorityMutator, turns> mutators_;
+  Random random_;
 };
 
-/// Keeps the best packing, through stages that each cost more than the last. `enough` only ever ends a stage.
+/// Keeps the best packing, through stages that each cost more than the last. `enough` only stops a stage early.
 class Solver {
  public:
   Solver(const Problem& problem, std::int64_t enough) : problem_(problem), enough_(enough), least_(problem.least) {}
@@ -116,7 +118,7 @@ class Solver {
   void fill() {
     for (const Rule& rule : greedy_rules) {
       Priorities priorities = prioritize(problem_, rule);
-      if (keep(fill_skyline(problem_, most_urgent_first(priorities)))) priorities_ = std::move(priorities);
+      if (keep(fill_skyline(problem_, highest_priority_first(priorities)))) priorities_ = std::move(priorities);
       if (done()) return;
     }
   }
@@ -148,15 +150,15 @@ class Solver {
     return true;
   }
 
-  /// More skyline passes, each moving forward the blocks that stuck out of the one before.
+  /// More skyline passes, each raising the priority of the blocks that ended highest in the one before.
   void refill(std::int64_t passes) {
     std::vector<std::int64_t> offsets = best_.offsets;
     for (std::int64_t pass = 0; pass < (close() ? passes / 4 : passes) && !done(); ++pass) {
       const std::int64_t goal = std::midpoint(least_, best_.bytes);
       for (std::size_t b = 0; b < offsets.size(); ++b) {
-        if (offsets[b] + problem_.blocks[b].size > goal) priorities_[b] += dice_.roll(3 * octave / 2);
+        if (offsets[b] + problem_.blocks[b].size > goal) priorities_[b] += random_.below(3 * doubling / 2);
       }
-      offsets = fill_skyline(problem_, most_urgent_first(priorities_));
+      offsets = fill_skyline(problem_, highest_priority_first(priorities_));
       keep(offsets);
     }
   }
@@ -176,24 +178,25 @@ class Solver {
   /// to the bound.
   void search(std::int64_t work) {
     if (done() || !searchable(work)) return;
-    std::int64_t grain = problem_.least;  // Every arena worth trying is a multiple of it.
-    for (const Block& block : problem_.blocks) grain = std::gcd(grain, block.size);
+    std::int64_t granularity = problem_.least;  // Every arena worth trying is a multiple of it.
+    for (const Block& block : problem_.blocks) granularity = std::gcd(granularity, block.size);
 
     std::vector<std::int64_t> offsets = best_.offsets;
     const std::vector<Part> parts = split(problem_.blocks, offsets);
     keep(offsets);
-    std::vector<std::optional<Campaign>> campaigns(parts.size());
+    std::vector<std::optional<PartSearch>> searches(parts.size());
     const std::int64_t unused_if_close = work - work / 8;
-    for (std::size_t turn = 0; !done() && work > (close() ? unused_if_close : 0); turn = (turn + 1) % Campaign::turns) {
+    for (std::size_t turn = 0; !done() && work > (close() ? unused_if_close : 0);
+         turn = (turn + 1) % PartSearch::turns) {
       const std::int64_t gain = std::max<std::int64_t>(1, (best_.bytes - least_) >> turn);
-      const std::int64_t capacity = (best_.bytes - gain) / grain * grain;
+      const std::int64_t capacity = (best_.bytes - gain) / granularity * granularity;
       const std::size_t part = highest(parts, offsets);
       work -= 2 * std::ssize(offsets);
-      if (!campaigns[part]) campaigns[part].emplace(problem_, parts[part]);
-      switch (campaigns[part]->attempt(turn, capacity, work, offsets)) {
-        case Search::Verdict::found: keep(offsets); break;
-        case Search::Verdict::impossible: least_ = capacity + grain; break;
-        case Search::Verdict::undecided: break;
+      if (!searches[part]) searches[part].emplace(problem_, parts[part]);
+      switch (searches[part]->attempt(turn, capacity, work, offsets)) {
+        case Search::Result::found: keep(offsets); break;
+        case Search::Result::impossible: least_ = capacity + granularity; break;
+        case Search::Result::undecided: break;
       }
     }
   }
@@ -212,7 +215,7 @@ class Solver {
   algo::Packing best_;
   /// What the next skyline pass starts from.
   Priorities priorities_;
-  Dice dice_;
+  Random random_;
 };
 
 }  // namespace tsched::detail::packing

@@ -13,23 +13,23 @@
 
 namespace tsched::detail::planning {
 
-/// A sequence of runs, with its most live bytes and the price of its extra runs.
-struct Draft {
+/// A sequence of runs, with its peak of live bytes and the price of its rematerialization.
+struct Solution {
   Indices tasks{};
   std::int64_t peak = 0;
   std::int64_t price = 0;
   std::int64_t extra_runs = 0;
 
-  [[nodiscard]] static Draft of(Sequence& sequence) {
+  [[nodiscard]] static Solution of(Sequence& sequence) {
     return {sequence.tasks(), sequence.load().peak(), sequence.price(), sequence.extra_runs()};
   }
 };
 
-/// Simulated annealing for the cheapest sequence whose live bytes stay within a goal. Bytes over it are allowed, but
-/// fined. The fine rises while there are any and falls while there are none, so it finds out what a byte is worth.
+/// Simulated annealing for the cheapest sequence whose live bytes stay within a goal. The goal is a soft constraint:
+/// each byte over it costs a penalty, which rises while the goal is missed and falls while it is met.
 class Annealer {
  public:
-  Annealer(const RerunRules& rules, const Draft& start, std::int64_t goal, std::uint64_t seed)
+  Annealer(const RerunRules& rules, const Solution& start, std::int64_t goal, std::uint64_t seed)
       : rules_(rules),
         sequence_(rules, start.tasks),
         random_(seed),
@@ -38,24 +38,24 @@ class Annealer {
         descent_(std::max<std::int64_t>(0, start.peak - goal)),
         best_(start),
         typical_bytes_(root_mean_square(rules.bytes) + 1),
-        fine_(0.1 * typical_price() / typical_bytes_) {}
+        penalty_(0.1 * typical_price() / typical_bytes_) {}
 
   /// The cheapest sequence found within the goal, or failing that the one with the lowest peak.
-  [[nodiscard]] Draft run(std::int64_t work) && {
+  [[nodiscard]] Solution run(std::int64_t work) && {
     const std::int64_t start = spent();
     std::int64_t respaced = start;
     for (double progress = 0; progress < 1 && (best_.peak > goal_ || best_.price > 0);) {
       prepare(progress);
       for (int i = 0; i < batch; ++i) step();
-      // Runs crowd together as they move, until none can be put between them.
+      // Moves use up the vacant slots between runs, so space the runs evenly again now and then.
       if (spent() - respaced > work_between_respacings * std::ssize(best_.tasks)) {
         sequence_.assign(sequence_.tasks());
         respaced = spent();
       }
       const double now = static_cast<double>(spent() - start) / static_cast<double>(work);
-      adjust_fine(now - std::exchange(progress, now));
+      adjust_penalty(now - std::exchange(progress, now));
     }
-    remember();
+    save_if_best();
     return pruned();
   }
 
@@ -63,12 +63,12 @@ class Annealer {
   static constexpr int batch = 32;
   static constexpr std::int64_t work_between_respacings = 400;
   /// Temperatures, as fractions of the price of a typical extra run.
-  static constexpr double first_heat = 0.6;
-  static constexpr double last_heat = 0.018;
-  /// Keeps a search whose fine dwarfs every price from freezing.
-  static constexpr double heat_in_bytes = 0.03;
+  static constexpr double first_temperature = 0.6;
+  static constexpr double last_temperature = 0.018;
+  /// Adds this share of a typical buffer's penalty to that price, so that a high penalty does not freeze the search.
+  static constexpr double penalty_share = 0.03;
   /// A slight pull toward short lifetimes, which pack better and stay in cache.
-  static constexpr double tidiness = 0.02;
+  static constexpr double lifetime_weight = 0.02;
   static constexpr double unlimited = std::numeric_limits<double>::infinity();
 
   [[nodiscard]] static double root_mean_square(const std::vector<std::int64_t>& sizes) {
@@ -84,25 +84,25 @@ class Annealer {
            static_cast<double>(best_.price) / static_cast<double>(std::max<std::int64_t>(1, best_.extra_runs));
   }
 
-  /// The cap comes down over the first fifth of the search, so that the cheapest relief is found first. It never gets
-  /// more than a few buffers ahead of the peak, because a wide excess is slow to add up.
+  /// Sets the cap and the temperature for a batch. The cap falls to the goal over the first fifth of the search, so the
+  /// cheapest savings come first. It stays within a few buffers of the peak, since a wide excess is slow to sum.
   void prepare(double progress) {
     LoadProfile& load = sequence_.load();
     const double above_goal = std::max(0.0, 1 - 5 * progress) * static_cast<double>(descent_);
-    const double lead = std::min(4 * typical_bytes_, static_cast<double>(load.peak()));
-    cap_ = std::max(goal_ + static_cast<std::int64_t>(above_goal), load.peak() - static_cast<std::int64_t>(lead));
+    const double margin = std::min(4 * typical_bytes_, static_cast<double>(load.peak()));
+    cap_ = std::max(goal_ + static_cast<std::int64_t>(above_goal), load.peak() - static_cast<std::int64_t>(margin));
     excess_ = load.excess(cap_, unlimited);
-    const double heat = first_heat * std::pow(last_heat / first_heat, progress);
-    temperature_ = heat * (typical_price() + heat_in_bytes * fine_ * typical_bytes_);
-    moves_.aim_at(load.peak_slot());
+    const double cooling = first_temperature * std::pow(last_temperature / first_temperature, progress);
+    temperature_ = cooling * (typical_price() + penalty_share * penalty_ * typical_bytes_);
+    moves_.focus_on(load.peak_slot());
   }
 
-  /// Fast enough to cross the whole range of prices twice in one search.
-  void adjust_fine(double elapsed) {
+  /// Changes the penalty geometrically, fast enough to cross its whole range twice in one search.
+  void adjust_penalty(double elapsed) {
     const double factor = 1 + std::min(60 * elapsed, 0.5);
     const double lowest = 1e-3 / typical_bytes_;
     const double highest = 1e4 * static_cast<double>(RerunRules::whole_work) / typical_bytes_;
-    fine_ = std::clamp(excess_ > 0 ? fine_ * factor : fine_ / factor, lowest, highest);
+    penalty_ = std::clamp(excess_ > 0 ? penalty_ * factor : penalty_ / factor, lowest, highest);
   }
 
   void step() {
@@ -111,23 +111,25 @@ class Annealer {
     const std::size_t kind = random_.below(16);
     const bool reorders = kind < 7;
     const bool moved = kind < 3    ? moves_.shift()
-                       : reorders  ? moves_.carry()
-                       : kind < 12 ? moves_.remake()
+                       : reorders  ? moves_.shift_group()
+                       : kind < 12 ? moves_.rematerialize()
                        : kind < 14 ? moves_.drop()
-                                   : moves_.drop() && moves_.remake();
-    if (moved && sequence_.settle() && accepts(sequence_.price() - price, reorders ? sequence_.area_change() : 0)) {
+                                   : moves_.drop() && moves_.rematerialize();
+    if (moved && sequence_.prune_and_check() &&
+        accepts(sequence_.price() - price, reorders ? sequence_.area_change() : 0)) {
       sequence_.commit();
-      // A copy takes as long as the sequence is, so not every gain is copied.
-      if (steps_ - remembered_ > std::ssize(best_.tasks) / 8) remember();
+      // Saving the best takes time linear in the sequence, so it is not done at every step.
+      if (steps_ - saved_at_ > std::ssize(best_.tasks) / 8) save_if_best();
     } else {
       sequence_.roll_back();
     }
   }
 
-  /// The die is cast first, so that a hopeless edit is dropped before its excess is added up.
+  /// The Metropolis test. The random number is drawn first, so that summing the excess can stop once the move has lost.
   [[nodiscard]] bool accepts(std::int64_t price_change, double area_change) {
-    const double luck = -std::log(random_.fraction()) - tidiness * area_change / (typical_bytes_ * Sequence::spacing);
-    const double allowed = excess_ + (temperature_ * luck - static_cast<double>(price_change)) / fine_;
+    const double tolerance =
+        -std::log(random_.fraction()) - lifetime_weight * area_change / (typical_bytes_ * Sequence::spacing);
+    const double allowed = excess_ + (temperature_ * tolerance - static_cast<double>(price_change)) / penalty_;
     if (allowed < 0) return false;
     const double excess = sequence_.load().excess(cap_, allowed);
     if (excess > allowed) return false;
@@ -135,31 +137,31 @@ class Annealer {
     return true;
   }
 
-  void remember() {
+  void save_if_best() {
     const auto rank = [&](std::int64_t peak, std::int64_t price) { return std::pair(std::max(peak, goal_), price); };
     if (rank(sequence_.load().peak(), sequence_.price()) >= rank(best_.peak, best_.price)) return;
-    best_ = Draft::of(sequence_);
-    remembered_ = steps_;
+    best_ = Solution::of(sequence_);
+    saved_at_ = steps_;
   }
 
-  /// The best sequence, less the extra runs that it can do without, the dearest first.
-  [[nodiscard]] Draft pruned() {
+  /// The best sequence, without the extra runs that its peak does not need. The costliest are tried first.
+  [[nodiscard]] Solution pruned() {
     sequence_.assign(best_.tasks);
     const auto extra = [&](std::size_t slot) {
       return sequence_.occupied(slot) && sequence_.has_extra_run(sequence_.task_at(slot));
     };
-    std::vector<std::pair<std::int64_t, std::size_t>> dearest;
+    std::vector<std::pair<std::int64_t, std::size_t>> costliest;
     for (std::size_t slot = 0; slot < sequence_.slots(); ++slot) {
-      if (extra(slot)) dearest.emplace_back(-rules_.prices[sequence_.task_at(slot)], slot);
+      if (extra(slot)) costliest.emplace_back(-rules_.prices[sequence_.task_at(slot)], slot);
     }
-    std::sort(dearest.begin(), dearest.end());
-    for (const auto& [saving, slot] : dearest) {
+    std::sort(costliest.begin(), costliest.end());
+    for (const auto& [saving, slot] : costliest) {
       if (!extra(slot)) continue;
       sequence_.remove(slot);
-      const bool fits = sequence_.settle() && sequence_.load().peak() <= std::max(goal_, best_.peak);
+      const bool fits = sequence_.prune_and_check() && sequence_.load().peak() <= std::max(goal_, best_.peak);
       fits ? sequence_.commit() : sequence_.roll_back();
     }
-    return Draft::of(sequence_);
+    return Solution::of(sequence_);
   }
 
   const RerunRules& rules_;
@@ -169,16 +171,16 @@ class Annealer {
   std::int64_t goal_;
   /// From the starting peak down to the goal.
   std::int64_t descent_;
-  Draft best_;
+  Solution best_;
   double typical_bytes_;
   /// The price of one byte of excess.
-  double fine_;
-  /// What excess is measured from for now: the goal, or above it.
+  double penalty_;
+  /// Live bytes above it are the excess. It is never below the goal.
   std::int64_t cap_ = 0;
   double excess_ = 0;
   double temperature_ = 0;
   std::int64_t steps_ = 0;
-  std::int64_t remembered_ = 0;
+  std::int64_t saved_at_ = 0;
 };
 
 }  // namespace tsched::detail::planning

@@ -29,10 +29,11 @@ struct Coloring {
 
 namespace tsched::detail::planning {
 
-/// Puts jobs on streams one by one, in the order they start, without delaying any.
-class StreamPainter {
+/// Stream coloring: assigns jobs to streams in the order they start, without delaying any. Vector clocks tell which
+/// waits are already implied.
+class StreamColorer {
  public:
-  StreamPainter(const Timeline& timeline, std::size_t streams)
+  StreamColorer(const Timeline& timeline, std::size_t streams)
       : timeline_(timeline),
         width_(streams),
         clocks_(timeline.order.size() * streams),
@@ -41,7 +42,7 @@ class StreamPainter {
         predecessors_(timeline.order.size()) {}
 
   /// Every one of `inputs` has ended, on the timeline, when `job` starts.
-  void paint(std::size_t job, const Indices& inputs) {
+  void assign(std::size_t job, const Indices& inputs) {
     Indices latest(tails_.size(), none);
     for (const std::size_t input : inputs) {
       std::size_t& kept = latest[stream_[input]];
@@ -86,17 +87,17 @@ class StreamPainter {
     clock[stream_[input]] = std::max(clock[stream_[input]], timeline_.begin[input] + 1);
   }
 
-  /// Stream order is an edge too. Best is a stream where that edge is a real one, then one where it is implied, then
-  /// a new stream. Failing those, the stream idle for longest is the least likely to hold the job up.
+  /// A job must follow its stream's last job, which may add a false dependency. So prefer a stream whose last job is a
+  /// direct input, then one where it is an indirect input, then a new stream, and then the one idle for longest.
   [[nodiscard]] std::size_t choose_stream(std::size_t job, const Indices& latest) const {
-    enum Fit : std::uint8_t { real, implied, fresh, idle, busy };
-    std::pair<Fit, std::size_t> best{tails_.size() < width_ ? fresh : busy, 0};
+    enum Match : std::uint8_t { direct, implied, fresh, idle, busy };
+    std::pair<Match, std::size_t> best{tails_.size() < width_ ? fresh : busy, 0};
     std::size_t choice = tails_.size();
     for (const std::size_t stream : indices_of(tails_)) {
       const std::size_t tail = tails_[stream];
       if (timeline_.end[tail] > timeline_.begin[job]) continue;
-      const Fit fit = latest[stream] == tail ? real : precedes(tail, job) ? implied : idle;
-      const std::pair rank{fit, fit == idle ? timeline_.end[tail] : stream};
+      const Match match = latest[stream] == tail ? direct : precedes(tail, job) ? implied : idle;
+      const std::pair rank{match, match == idle ? timeline_.end[tail] : stream};
       if (rank < best) std::tie(best, choice) = std::pair{rank, stream};
     }
     return choice;
@@ -123,16 +124,16 @@ class StreamPainter {
 /// Streams for a timeline that honours `inputs` and runs at most `streams` jobs at once.
 [[nodiscard]] inline algo::Coloring color(const Adjacency& inputs, const std::vector<Timing>& timings,
                                           const Timeline& timeline, std::size_t streams) {
-  // A few streams more than run at once spare false edges. Many more would only widen the clocks.
-  StreamPainter painter(timeline, std::min(streams, 4 * width_of(timeline)));
-  for (const std::size_t job : timeline.order) painter.paint(job, inputs[job]);
-  return std::move(painter).finish(timings);
+  // Having more streams than concurrent jobs avoids false dependencies. Many more would only widen the clocks.
+  StreamColorer colorer(timeline, std::min(streams, 4 * width_of(timeline)));
+  for (const std::size_t job : timeline.order) colorer.assign(job, inputs[job]);
+  return std::move(colorer).finish(timings);
 }
 
 /// Makespans closer than this differ by rounding, or by less than any cost model knows.
 inline constexpr double negligible_gain = 1e-4;
 
-/// Each job carries a clock with an entry for each stream.
+/// Bounds the memory of the vector clocks, which have an entry for each job and stream.
 inline constexpr std::size_t most_streams = 128;
 
 /// Above this many jobs, fewer alternatives are tried.
@@ -154,7 +155,7 @@ inline constexpr std::size_t large_graph = 5000;
   algo::Coloring best = color(jobs.inputs, jobs.timings, Timeline::serial(jobs), 1);
   for (const std::size_t count : stream_counts(jobs, streams)) {
     if (least_makespan(jobs, count) >= best.makespan * (1 - negligible_gain)) continue;
-    algo::Coloring next = color(jobs.inputs, jobs.timings, list_schedule(jobs, count, urgencies(jobs)), count);
+    algo::Coloring next = color(jobs.inputs, jobs.timings, list_schedule(jobs, count, bottom_levels(jobs)), count);
     if (next.makespan < best.makespan * (1 - negligible_gain)) best = std::move(next);
   }
   return best;
@@ -188,7 +189,7 @@ inline constexpr std::size_t large_graph = 5000;
 
 namespace tsched::algo {
 
-/// Puts the nodes on at most `streams` streams, by costs and the critical path, with no thought for memory.
+/// Puts the nodes on at most `streams` streams, by costs and the critical path, ignoring memory.
 template <CostedDag G>
 [[nodiscard]] Coloring color_streams(const G& dag, int streams) {
   namespace planning = detail::planning;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tsched/algo/plan/problem.hpp"
+#include "tsched/algo/ranges.hpp"
 
 namespace tsched::detail::planning {
 
@@ -22,12 +23,12 @@ class Hoister {
         unread_(degrees(problem.readers)),
         unwritten_(degrees(problem.writers)),
         done_(problem.needs.size()) {
-    for (const std::size_t turn : indices_of(problem.order)) {
-      if (!done_[problem.order[turn]]) run(problem.order[turn]);
+    for (const auto& [turn, due] : views::enumerate(problem.order)) {
+      if (!done_[due]) run(due);
       while (!candidates_.empty()) {
         const std::size_t task = problem.order[candidates_.top()];
         candidates_.pop();
-        if (!done_[task] && waiting_[task] == 0 && pays(task, turn)) run(task);
+        if (!done_[task] && waiting_[task] == 0 && is_worth_hoisting(task, turn)) run(task);
       }
     }
   }
@@ -58,11 +59,11 @@ class Hoister {
     return bytes;
   }
 
-  [[nodiscard]] bool pays(std::size_t task, std::size_t turn) const {
+  [[nodiscard]] bool is_worth_hoisting(std::size_t task, std::size_t turn) const {
     const std::int64_t takes = taken(task);
     const std::int64_t frees = freed(task);
     if (live_ + takes + problem_.workspace(task) > ceiling_) return false;
-    // An even trade counts too: it may be a link in a chain that ends by freeing everything.
+    // A task that frees as much as it takes counts too, since it may unblock one that frees more.
     return frees > 0 && frees >= takes && (takes == 0 || position_[task] > turn + neighbourhood);
   }
 

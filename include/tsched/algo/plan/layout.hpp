@@ -12,18 +12,19 @@
 #include "tsched/algo/pack/pack.hpp"
 #include "tsched/algo/plan/color_streams.hpp"
 #include "tsched/algo/plan/unroll.hpp"
+#include "tsched/algo/ranges.hpp"
 
 // From a timeline to lifetimes, and from their offsets to the edges that make them safe whatever the real timing.
 
 namespace tsched::detail::planning {
 
-/// The stretches of the arena that a timeline needs. A result made in place lives in the block of its operand.
+/// The blocks to pack for a timeline, each with its lifetime. A result made in place lives in the block of its operand.
 class Blocks {
  public:
   Blocks(const Unrolled& unrolled, const Timeline& timeline)
       : unrolled_(unrolled), timeline_(timeline), block_(unrolled.values.size(), none) {
     for (const std::size_t run : timeline.order) {
-      hand_over(run);
+      reuse_in_place(run);
       for (const std::size_t value : unrolled.runs[run].values) {
         if (block_[value] == none) {
           block_[value] = lifetimes_.size();
@@ -44,22 +45,22 @@ class Blocks {
     return *std::max_element(load.begin(), load.end());
   }
 
-  /// Keeps what runs off the critical path use for a while longer than predicted, as far as `ceiling` live bytes
-  /// allow. Otherwise the critical path reuses those bytes at once, and stalls whenever such a run is late.
+  /// Extends the lifetimes of blocks that are used off the critical path, as far as `ceiling` live bytes allow.
+  /// Otherwise the critical path reuses their bytes at once, and stalls whenever a run on a side stream is late.
   void add_slack(std::int64_t ceiling) {
-    constexpr std::int64_t most_starts = 24;
+    constexpr std::int64_t most_ticks = 24;
     const Indices joins = critical_joins();
     std::vector<std::int64_t> load = loads();
     std::vector<std::int64_t> wanted(lifetimes_.size());
-    for (const std::size_t value : indices_of(block_)) {
-      if (block_[value] == none) continue;
+    for (const auto& [value, block] : views::enumerate(std::as_const(block_))) {
+      if (block == none) continue;
       for (const std::size_t user : unrolled_.values[value].users) {
-        const std::int64_t safe = std::min(tick(joins[user]), tick(timeline_.end[user]) + most_starts);
-        wanted[block_[value]] = std::max(wanted[block_[value]], safe);
+        const std::int64_t safe = std::min(tick(joins[user]), tick(timeline_.end[user]) + most_ticks);
+        wanted[block] = std::max(wanted[block], safe);
       }
     }
-    // One start at a time, so that all get a little before any gets much.
-    for (std::int64_t round = 0; round < most_starts; ++round) {
+    // One tick at a time, so that all get a little before any gets much.
+    for (std::int64_t round = 0; round < most_ticks; ++round) {
       for (const std::size_t block : indices_of(lifetimes_)) {
         algo::Lifetime& lifetime = lifetimes_[block];
         if (lifetime.upper >= wanted[block] || load[lifetime.upper] + lifetime.size > ceiling) continue;
@@ -71,11 +72,11 @@ class Blocks {
  private:
   static std::int64_t tick(std::size_t start) { return static_cast<std::int64_t>(start); }
 
-  /// An operand with no other reader goes first, as taking it needs no wait.
-  void hand_over(std::size_t run) {
+  /// Puts the run's results in its operands' blocks. An operand with no other reader is preferred: it needs no wait.
+  void reuse_in_place(std::size_t run) {
     Indices taken;
     for (const bool alone : {true, false}) {
-      for (const auto [from, to] : unrolled_.runs[run].handovers) {
+      for (const auto [from, to] : unrolled_.runs[run].in_place) {
         const Value& value = unrolled_.values[from];
         const auto over = [&](std::size_t user) { return user == run || timeline_.end[user] <= timeline_.begin[run]; };
         if (block_[to] != none || contains(taken, from) || (alone && value.users.size() > value.writers + 1)) continue;
@@ -96,20 +97,20 @@ class Blocks {
     return load;
   }
 
-  /// For each run, the start from which the critical path follows it anyway.
+  /// For each run, the tick at which the critical path first depends on it. Reuse from then on adds no wait.
   [[nodiscard]] Indices critical_joins() const {
     const Jobs& jobs = unrolled_.jobs;
-    const std::vector<double> urgency = urgencies(jobs);
-    std::vector<double> lead_in(jobs.size());
+    const std::vector<double> bottom_level = bottom_levels(jobs);
+    std::vector<double> top_level(jobs.size());
     double longest = 0;
     for (const std::size_t job : indices_of(jobs)) {
       for (const std::size_t i : jobs.inputs[job])
-        lead_in[job] = std::max(lead_in[job], lead_in[i] + jobs.timings[i].cost);
-      longest = std::max(longest, urgency[job]);
+        top_level[job] = std::max(top_level[job], top_level[i] + jobs.timings[i].cost);
+      longest = std::max(longest, bottom_level[job]);
     }
     Indices joins(jobs.size(), jobs.size());
     for (const std::size_t job : indices_down(jobs)) {
-      const bool critical = lead_in[job] + urgency[job] >= longest * (1 - 1e-9);
+      const bool critical = top_level[job] + bottom_level[job] >= longest * (1 - 1e-9);
       const std::size_t join = critical ? timeline_.begin[job] : joins[job];
       if (critical) joins[job] = timeline_.end[job];
       for (const std::size_t input : jobs.inputs[job]) joins[input] = std::min(joins[input], join);
@@ -140,19 +141,19 @@ struct Layout {
 /// The runs, with an edge to each writer of a value from each user of the values that held its bytes just before.
 [[nodiscard]] inline Jobs with_reuse_edges(const Unrolled& unrolled, const Timeline& timeline, const Layout& layout) {
   Jobs jobs = unrolled.jobs;
-  // Many users times many heirs would be too many edges, so later heirs follow the first heir instead.
+  // To avoid a quadratic number of edges, later writers over a value with many users follow its first overwriter.
   constexpr std::size_t many = 64;
-  Indices first_heir(unrolled.values.size(), none);
+  Indices first_overwriter(unrolled.values.size(), none);
   const auto follow_users = [&](std::size_t writer, std::size_t old) {
     const Indices& users = unrolled.values[old].users;
     Indices& inputs = jobs.inputs[writer];
-    std::size_t& heir = first_heir[old];
-    if (heir != none && timeline.end[heir] <= timeline.begin[writer]) return inputs.push_back(heir);
-    if (heir == none && users.size() > many) heir = writer;
+    std::size_t& overwriter = first_overwriter[old];
+    if (overwriter != none && timeline.end[overwriter] <= timeline.begin[writer]) return inputs.push_back(overwriter);
+    if (overwriter == none && users.size() > many) overwriter = writer;
     std::remove_copy(users.begin(), users.end(), std::back_inserter(inputs), writer);
   };
 
-  std::map<std::int64_t, std::size_t> holders{{0, none}};  // from each offset up to the next
+  std::map<std::int64_t, std::size_t> holders{{0, none}};  // the last value in each range of offsets, by its start
   const auto split_at = [&](std::int64_t offset) {
     const auto next = holders.upper_bound(offset);
     return holders.try_emplace(next, offset, std::prev(next)->second);

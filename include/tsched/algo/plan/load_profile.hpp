@@ -7,8 +7,8 @@
 
 namespace tsched::detail::planning {
 
-/// Live bytes at each of a row of slots. It holds the change at each slot under a shallow tree of running sums, which
-/// is repaired only when asked: a search makes a few changes, asks once, and mostly takes them back.
+/// The load (live bytes) at each slot, as a segment tree of prefix-sum maxima over the change at each slot. The tree
+/// is updated lazily, because a search makes a few changes, asks for the peak once, and mostly undoes them.
 class LoadProfile {
  public:
   explicit LoadProfile(std::size_t slots = 1) {
@@ -39,7 +39,7 @@ class LoadProfile {
     return levels_.back().spans.front().peak;
   }
 
-  /// A slot in the short stretch where the load is highest.
+  /// The middle slot of the leaf where the load is highest.
   [[nodiscard]] std::size_t peak_slot() {
     std::int64_t wanted = peak();
     std::size_t span = 0;
@@ -50,8 +50,8 @@ class LoadProfile {
     return span * leaf_slots + leaf_slots / 2;
   }
 
-  /// How far the load is above `cap`, summed over short stretches of slots. Unlike the peak, it falls with every
-  /// relief. The sum stops once it passes `enough`.
+  /// How far each leaf's peak is above `cap`, summed. Unlike the overall peak, it falls when any one leaf improves.
+  /// The sum stops once it passes `enough`.
   [[nodiscard]] double excess(std::int64_t cap, double enough) {
     if (peak() <= cap) return 0;
     double sum = 0;

@@ -10,7 +10,7 @@
 
 namespace tsched::detail::planning {
 
-/// Keeps a list scheduler under a cap on live bytes, and out of dead ends. It is the banker's algorithm: a run may
+/// Keeps a list scheduler under a cap on live bytes, without deadlock. It is the banker's algorithm: a run may
 /// start if it fits now, and if the runs not yet started would then still fit when run one by one in their order.
 class MemoryGate {
  public:
@@ -21,10 +21,10 @@ class MemoryGate {
     }
     for (const Run& run : unrolled.runs) {
       Indices taken;
-      for (const auto [from, to] : run.handovers) {
+      for (const auto [from, to] : run.in_place) {
         const Value& value = unrolled.values[from];
-        if (value.users.size() > value.writers + 1 || states_[from].handed_over || contains(taken, to)) continue;
-        states_[from].handed_over = true;
+        if (value.users.size() > value.writers + 1 || states_[from].reused_in_place || contains(taken, to)) continue;
+        states_[from].reused_in_place = true;
         taken.push_back(to);
       }
     }
@@ -35,7 +35,7 @@ class MemoryGate {
 
   [[nodiscard]] bool admits(std::size_t run) {
     if (live_ + taken_by(run) > cap_) return false;
-    // The projection counts only on certain handovers, so it may be over the cap from the start.
+    // `rest_` counts only the in-place reuse that holds under any timing, so it may be over the cap from the start.
     const std::int64_t allowed = std::max(cap_, rest_.peak());
     project(run, +1);
     const bool fits = rest_.peak() <= allowed;
@@ -55,24 +55,24 @@ class MemoryGate {
 
   void finish(std::size_t run) {
     for (const std::size_t value : unrolled_.runs[run].values) {
-      if (--states_[value].unfinished == 0 && !states_[value].handed_over) live_ -= bytes(value);
+      if (--states_[value].unfinished == 0 && !states_[value].reused_in_place) live_ -= bytes(value);
     }
   }
 
  private:
   struct State {
-    /// None of the users from this one on is still to start.
+    /// The value's users from this index on have all started.
     std::size_t unstarted = 0;
     std::size_t unfinished = 0;
     bool allocated = false;
     /// Its only reader works in place, whatever the timing.
-    bool handed_over = false;
+    bool reused_in_place = false;
   };
 
   [[nodiscard]] std::int64_t bytes(std::size_t value) const { return unrolled_.values[value].bytes; }
 
   [[nodiscard]] std::size_t release_slot(std::size_t value, std::size_t unstarted) const {
-    return unstarted == 0 ? 0 : unrolled_.values[value].users[unstarted - 1] + (states_[value].handed_over ? 0 : 1);
+    return unstarted == 0 ? 0 : unrolled_.values[value].users[unstarted - 1] + (states_[value].reused_in_place ? 0 : 1);
   }
 
   [[nodiscard]] std::size_t unstarted_after(std::size_t value, std::size_t run) const {
@@ -86,12 +86,12 @@ class MemoryGate {
     std::int64_t taken = 0;
     for (const std::size_t value : unrolled_.runs[run].values) {
       if (!states_[value].allocated) taken += bytes(value);
-      if (states_[value].handed_over && unrolled_.values[value].users.back() == run) taken -= bytes(value);
+      if (states_[value].reused_in_place && unrolled_.values[value].users.back() == run) taken -= bytes(value);
     }
     return taken;
   }
 
-  /// Takes the run out of the runs still to come, or puts it back.
+  /// Takes the run out of `rest_` if `sign` is +1, or puts it back if it is -1.
   void project(std::size_t run, int sign) {
     for (const std::size_t value : unrolled_.runs[run].values) {
       const State& state = states_[value];

@@ -12,7 +12,7 @@
 
 namespace tsched::detail::planning {
 
-/// Random edits of a sequence. Each returns false if it found nothing to do, and may then need rolling back.
+/// The annealer's moves: random edits of a sequence. After one returns false, the caller must roll the sequence back.
 class Moves {
  public:
   using Slot = Sequence::Slot;
@@ -20,8 +20,8 @@ class Moves {
   Moves(const RerunRules& rules, Sequence& sequence, Random& random)
       : rules_(rules), sequence_(sequence), random_(random) {}
 
-  /// Makes most edits aim at this slot.
-  void aim_at(Slot slot) { hot_ = slot; }
+  /// Biases the moves toward this slot, where the load is highest.
+  void focus_on(Slot slot) { focus_ = slot; }
 
   /// Edges looked at, beyond the work that the sequence counts.
   [[nodiscard]] std::int64_t work() const { return work_; }
@@ -33,8 +33,8 @@ class Moves {
     const std::size_t task = sequence_.task_at(from);
     const bool later = random_.one_in(2);
     work_ += std::ssize(in_the_way(task, later)) / 4;
-    const Slot wall = later ? next_dependent(task, from) : last_needed(task);
-    const std::size_t room = later ? wall - from : from - wall;
+    const Slot bound = later ? next_dependent(task, from) : last_needed(task);
+    const std::size_t room = later ? bound - from : from - bound;
     if (room <= Sequence::spacing) return false;
     const std::size_t distance = random_.one_in(2) ? room : random_.up_to(room);
     const Slot to = sequence_.vacancy(later ? from + distance : from - distance, !later);
@@ -45,18 +45,18 @@ class Moves {
   }
 
   /// Moves one run, together with the few that would otherwise be in its way.
-  bool carry() {
+  bool shift_group() {
     const Slot from = random_run();
     if (from == none) return false;
     const bool later = random_.one_in(2);
     const std::size_t room = (later ? sequence_.slots() - 1 - from : from) / Sequence::spacing;
     if (room == 0) return false;
     const std::size_t distance = random_.up_to(room) * Sequence::spacing;
-    return carry(from, later ? from + distance : from - distance, most_carried);
+    return shift_group(from, later ? from + distance : from - distance, largest_group);
   }
 
-  /// Frees a buffer between two uses, by making it again just before the second, perhaps with what it is made from.
-  bool remake() {
+  /// Frees a buffer between two uses, by rerunning its producer, and perhaps that one's producers, before the second.
+  bool rematerialize() {
     const auto [buffer, reader] = random_gap();
     if (buffer == none) return false;
 
@@ -69,7 +69,7 @@ class Moves {
       if (next != buffer && (!kept_for(next, cursor, reader) || (!thorough && random_.one_in(3)))) continue;
       if (cursor = sequence_.vacancy(cursor, false); cursor == none) return false;
       if (merges) drop_next_writer(next, reader);
-      if (!add_maker(next, cursor, reader)) return false;
+      if (!add_producer(next, cursor, reader)) return false;
       --left;
     }
     return true;
@@ -91,7 +91,7 @@ class Moves {
 
  private:
   static constexpr std::size_t longest_chain = 32;
-  static constexpr std::size_t most_carried = 6;
+  static constexpr std::size_t largest_group = 6;
   /// A state update may have to take a whole optimizer with it.
   static constexpr std::size_t most_delayed = 48;
 
@@ -107,23 +107,23 @@ class Moves {
   /// A buffer that lies unused for a while, and the slot that next reads it.
   std::pair<std::size_t, Slot> random_gap() {
     constexpr int tries = 4;
-    const bool aimed = !random_.one_in(8);
+    const bool focused = !random_.one_in(8);
     for (int attempt = 0; attempt < tries; ++attempt) {
-      const std::size_t buffer = random_.below(rules_.makers.size());
+      const std::size_t buffer = random_.below(rules_.producers.size());
       const std::vector<Sequence::Use>& uses = sequence_.uses(buffer);
-      if (uses.size() < 2 || rules_.makers[buffer].empty()) continue;
-      const std::size_t i = aimed ? sequence_.use_from(buffer, hot_) : 1 + random_.below(uses.size() - 1);
+      if (uses.size() < 2 || rules_.producers[buffer].empty()) continue;
+      const std::size_t i = focused ? sequence_.use_from(buffer, focus_) : 1 + random_.below(uses.size() - 1);
       if (i == 0 || i == uses.size() || uses[i].access == Access::write) continue;
       if (uses[i].slot - uses[i - 1].slot > Sequence::spacing) return {buffer, uses[i].slot};
     }
     return {none, none};
   }
 
-  /// Half the time, one near the slot aimed at.
+  /// Half the time, one near the focus.
   Slot random_run() {
     if (random_.one_in(2)) {
       const std::size_t distance = random_.up_to(sequence_.slots() / Sequence::spacing) * Sequence::spacing;
-      Slot slot = hot_ - distance + random_.below(2 * distance);
+      Slot slot = focus_ - distance + random_.below(2 * distance);
       while (slot < sequence_.slots() && !sequence_.occupied(slot)) ++slot;
       return slot < sequence_.slots() ? slot : none;
     }
@@ -162,20 +162,20 @@ class Moves {
   }
 
   /// Puts the run at `from` just beyond `to`, and beyond it in turn the runs that it must not pass.
-  bool carry(Slot from, Slot to, std::size_t most) {
+  bool shift_group(Slot from, Slot to, std::size_t most) {
     const bool later = to > from;
-    carried_.assign(1, from);
-    while (!carried_.empty()) {
-      from = take(carried_, [&](Slot slot) { return later ? none - slot : slot; });
+    group_.assign(1, from);
+    while (!group_.empty()) {
+      from = take(group_, [&](Slot slot) { return later ? none - slot : slot; });
       const std::size_t task = sequence_.task_at(from);
       if (to = sequence_.vacancy(to, later); to == none || most-- == 0) return false;
       work_ += std::ssize(in_the_way(task, later)) / 4;
       for (const std::size_t other : in_the_way(task, later)) {
         for (const Slot slot : sequence_.runs(other)) {
-          if (std::min(from, to) < slot && slot < std::max(from, to)) carried_.push_back(slot);
+          if (std::min(from, to) < slot && slot < std::max(from, to)) group_.push_back(slot);
         }
       }
-      if (carried_.size() > 2 * most) return false;
+      if (group_.size() > 2 * most) return false;
       sequence_.remove(from);
       sequence_.add(task, to);
     }
@@ -198,16 +198,16 @@ class Moves {
     if (i < uses.size()) sequence_.remove(uses[i].slot);
   }
 
-  bool add_maker(std::size_t buffer, Slot slot, Slot reader) {
-    const std::size_t task = random_.among(rules_.makers[buffer]);
+  bool add_producer(std::size_t buffer, Slot slot, Slot reader) {
+    const std::size_t task = random_.among(rules_.producers[buffer]);
     sequence_.add(task, slot);
     for (const std::size_t update : rules_.problem.overwriters[task]) {
       const Slot early = sequence_.first_run(update);
-      if (early < slot && !carry(early, reader - 1, most_delayed)) return false;
+      if (early < slot && !shift_group(early, reader - 1, most_delayed)) return false;
     }
     for (const auto [input, access] : rules_.operands[task]) {
       if (wanted_.size() == 2 * longest_chain) break;
-      if (access != Access::write && !rules_.makers[input].empty()) wanted_.push_back(input);
+      if (access != Access::write && !rules_.producers[input].empty()) wanted_.push_back(input);
     }
     return true;
   }
@@ -215,10 +215,10 @@ class Moves {
   const RerunRules& rules_;
   Sequence& sequence_;
   Random& random_;
-  Slot hot_ = 0;
+  Slot focus_ = 0;
   std::int64_t work_ = 0;
-  /// Scratch: buffers to make again, and slots to move.
-  Indices wanted_, carried_;
+  /// Scratch: buffers to rematerialize, and slots to move.
+  Indices wanted_, group_;
 };
 
 }  // namespace tsched::detail::planning

@@ -9,6 +9,7 @@
 #include "tsched/algo/effort.hpp"
 #include "tsched/algo/plan/timeline.hpp"
 #include "tsched/algo/random.hpp"
+#include "tsched/algo/ranges.hpp"
 
 namespace tsched::detail::planning {
 
@@ -25,18 +26,18 @@ namespace tsched::detail::planning {
 /// Priorities for the mirror image: what ended last starts first, give or take `noise` places.
 [[nodiscard]] inline std::vector<double> mirrored(const Timeline& timeline, double noise, Random& random) {
   std::vector<double> priorities;
-  for (const std::size_t job : indices_down(timeline.end)) {
-    priorities.push_back(static_cast<double>(timeline.end[job]) + noise * random.fraction());
+  for (const std::size_t end : views::reverse(timeline.end)) {
+    priorities.push_back(static_cast<double>(end) + noise * random.fraction());
   }
   return priorities;
 }
 
-/// Priorities for list scheduling: the longest path ahead, improved at high effort by scheduling backward and forward
-/// in turn. Each pass pushes the jobs against one end, which closes gaps that the pass before left.
+/// Priorities for list scheduling: bottom levels. High effort adds forward-backward improvement, which schedules the
+/// graph and its mirror image in turn. Each pass pushes the jobs against one end, closing gaps that the last one left.
 [[nodiscard]] inline std::vector<double> find_priorities(const Jobs& jobs, std::size_t streams, algo::Effort effort) {
   constexpr double close_enough = 1.005;
   constexpr std::size_t work = 2'000'000;
-  std::vector<double> best = urgencies(jobs);
+  std::vector<double> best = bottom_levels(jobs);
   if (effort == algo::Effort::normal) return best;
 
   std::size_t size = jobs.size() + 1;

@@ -58,7 +58,7 @@ struct Problem {
 
   const algo::TaskGraph& graph;
   std::int64_t alignment;
-  /// For each buffer, the tasks that use it, spares aside.
+  /// For each buffer, the tasks that use it, not counting spares (`Task::spare`).
   Adjacency writers, readers;
   /// For each task, the buffers it reads, each once.
   Adjacency reads;

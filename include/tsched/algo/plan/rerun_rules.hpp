@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "tsched/algo/plan/problem.hpp"
+#include "tsched/algo/ranges.hpp"
 
 namespace tsched::detail::planning {
 
 enum class Access : std::uint8_t {
   write,
   read,
-  /// A read whose bytes pass to a result, if it is the last.
+  /// A read by a task that works in place: if it is the last read, a result takes over the bytes.
   consume,
 };
 
@@ -21,7 +22,8 @@ struct Operand {
   Access access = Access::read;
 };
 
-/// A problem as the search over sequences sees it: only buffers that take bytes, and costs as whole numbers.
+/// What the rematerialization search needs of a problem. It has only buffers that take bytes, and *prices*, which are
+/// the tasks' costs scaled to integers.
 struct RerunRules {
   /// The price of running every task once.
   static constexpr std::int64_t whole_work = std::int64_t{1} << 36;
@@ -32,17 +34,17 @@ struct RerunRules {
         needs(source.needs),
         overwritten(transposed(source.overwriters)),
         operands(source.needs.size()),
-        makers(source.writers.size()),
+        producers(source.writers.size()),
         depth(source.writers.size(), none) {
-    Indices opener(makers.size(), none);
-    for (const std::size_t position : indices_of(order)) {
-      for (const std::size_t buffer : problem.graph.tasks[order[position]].writes) {
-        if (opener[buffer] == none) opener[buffer] = order[position];
+    Indices first_writer(producers.size(), none);
+    for (const auto& [position, task] : views::enumerate(order)) {
+      for (const std::size_t buffer : problem.graph.tasks[task].writes) {
+        if (first_writer[buffer] == none) first_writer[buffer] = task;
         depth[buffer] = position;
       }
     }
-    for (const std::size_t buffer : indices_of(makers)) bytes.push_back(problem.bytes(buffer));
-    for (const std::size_t task : indices_of(operands)) index_operands(task, opener);
+    for (const std::size_t buffer : indices_of(producers)) bytes.push_back(problem.bytes(buffer));
+    for (const std::size_t task : indices_of(operands)) index_operands(task, first_writer);
     dependents = transposed(needs);
     set_prices();
     allow(algo::Rerun::allowed);
@@ -53,7 +55,7 @@ struct RerunRules {
     bool any = false;
     for (const std::size_t task : indices_of(operands)) {
       if (problem.graph.tasks[task].rerun != policy || !problem.repeatable(task)) continue;
-      for (const std::size_t buffer : problem.graph.tasks[task].writes) makers[buffer].push_back(task);
+      for (const std::size_t buffer : problem.graph.tasks[task].writes) producers[buffer].push_back(task);
       any = true;
     }
     return any;
@@ -68,7 +70,7 @@ struct RerunRules {
   std::vector<std::vector<Operand>> operands;
   std::vector<std::int64_t> workspaces, prices;
   /// For each buffer, the tasks that may write it again.
-  Adjacency makers;
+  Adjacency producers;
   /// For each buffer. Greater than that of any buffer it is made from.
   Indices depth;
   std::vector<std::int64_t> bytes;
@@ -78,7 +80,7 @@ struct RerunRules {
   std::int64_t least_peak = 0;
 
  private:
-  void index_operands(std::size_t task, const Indices& opener) {
+  void index_operands(std::size_t task, const Indices& first_writer) {
     const algo::Task& t = problem.graph.tasks[task];
     std::int64_t footprint = workspaces.emplace_back(problem.workspace(task));
     const auto add = [&](std::size_t buffer, Access access) {
@@ -86,7 +88,7 @@ struct RerunRules {
       if (access != Access::consume) footprint += bytes[buffer];
     };
 
-    // Each result counts on one operand: the one with the fewest readers, which is the likeliest to be free.
+    // Each in-place result is assumed to take the operand with the fewest readers, which is the likeliest to be free.
     Indices consumed;
     for (const std::size_t write : indices_of(t.writes)) {
       std::size_t choice = none;
@@ -101,10 +103,10 @@ struct RerunRules {
       add(buffer, contains(consumed, buffer) ? Access::consume : Access::read);
     }
 
-    // Of the writers of parts, the first stays first, and the others keep the buffer alive as readers do.
+    // Where several tasks write one buffer, the first allocates it. The others follow that one, and count as readers.
     for (const std::size_t buffer : t.writes) {
-      const bool later_part = bytes[buffer] > 0 && !t.spare && opener[buffer] != task;
-      if (later_part) needs[task].push_back(opener[buffer]);
+      const bool later_part = bytes[buffer] > 0 && !t.spare && first_writer[buffer] != task;
+      if (later_part) needs[task].push_back(first_writer[buffer]);
       add(buffer, later_part ? Access::read : Access::write);
     }
     if (!t.spare) least_peak = std::max(least_peak, footprint);

@@ -4,8 +4,8 @@
 
 #include "tsched/algo/plan/fit_budget.hpp"
 #include "tsched/algo/plan/hoist.hpp"
+#include "tsched/algo/plan/parallelize.hpp"
 #include "tsched/algo/plan/problem.hpp"
-#include "tsched/algo/plan/spread.hpp"
 #include "tsched/algo/task_graph.hpp"
 #include "tsched/core/budget_error.hpp"
 
@@ -15,10 +15,10 @@ namespace tsched::detail::planning {
   const Problem problem(graph, options);
   const Indices order = hoisted_order(problem);
   const Fit fit = fit_budget(problem, order, options);
-  Spreader spreader(fit.plan, options);
-  if (fit.leaner) spreader.try_runs(Unrolled(problem, *fit.leaner));
-  spreader.try_runs(fit.plan.unrolled);
-  return std::move(spreader).best();
+  Parallelizer parallelizer(fit.plan, options);
+  if (fit.lower_peak) parallelizer.try_runs(Unrolled(problem, *fit.lower_peak));
+  parallelizer.try_runs(fit.plan.unrolled);
+  return std::move(parallelizer).best();
 }
 
 }  // namespace tsched::detail::planning

@@ -11,8 +11,8 @@
 namespace tsched::detail::planning {
 
 /// Runs of tasks in a row of slots with gaps between them, so that one can be added without moving the rest. A run
-/// reads the latest version before it, so lifetimes follow from the runs alone. Edits are on trial until `commit`, and
-/// may pass through illegal states.
+/// reads the latest version before it, so lifetimes follow from the runs alone. Edits can be undone until `commit`,
+/// and may pass through illegal states.
 class Sequence {
  public:
   using Slot = std::size_t;
@@ -58,14 +58,14 @@ class Sequence {
   [[nodiscard]] const Indices& runs(std::size_t task) const { return runs_[task]; }
   [[nodiscard]] Slot first_run(std::size_t task) const { return runs_[task].empty() ? none : runs_[task].front(); }
   [[nodiscard]] const std::vector<Use>& uses(std::size_t buffer) const { return uses_[buffer]; }
-  /// Whether the task could do with a run fewer.
+  /// Whether the task has a run that only rematerializes: a second one, or any run of a spare.
   [[nodiscard]] bool has_extra_run(std::size_t task) const {
     return runs_[task].size() > 1 || (!runs_[task].empty() && rules_.spare(task));
   }
   [[nodiscard]] std::int64_t extra_runs() const { return extra_runs_; }
   /// Of the extra runs.
   [[nodiscard]] std::int64_t price() const { return price_; }
-  /// Bytes times slots, gained since the last `commit`.
+  /// How much the sum of live bytes over all slots has grown since the last `commit`.
   [[nodiscard]] double area_change() const { return area_change_; }
   [[nodiscard]] LoadProfile& load() { return load_; }
   [[nodiscard]] std::int64_t work() const { return work_ + load_.work(); }
@@ -98,7 +98,7 @@ class Sequence {
   }
 
   /// Removes the extra runs that the edits left unread, and says whether the sequence is legal.
-  [[nodiscard]] bool settle() {
+  [[nodiscard]] bool prune_and_check() {
     for (const Edit edit : journal_) {
       if (!in_order(edit.task)) return false;
     }
@@ -186,7 +186,7 @@ class Sequence {
     const bool ends = ends_version(uses, i);
     if (writes) change(uses[i].slot, bytes);
     if (ends) change(release_slot(uses[i]), -bytes);
-    // The use before it ends a version if this one writes. Without this one, it would if this one does.
+    // The previous use frees the buffer if this one writes. Without this one, it would free it if `ends`.
     if (i > 0 && writes != ends) change(release_slot(uses[i - 1]), writes ? -bytes : bytes);
     work_ += 1 + std::ssize(uses) / 64;
   }

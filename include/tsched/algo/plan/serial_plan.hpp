@@ -12,7 +12,7 @@ namespace tsched::detail::planning {
 
 inline constexpr std::int64_t no_limit = std::numeric_limits<std::int64_t>::max();
 
-/// Grown by a fraction of itself and `other` bytes together.
+/// `bytes + growth * (bytes + other)`, without overflow.
 [[nodiscard]] inline std::int64_t grown(std::int64_t bytes, double growth, std::int64_t other = 0) {
   constexpr double most = 0x1p62;
   return bytes +
@@ -26,7 +26,7 @@ struct SerialPlan {
   Layout layout;
 };
 
-/// Nothing if the live bytes alone exceed `limit`. That is all the limit decides: it never steers the packing.
+/// Packs a sequence for one stream. Gives nothing if its live bytes exceed `limit`, which has no other effect.
 [[nodiscard]] inline std::optional<SerialPlan> pack_sequence(const Problem& problem, const Indices& sequence,
                                                              std::int64_t limit) {
   constexpr double good_enough = 0.002;

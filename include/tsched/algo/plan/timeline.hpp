@@ -28,8 +28,8 @@ struct Jobs {
   [[nodiscard]] std::size_t size() const { return timings.size(); }
 };
 
-/// When jobs run. Time is counted in starts, which keeps jobs of no duration apart: job j runs from `begin[j]` to
-/// `end[j]`, so it is over before job k starts if `end[j] <= begin[k]`.
+/// When jobs run. Time is in *ticks*, one for each job that starts, which keeps jobs of no duration apart. Job j runs
+/// from `begin[j]` to `end[j]`, so it is over before job k starts if `end[j] <= begin[k]`.
 struct Timeline {
   /// The jobs by `begin`.
   Indices order;
@@ -49,17 +49,18 @@ struct Timeline {
   }
 };
 
-/// For each job, the longest path that starts with it.
-[[nodiscard]] inline std::vector<double> urgencies(const Jobs& jobs) {
-  std::vector<double> urgency(jobs.size());
+/// Each job's bottom level: the cost of the longest path that starts with it.
+[[nodiscard]] inline std::vector<double> bottom_levels(const Jobs& jobs) {
+  std::vector<double> bottom_level(jobs.size());
   for (const std::size_t job : indices_down(jobs)) {
-    urgency[job] += jobs.timings[job].cost;
-    for (const std::size_t input : jobs.inputs[job]) urgency[input] = std::max(urgency[input], urgency[job]);
+    bottom_level[job] += jobs.timings[job].cost;
+    for (const std::size_t input : jobs.inputs[job])
+      bottom_level[input] = std::max(bottom_level[input], bottom_level[job]);
   }
-  return urgency;
+  return bottom_level;
 }
 
-/// No plan on so many streams is faster.
+/// A lower bound on the makespan with this many streams.
 [[nodiscard]] inline double least_makespan(const Jobs& jobs, std::size_t streams) {
   double work = 0;
   double filled = 0;
@@ -68,7 +69,7 @@ struct Timeline {
     filled += cost * share;
   }
   double least = std::max(filled, work / static_cast<double>(streams));
-  for (const double path : urgencies(jobs)) least = std::max(least, path);
+  for (const double path : bottom_levels(jobs)) least = std::max(least, path);
   return least;
 }
 
@@ -130,7 +131,7 @@ class Device {
   return device.now();
 }
 
-/// Decides whether a ready job may start. On an idle device, the lowest job not yet started is started unasked.
+/// Decides whether a ready job may start. On an idle device, the lowest-numbered job left starts whatever it says.
 template <class G>
 concept Gate = requires(G& gate, std::size_t job) {
   { gate.admits(job) } -> std::same_as<bool>;
@@ -176,12 +177,12 @@ class ListScheduler {
   }
 
  private:
-  /// Keeps a wide graph from costing its width at every event.
+  /// How many jobs the gate may refuse at one event. Without a limit, a wide graph would take quadratic time.
   static constexpr int most_refusals = 24;
 
   [[nodiscard]] std::pair<double, std::size_t> key(std::size_t job) const { return {-priorities_[job], job}; }
 
-  /// Nothing is gained by running beside a job that fills the device, except by a copy or a job that is more urgent.
+  /// Nothing is gained by running beside a job that fills the device, except by a copy or a job of higher priority.
   [[nodiscard]] bool has_room_for(std::size_t job) const {
     const auto& running = device_.running();
     if (running.size() >= streams_) return false;

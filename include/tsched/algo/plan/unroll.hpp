@@ -20,7 +20,7 @@ struct Value {
 };
 
 /// The value `to` may take the bytes of the value `from`.
-struct Handover {
+struct InPlaceValues {
   std::size_t from = 0;
   std::size_t to = 0;
 };
@@ -32,7 +32,7 @@ struct Run {
   std::size_t workspace = none;
   /// All of those, each once.
   Indices values{};
-  std::vector<Handover> handovers{};
+  std::vector<InPlaceValues> in_place{};
 };
 
 /// A sequence of tasks in which some repeat, as a graph in which nothing does. Run i is job i.
@@ -72,7 +72,7 @@ struct Unrolled {
         values.back().writers = 1;
       }
       for (const auto [read, write] : problem.in_place[task]) {
-        run.handovers.push_back({run.reads[read], run.writes[write]});
+        run.in_place.push_back({run.reads[read], run.writes[write]});
       }
 
       latest[task] = runs.size();

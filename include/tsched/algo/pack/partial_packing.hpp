@@ -10,13 +10,14 @@
 
 namespace tsched::detail::packing {
 
-/// Blocks piled from the bottom of an arena of fixed capacity. Every move can be undone.
-class Pile {
+/// The state of the backtracking search: blocks placed from the bottom of an arena of fixed capacity, and those that
+/// still wait for a place. A trail of changes lets every move be undone.
+class PartialPacking {
  public:
   /// The sections whose state proves that the waiting blocks no longer fit.
   using Conflict = std::optional<Span>;
 
-  explicit Pile(const Problem& problem)
+  explicit PartialPacking(const Problem& problem)
       : blocks_(problem.blocks),
         area_unit_(1 + (problem.least >> 24)),
         live_(problem.sections()),
@@ -29,7 +30,7 @@ class Pile {
         lowest_(blocks_.size()),
         ground_(blocks_.size()),
         offsets_(blocks_.size(), unplaced),
-        blame_(blocks_.size()),
+        block_conflicts_(blocks_.size()),
         waiting_(std::ssize(blocks_)) {
     for (std::size_t b = blocks_.size(); b-- > 0;) {
       first_[blocks_[b].begin] = b;
@@ -40,25 +41,25 @@ class Pile {
       }
     }
   }
-  Pile(const Pile&) = delete;  // The trail points into the pile.
-  Pile& operator=(const Pile&) = delete;
+  PartialPacking(const PartialPacking&) = delete;  // The trail points into this object.
+  PartialPacking& operator=(const PartialPacking&) = delete;
 
   /// Empties the arena. No load may exceed `capacity`.
   void reset(std::int64_t capacity) {
     undo(0);
     capacity_ = capacity;
     std::fill(conflicts_.begin(), conflicts_.end(), 0);
-    std::fill(blame_.begin(), blame_.end(), 0);
+    std::fill(block_conflicts_.begin(), block_conflicts_.end(), 0);
   }
 
   [[nodiscard]] std::size_t sections() const { return floor_.size(); }
   [[nodiscard]] std::int64_t capacity() const { return capacity_; }
-  /// Everything under it is taken or given up.
+  /// The height of the skyline. Every byte under it is taken by a block, or wasted.
   [[nodiscard]] std::int64_t floor(std::size_t section) const { return floor_[section]; }
-  /// The bytes that the section can still afford to give up.
+  /// The bytes that the section can still afford to waste.
   [[nodiscard]] std::int64_t slack(std::size_t section) const { return capacity_ - floor_[section] - rest_[section]; }
   [[nodiscard]] bool finished(std::size_t section) const { return rest_[section] == 0; }
-  /// Whether a waiting block is live in both this section and the one before. If not, the two sides are independent.
+  /// Whether a waiting block is live in both this section and the one before. If not, the two limit are independent.
   [[nodiscard]] bool bridged(std::size_t section) const { return bridges_[section] > 0; }
   /// How often it ran out of room since the last reset.
   [[nodiscard]] std::int64_t conflicts(std::size_t section) const { return conflicts_[section]; }
@@ -66,11 +67,11 @@ class Pile {
   [[nodiscard]] std::size_t first(std::size_t section) const { return first_[section]; }
 
   [[nodiscard]] bool waits(std::size_t block) const { return offsets_[block] == unplaced; }
-  /// Where a waiting block would come to rest if dropped, which may be in space that was given up.
+  /// Where a waiting block would come to rest if dropped, which may be in wasted space.
   [[nodiscard]] std::int64_t ground(std::size_t block) const { return ground_[block]; }
   [[nodiscard]] const std::vector<std::int64_t>& offsets() const { return offsets_; }
   /// How many conflicts each block was left waiting in since the last reset.
-  [[nodiscard]] const std::vector<std::int64_t>& blame() const { return blame_; }
+  [[nodiscard]] const std::vector<std::int64_t>& block_conflicts() const { return block_conflicts_; }
 
   [[nodiscard]] bool complete() const { return waiting_ == 0; }
   /// Of the placed blocks, in a unit that cannot overflow.
@@ -92,7 +93,7 @@ class Pile {
   }
 
   /// Leaves `span` empty up to `height`.
-  [[nodiscard]] Conflict give_up(Span span, std::int64_t height) { return raise(span, height, false); }
+  [[nodiscard]] Conflict waste(Span span, std::int64_t height) { return raise(span, height, false); }
 
   [[nodiscard]] std::size_t mark() const { return trail_.size(); }
   void undo(std::size_t mark) {
@@ -148,7 +149,7 @@ class Pile {
     return false;
   }
 
-  /// The stretch from `section` to the nearest floors that hold all its blocks too high.
+  /// Conflict analysis: the sections from `section` to the nearest floors that push all its waiting blocks too high.
   Span explain(std::size_t section) {
     const auto too_high = [&](std::size_t s) { return floor_[s] > capacity_ - rest_[section]; };
     std::size_t left = section, right = section;
@@ -160,7 +161,7 @@ class Pile {
     bool left_holds_all = too_high(left), right_holds_all = too_high(right);
     for (const std::size_t b : live_[section]) {
       if (!waits(b)) continue;
-      ++blame_[b];
+      ++block_conflicts_[b];
       left_holds_all &= blocks_[b].begin <= left;
       right_holds_all &= blocks_[b].end > right;
     }
@@ -175,14 +176,14 @@ class Pile {
   std::vector<std::size_t> first_;
   std::vector<std::size_t> witness_;  // the block that last passed `can_start`, and most likely still does
   std::vector<std::int64_t> floor_;
-  std::vector<std::int64_t> rest_;  // the bytes that wait
+  std::vector<std::int64_t> rest_;  // the bytes of the waiting blocks
   std::vector<std::int64_t> bridges_;
   std::vector<std::int64_t> conflicts_;
   // By block.
   std::vector<std::int64_t> lowest_;  // the highest floor under it
   std::vector<std::int64_t> ground_;
   std::vector<std::int64_t> offsets_;
-  std::vector<std::int64_t> blame_;
+  std::vector<std::int64_t> block_conflicts_;
 
   std::vector<Change> trail_;
   std::int64_t waiting_;

@@ -14,15 +14,16 @@
 
 namespace tsched::detail::planning {
 
-/// Spreads a one-stream plan over streams. The candidates do not depend on the budget, more streams only add to them,
-/// and the fastest that fits wins. So a smaller budget never gives a larger arena, nor more streams a slower plan.
-class Spreader {
+/// Turns a one-stream plan into one for several streams, by list scheduling under rising caps on live bytes. The
+/// candidates do not depend on the budget, more streams only add to them, and the fastest that fits wins. So a smaller
+/// budget never gives a larger arena, nor more streams a slower plan.
+class Parallelizer {
  public:
   /// The first candidate keeps the one-stream offsets, with whatever concurrency they leave. It always fits.
-  Spreader(const SerialPlan& serial, const algo::ScheduleOptions& options)
+  Parallelizer(const SerialPlan& serial, const algo::ScheduleOptions& options)
       : options_(options),
         serial_bytes_(serial.layout.bytes),
-        worthwhile_(serial.timeline.makespan * (1 - negligible_gain)),
+        makespan_to_beat_(serial.timeline.makespan * (1 - negligible_gain)),
         limit_(std::min(grown(serial_bytes_, options.max_growth, options.other_bytes),
                         options.budget.value_or(no_limit))) {
     const Jobs jobs = with_reuse_edges(serial.unrolled, serial.timeline, serial.layout);
@@ -39,17 +40,17 @@ class Spreader {
   [[nodiscard]] algo::Schedule best() && { return std::move(best_); }
 
  private:
-  /// This much growth is always tried. Where it buys no predicted time it buys slack.
+  /// This much growth of the arena is always tried. Even where it saves no predicted time, `add_slack` can use it.
   static constexpr double first_growth = 0.03;
 
   void try_growths(const Unrolled& unrolled, std::int64_t peak, std::size_t streams) {
     const double least = least_makespan(unrolled.jobs, streams);
-    if (least >= worthwhile_) return;
+    if (least >= makespan_to_beat_) return;
     const std::vector<double> priorities = find_priorities(unrolled.jobs, streams, options_.effort);
     const auto score = [&](double makespan, double growth) {
       return makespan / least + options_.growth_price * growth;
     };
-    // Packing needs some of the growth allowed.
+    // Leaves a fifth of the allowed growth for the gaps in the packing.
     const double most = std::min(0.8 * options_.max_growth, static_cast<double>(streams));
     double best = std::numeric_limits<double>::infinity();
     for (double growth = 0;; growth = std::min(most, std::max(first_growth, 2 * growth))) {
@@ -74,21 +75,21 @@ class Spreader {
     Layout layout(unrolled, blocks,
                   searches ? algo::pack(blocks.lifetimes(), packing) : algo::pack_greedy(blocks.lifetimes(), packing));
     if (layout.bytes > limit_) return;
-    // Nothing may come out below the plan of a smaller budget.
+    // The arena must not be smaller than the one that a smaller budget would get.
     layout.bytes = std::max(layout.bytes, serial_bytes_);
 
     const Jobs jobs = with_reuse_edges(unrolled, timeline, layout);
     const algo::Coloring coloring = color(jobs.inputs, jobs.timings, timeline, streams);
     // Of two that are equally fast, the later has more slack.
-    if (coloring.makespan < worthwhile_ && coloring.makespan <= best_.makespan) {
+    if (coloring.makespan < makespan_to_beat_ && coloring.makespan <= best_.makespan) {
       best_ = assemble(unrolled, layout, coloring);
     }
   }
 
   const algo::ScheduleOptions& options_;
   std::int64_t serial_bytes_;
-  /// A makespan that is not below this is no gain on one stream.
-  double worthwhile_;
+  /// A candidate's makespan must be below this to beat the one-stream plan.
+  double makespan_to_beat_;
   std::int64_t limit_;
   algo::Schedule best_;
 };
