@@ -24,7 +24,7 @@ namespace tsched::detail::cuda {
 struct Spread {
   enum class Kind : std::uint8_t {
     uniform,  ///< not at all
-    ramp,     ///< a multiple of V, plus the element's place in the thread
+    ramp,     ///< a multiple of V, plus the element's index from 0 to V - 1
     varying,
   };
   Kind kind = Kind::uniform;
@@ -32,7 +32,7 @@ struct Spread {
   std::int64_t multiple = 1;
 };
 
-/// A load or a store at a ramp is one vector access.
+/// The spread of each of the region's values. A load or a store whose offset is a ramp is one vector access.
 [[nodiscard]] inline std::vector<Spread> spreads_of(const Region& region, int vector) {
   using Kind = Spread::Kind;
   const bool by_column = region.inner > 1;
@@ -139,7 +139,7 @@ struct Spread {
 /// Writes the code that a thread runs for its V elements, into one C++ scope. Value n is called tn.
 class ScopeWriter {
  public:
-  /// The scope must have `lane`, `row` if the code is per element, and `live`, without which nothing is loaded.
+  /// The generated scope must define `lane`, `live` (a mask: nothing is loaded if false), and `row` for element code.
   ScopeWriter(const Region& region, int vector, std::string& out)
       : region_(&region),
         vector_(vector),
@@ -156,15 +156,15 @@ class ScopeWriter {
            (guard < 0 || !varies(guard));
   }
 
-  /// One access gives it for all V elements: they are neighbours in memory, or one and the same.
+  /// Whether one access loads the value for all V elements: they are contiguous, or all at the same address.
   [[nodiscard]] bool is_single_load(int id) const {
     return is_vector_load(id) || (region_->code[id].opcode == Opcode::load && !varies(id));
   }
 
-  /// Says that a value exists already, as an expression that may use `l`, the element's place in the thread.
+  /// Binds a value to an existing expression, which may use `l`, the element's index from 0 to V - 1.
   void give(int id, std::string name) { names_[id] = std::move(name); }
 
-  /// Inside a loop over `l`.
+  /// The value's expression, for use inside a loop over `l`.
   [[nodiscard]] std::string name(int id) const {
     return spreads_[id].kind == Spread::Kind::ramp ? cat("(", names_[id], " + l)") : names_[id];
   }
@@ -182,14 +182,14 @@ class ScopeWriter {
     return cat("prefetch<", slot_type(id), ">(p", instruction.immediate, ", ", names_[instruction.args[0]], ");\n");
   }
 
-  /// Writes those of the values that are the same for all V elements, or are ramps. It skips what is known.
+  /// Writes the uniform values and the ramps among `ids`, unless they already have a name.
   void write_uniform(const std::vector<int>& ids) {
     for (const int id : ids) {
       if (!knows(id) && !varies(id)) define(id, false);
     }
   }
 
-  /// Opens a loop over `l`, and writes the other values in it. The caller adds what it needs, and a brace.
+  /// Opens a loop over `l`, and writes the varying values in it. The caller must close it.
   void open_varying(const std::vector<int>& ids) {
     for (const int id : ids) {
       if (knows(id) || !is_vector_load(id)) continue;
@@ -202,7 +202,7 @@ class ScopeWriter {
     }
   }
 
-  /// Writes the values, and stores some. `also` gives more statements for the loop over `l`.
+  /// Writes the values and then the stores. `also` gives more statements for the loop over `l`.
   template <std::invocable Also>
   void write(const std::vector<int>& ids, const std::vector<Region::Store>& stores, const std::string& stores_if,
              Also also) {

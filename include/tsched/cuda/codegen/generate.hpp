@@ -10,7 +10,7 @@
 
 namespace tsched::detail::cuda {
 
-/// One way to run a fused kernel. Its source holds no text of the user's, only shapes and formulas.
+/// One autotuning candidate for a fused kernel. Its source holds no text of the user's, only shapes and formulas.
 struct Generated {
   /// Each takes the kernel's arguments, and then the workspace.
   struct Launch {
@@ -48,7 +48,7 @@ struct Generated {
   return text + "workspace);\n";
 }
 
-/// Profilers show it.
+/// The kernel's name, as profilers show it.
 [[nodiscard]] inline std::string function_name(const Region& region, int launch) {
   return cat("fused_", region.outer, "x", region.rows * region.points, "x", region.inner, "_of_", region.slots.size(),
              "_stage_", launch);
@@ -68,7 +68,7 @@ struct Generated {
   return generated;
 }
 
-/// Each region gets its own range of blocks.
+/// Horizontal fusion: one launch for several independent regions, each in its own range of blocks.
 [[nodiscard]] inline Generated generate_bundle(const Kernel& kernel, const Target& target) {
   Generated generated{cat("bundle of ", kernel.regions.size()), std::string(prelude)};
   Generated::Launch launch{cat("bundle_of_", kernel.regions.size()), 0};
@@ -88,7 +88,7 @@ struct Generated {
   return generated;
 }
 
-/// The likeliest first, and no more than `most`. Naming a method leaves out the others.
+/// At most `most` candidates, the likeliest to be fastest first. If `method` is given, only that one.
 [[nodiscard]] inline std::vector<Generated> generate(const Kernel& kernel, const Target& target, algo::Effort effort,
                                                      std::size_t most, std::string_view method = {}) {
   if (kernel.regions.size() > 1) return {generate_bundle(kernel, target)};

@@ -15,14 +15,14 @@
 
 namespace tsched::detail::cuda {
 
-/// Machine code, or the compiler's reasons for giving none.
+/// Machine code, or the compiler's error log.
 struct Cubin {
   std::string code{};
   std::string error{};
   bool is_out_of_memory = false;
 };
 
-/// Contraction would make a value's bits depend on what it is fused with.
+/// FMA contraction is off, since it would make a value's bits depend on what it is fused with.
 inline constexpr std::array nvrtc_options{"--std=c++17", "--fmad=false", "--minimal", "--no-source-include", "-w"};
 
 [[nodiscard]] inline std::vector<int> nvrtc_architectures() {
@@ -109,7 +109,7 @@ class Module {
     library_.reset(library);
   }
 
-  /// It is loaded onto the device now, since that may not happen during a capture.
+  /// Loads the function onto the device now, since lazy loading is not allowed during a capture.
   [[nodiscard]] const void* kernel(const std::string& name) const {
     cudaKernel_t found = nullptr;
     check(cudaLibraryGetKernel(&found, library_.get(), name.c_str()), "find a kernel");

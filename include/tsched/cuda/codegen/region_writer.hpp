@@ -11,8 +11,9 @@ namespace tsched::detail::cuda {
 
 /// Writes a tiled region as the body of a device function, which has `block` and a pointer pn for each slot.
 ///
-/// Every thread sweeps its own lanes. Between sweeps, the block's first threads each own one lane: they finish its
-/// totals, compute what follows from them once, and hand it to the sweepers through shared memory.
+/// `Region` defines lanes, sweeps and totals. Threads have two roles. As a *sweeper*, each loops over rows of its
+/// lanes. Between sweeps, each of the block's first threads is the *owner* of one lane: it finishes that lane's
+/// reductions, computes what depends on them, and broadcasts it to the sweepers through shared memory.
 class RegionWriter {
  public:
   RegionWriter(const Region& region, const Tiling& tiling)
@@ -75,7 +76,7 @@ class RegionWriter {
   }
 
   void write_thread_roles() {
-    // Blocks that start together work side by side in memory, unless a cluster needs them on one tile.
+    // Consecutive blocks take consecutive tiles, for locality, unless a cluster needs them on one tile.
     out_ += cat("typedef ", region_->index_type == DType::i64 ? "u64" : "unsigned", " Index;\n",
                 g_.cluster ? cat("const Index tile = block / ", g_.parts, ", part = block % ", g_.parts)
                            : cat("const Index tile = block % ", g_.tiles, ", part = block / ", g_.tiles),
@@ -99,7 +100,7 @@ class RegionWriter {
     }
   }
 
-  /// The first sweep that makes a load, if later ones take it from registers. What the region writes is read anew.
+  /// If a load stays in registers across sweeps, the sweep that issues it. Memory that the region writes is reloaded.
   [[nodiscard]] std::optional<int> resident_from(int id) const {
     const Instruction& load = region_->code[id];
     if (!g_.resident || !is_early_load(id) || region_->slots[load.immediate].written) return std::nullopt;
@@ -116,7 +117,7 @@ class RegionWriter {
     }
   }
 
-  /// Folds the sweepers' sums into the owners' totals.
+  /// A block-wide (or cluster-wide) reduction of the sweepers' accumulators into the owners' totals.
   void finish_totals(int k, bool across_cluster) {
     const std::vector<int>& ids = stages_[k].reductions;
     for (const int id : ids) {
@@ -149,7 +150,7 @@ class RegionWriter {
     }
   }
 
-  /// Each block adds up all parts of its tile for itself, in one order: no extra kernel, and no atomics.
+  /// Each block reduces all of its tile's partial totals itself, in a fixed order: no extra kernel, and no atomics.
   void read_partials(int k) {
     const std::int64_t turns = ceil_div(g_.parts, g_.depth);
     out_ += cat("_Pragma(\"unroll ", std::min<std::int64_t>(turns, 4), "\") for (int turn = 0; turn < ", turns,
@@ -178,7 +179,7 @@ class RegionWriter {
     return region_->code[id].opcode == Opcode::load && !from_memory_[offset] && (guard < 0 || !from_memory_[guard]);
   }
 
-  /// The owners ask for their parameters before the totals are folded, so that the two waits overlap.
+  /// Issues the owners' loads before the reduction, which hides their latency.
   void load_for_owners(int k) {
     std::vector<int> loads = owner_code(k);
     std::erase_if(loads, [&](int id) { return !is_early_load(id); });
@@ -208,7 +209,7 @@ class RegionWriter {
     out_ += stages_[k].sweeps() ? "}\n__syncthreads();\n" : "}\n";
   }
 
-  /// Computes what stays the same from row to row, and keeps it in registers.
+  /// Hoists the sweep's loop invariants into registers.
   void write_invariants(int k, ScopeWriter& scope) {
     const std::vector<int> handed = handed_over(k);
     std::vector<int> own = stages_[k].invariants;
@@ -230,8 +231,8 @@ class RegionWriter {
     for (const int id : handed) scope.give(id, cat("i", id, scope.varies(id) ? "[l]" : "[0]"));
   }
 
-  /// A producer's last rows are still in L2, so the first sweep runs backwards, and each later one starts where the one
-  /// before it ended. Within a launch a thread keeps its rows, since it may read back what it stored.
+  /// The previous kernel's last rows are still in L2, so the first sweep runs backwards, and sweeps alternate
+  /// direction. Within a launch a thread has the same rows in every sweep, since it may read back what it stored.
   [[nodiscard]] std::string first_row(int k, int batch, const std::string& round) const {
     const std::string turn = cat(round, " / ", g_.unroll / batch);
     const std::string chunk = k % 2 == 1 ? cat(turn, " * ", g_.parts, " + part")
@@ -253,7 +254,7 @@ class RegionWriter {
     return region_->cone(roots);
   }
 
-  /// A sweep with registers for only one row at a time would wait for memory at each, so it asks L2 for a later one.
+  /// A sweep with registers for only one row at a time would stall on each, so it prefetches a later row into L2.
   void write_prefetch(int k, std::int64_t rounds, const std::vector<int>& loads, ScopeWriter scope) {
     std::vector<int> middles;
     for (std::size_t slot = 0; slot < region_->slots.size(); ++slot) {
@@ -290,7 +291,7 @@ class RegionWriter {
     out_ += cat("_Pragma(\"unroll 1\") for (Index round = 0; round < ", rounds,
                 "; ++round) {\nconst Index first = ", first_row(k, batch, "round"), ";\n");
 
-    // All loads go out before any result is stored, which the compiler could not do itself: outputs may alias inputs.
+    // Issue all loads before any store. The compiler cannot reorder them itself, since outputs may alias inputs.
     std::vector<int> loads = stage.element_code;
     std::erase_if(loads, [&](int id) { return !scope.is_single_load(id) || !is_early_load(id); });
     for (const int id : loads) {

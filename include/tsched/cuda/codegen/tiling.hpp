@@ -22,15 +22,15 @@ struct Target {
   [[nodiscard]] bool has_clusters() const { return architecture >= 90; }
 };
 
-/// How a region's loops are spread over threads. A tile of lanes is shared by `parts` blocks, which take its rows in
-/// turns. Their totals meet in a cluster's shared memory, or else in the workspace, with a launch for each stage.
+/// How a region's loops map to threads. `parts` blocks share a tile of lanes, and stride over its rows. Their partial
+/// totals are combined in a cluster's shared memory, or else in the workspace, with a launch for each stage.
 struct Tiling {
   /// Neighbouring elements for each thread.
   int vector = 1;
   /// A block's threads across lanes, and across rows.
   int width = 1;
   int depth = 256;
-  /// Rows that a thread takes in one turn. It loads as many as it can before it uses the first.
+  /// Rows that a thread takes in one iteration (a *turn*). It loads as many as it can before it uses the first.
   int unroll = 1;
   std::int64_t parts = 1;
   bool cluster = false;
@@ -61,7 +61,7 @@ struct Geometry : Tiling {
   bool by_column;
   int tile_lanes;
   std::int64_t tiles;
-  /// Counted in threads' steps.
+  /// The rows to loop over, where a vector of rows counts as one.
   std::int64_t rows;
   std::int64_t chunks;
   int threads;
@@ -82,9 +82,9 @@ struct Geometry : Tiling {
   return static_cast<int>(wide_loads(region, stage).size());
 }
 
-/// The per-lane values of a sweep that one thread computes for the block, and hands over through shared memory. After
-/// the first sweep, that is whatever comes from memory or from a total. Before it, only a norm's pivot is worth the
-/// wait.
+/// The invariants of sweep `k` that one thread computes and broadcasts through shared memory: all that depend on a load
+/// or a total. For the first sweep that costs an extra barrier, so only those with three loads or more are, such as the
+/// shift that a norm takes its moments about.
 [[nodiscard]] inline std::vector<int> handed_over(const Region& region, const std::vector<Stage>& stages, int k) {
   if (k == 0 && stages[k].reductions.empty()) return {};
   const auto reads = [&](int id) {
@@ -95,8 +95,8 @@ struct Geometry : Tiling {
   return ids;
 }
 
-/// Invariants of which one must hold for the sweep to do anything in a lane, if it only adds up
-/// `where(invariant, x, 0)` or its square. Otherwise there are none.
+/// If the sweep only sums terms `where(invariant, x, 0)` or their squares, those invariants: a thread may skip the
+/// sweep when all are false. Otherwise empty.
 [[nodiscard]] inline std::vector<int> conditions_of(const Region& region, const Stage& stage) {
   if (!stage.element_stores.empty()) return {};
   std::vector<int> conditions;
@@ -115,7 +115,7 @@ struct Geometry : Tiling {
 /// The most rows whose loads a thread has registers for.
 [[nodiscard]] constexpr int rows_at_once(int loads) { return loads <= 2 ? 8 : loads == 3 ? 4 : loads <= 6 ? 2 : 1; }
 
-/// Proposes tilings for a region, the likeliest first.
+/// Proposes a region's tilings for autotuning, the likeliest to be fastest first.
 class TilingChooser {
  public:
   TilingChooser(const Region& region, const Target& target)
@@ -146,8 +146,8 @@ class TilingChooser {
     return region_->inner == 1 && region_->outer >= 2 * target_.processors && region_->elements() >= 1 << 20;
   }
 
-  /// As wide as a 16-byte access to the widest elements, unless what a thread keeps for each of its lanes would not
-  /// fit its registers.
+  /// Picks the vector width: 16 bytes of the widest element type, or less if a thread's accumulators and invariants
+  /// would spill from its registers.
   void choose_vector() {
     int widest = 16;
     int fewest_loads = INT_MAX;
@@ -199,7 +199,7 @@ class TilingChooser {
     return tiling;
   }
 
-  /// About `blocks` in all, with equal work.
+  /// Splits the rows evenly, so that the grid has about `blocks` blocks.
   [[nodiscard]] Tiling split(Tiling tiling, std::int64_t blocks) const {
     const std::int64_t wanted = std::max<std::int64_t>(blocks / Geometry(*region_, tiling).tiles, 1);
     while (tiling.unroll > 1 && 4 * Geometry(*region_, tiling).chunks < 3 * wanted) tiling.unroll /= 2;
@@ -208,7 +208,7 @@ class TilingChooser {
     return tiling;
   }
 
-  /// A block for each turn.
+  /// Splits the rows so finely that each block does one turn.
   [[nodiscard]] Tiling spread(Tiling tiling) const {
     tiling.parts = Geometry(*region_, tiling).chunks;
     return tiling;
@@ -297,7 +297,7 @@ class TilingChooser {
     }
   }
 
-  /// The order comes from timing some thirty tilings on each batch norm of four networks.
+  /// For all other reductions. The order comes from timing some thirty tilings on each batch norm of four networks.
   void add_reducing(bool wide_search) {
     struct Proposal {
       int threads;
