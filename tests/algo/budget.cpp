@@ -108,7 +108,7 @@ TEST_CASE("a reluctant task is run again only when nothing else will do, and a f
   CHECK(least_budget(graph) == 202);
 }
 
-TEST_CASE("without a spare, a buffer with several writers is never made again") {
+TEST_CASE("without a spare, a buffer with several writers is never rematerialized") {
   TaskGraph graph;
   const std::size_t joined = add(graph, {.name = "left"}, {100});
   graph.tasks.push_back({.name = "right", .writes = {joined}});
@@ -116,7 +116,7 @@ TEST_CASE("without a spare, a buffer with several writers is never made again") 
   CHECK(least_budget(graph) == 252);
 }
 
-TEST_CASE("a chain is made again more than once where that is the only way") {
+TEST_CASE("a chain is rematerialized more than once where that is the only way") {
   constexpr int layers = 6;
   Recipe chain;
   for (int i = 0; i < layers; ++i) chain.stages.push_back({i == 0 ? std::list<int>{} : std::list{i - 1}});

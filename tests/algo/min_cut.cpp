@@ -90,7 +90,7 @@ TEST_CASE("min_cut refuses bad weights and inputs") {
   CHECK_THROWS_AS(cut(1, -1), tsched::Error);
 }
 
-TEST_CASE("min_cut finds the waist of a long chain") {
+TEST_CASE("min_cut finds the lightest node of a long chain") {
   Pipeline chain{{{}}, {{9, Side::before}}};
   for (short stage = 1; stage < 30000; ++stage) {
     chain.sources.push_back({static_cast<short>(stage - 1)});

@@ -129,7 +129,7 @@ Lifetimes training_step(Random& random, std::int64_t layers) {
   return buffers;
 }
 
-TEST_CASE("pack: buffers that are live together never share a byte") {
+TEST_CASE("packed buffers that are live together never share a byte") {
   Random random{std::mt19937_64(1)};
   for (int round = 0; round < 300; ++round) {
     const Lifetimes buffers = scattered(random, round % 60, 30, 12);
@@ -142,7 +142,7 @@ TEST_CASE("pack: buffers that are live together never share a byte") {
   }
 }
 
-TEST_CASE("pack: up to 8 buffers get the arena that brute force finds") {
+TEST_CASE("up to 8 buffers are packed as tightly as by brute force") {
   Random random{std::mt19937_64(2)};
   int above_the_load = 0;
   for (int round = 0; round < 1500; ++round) {
@@ -156,7 +156,7 @@ TEST_CASE("pack: up to 8 buffers get the arena that brute force finds") {
   CHECK(above_the_load > 0);
 }
 
-TEST_CASE("pack: the search finds a packing that exists, whatever the priorities") {
+TEST_CASE("the search finds a packing that exists, whatever the priorities") {
   Random random{std::mt19937_64(3)};
   for (int round = 0; round < 1500; ++round) {
     const Lifetimes buffers = round % 4 == 0 ? tiling(random, 13, 64) : saturated(random, 8, random.between(4, 12));
@@ -172,7 +172,7 @@ TEST_CASE("pack: the search finds a packing that exists, whatever the priorities
   }
 }
 
-TEST_CASE("pack: search closes the gap that greedy leaves on tight problems") {
+TEST_CASE("the search closes the gap that greedy packing leaves on tight problems") {
   Random random{std::mt19937_64(4)};
   for (int round = 0; round < 4; ++round) {
     const Lifetimes buffers = tiling(random, 80, 1000);
@@ -183,7 +183,7 @@ TEST_CASE("pack: search closes the gap that greedy leaves on tight problems") {
   }
 }
 
-TEST_CASE("pack: `enough` stops the search and does not steer it") {
+TEST_CASE("`enough` stops the search early and changes nothing else") {
   Random random{std::mt19937_64(5)};
   const Lifetimes buffers = saturated(random, 40, 1000);
   const Packing least = pack(buffers);
@@ -200,7 +200,7 @@ TEST_CASE("pack: `enough` stops the search and does not steer it") {
   CHECK(pack(buffers, {.effort = Effort::high, .enough = least.bytes}) == least);
 }
 
-TEST_CASE("pack: a training step comes within 1% of its peak load") {
+TEST_CASE("a training step is packed within 1% of its peak load") {
   Random random{std::mt19937_64(6)};
   const Lifetimes buffers = training_step(random, 400), deep = training_step(random, 6000);
   const Packing result = pack(buffers);
@@ -209,7 +209,7 @@ TEST_CASE("pack: a training step comes within 1% of its peak load") {
   CHECK(pack(deep, {.enough = peak_load(deep) / 100 * 101}).bytes <= peak_load(deep) / 100 * 101);
 }
 
-TEST_CASE("pack: empty lifetimes, zero sizes and extreme values") {
+TEST_CASE("empty lifetimes, zero sizes and extreme values can be packed") {
   constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
   CHECK(pack(Lifetimes{}) == Packing{});
   CHECK(pack(Lifetimes{{0, 5, 0}, {2, 2, 7}, {0, 5, 3}}) == Packing{{0, 0, 0}, 7});
@@ -221,12 +221,12 @@ TEST_CASE("pack: empty lifetimes, zero sizes and extreme values") {
   CHECK(valid(huge, pack(huge)));
 }
 
-TEST_CASE("pack: takes any range of lifetimes") {
+TEST_CASE("pack takes any range of lifetimes") {
   const auto stair = [](std::int64_t step) { return Lifetime{step, step + 2, 10}; };
   CHECK(pack(std::views::iota(0, 9) | std::views::transform(stair), {.alignment = 16}).bytes == 32);
 }
 
-TEST_CASE("pack: bad input is refused") {
+TEST_CASE("pack refuses bad input") {
   constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
   const auto refused = [](const Lifetimes& buffers, std::int64_t alignment, const char* message) {
     CHECK_THROWS_WITH_AS((void)pack(buffers, {.alignment = alignment}), doctest::Contains(message), tsched::Error);

@@ -11,7 +11,7 @@ namespace pack_csv_test {
 
 using namespace tsched::bench;
 
-TEST_CASE("buffer CSV: the ways that files get saved all read alike") {
+TEST_CASE("a buffer CSV reads alike however it was saved") {
   for (const std::string_view text : {
            "id,lower,upper,size\na,0,3,8\nb,-1,2,16\n",
            "\xEF\xBB\xBFid,lower,upper,size\r\na,0,3,8\r\nb,-1,2,16",
@@ -28,7 +28,7 @@ TEST_CASE("buffer CSV: the ways that files get saved all read alike") {
   }
 }
 
-TEST_CASE("buffer CSV: ids come back as they were given") {
+TEST_CASE("a buffer CSV's ids come back as they were given") {
   const BufferTable table = parse_buffers("id,lower,upper,size\n\"a,\"\"b\"\"\",0,1,2\n007,0,1,3\n", "x.csv");
   std::ostringstream out;
   write_buffers(out, table, {{3, 0}, 5});
@@ -40,7 +40,7 @@ TEST_CASE("buffer CSV: ids come back as they were given") {
   CHECK(parse_buffers(out.str(), "x.csv").ids == odd.ids);
 }
 
-TEST_CASE("buffer CSV: an error names the file and the line") {
+TEST_CASE("an error in a buffer CSV names the file and the line") {
   const auto refused = [](const std::string& text, const char* message) {
     CHECK_THROWS_WITH_AS((void)parse_buffers(text, "x.csv"), doctest::Contains(message), tsched::Error);
   };

@@ -155,7 +155,7 @@ TEST_CASE("a deep chain and a wide fan need no deep recursion") {
   CHECK(checked_plan(fan, {.streams = 4}).makespan == count / 4 + 1);
 }
 
-TEST_CASE("the bytes of a buffer with many readers pass safely to many heirs") {
+TEST_CASE("the bytes of a buffer with many readers are safely reused by many later buffers") {
   TaskGraph graph;
   const auto fan = [&](std::size_t source) {
     Task join{.cost = 1};

@@ -19,7 +19,7 @@ TEST_CASE("a generated graph survives a trip through JSON") {
   }
 }
 
-TEST_CASE("task JSON: keys may have any letter case, and names stay text") {
+TEST_CASE("task JSON keys may have any letter case, and names stay text") {
   const TaskGraph graph = parse_task_json(
       "\xEF\xBB\xBF\r\n{\"Tasks\": [\r\n\r\n"
       R"({"NAME": "<a \"b\">\n\\", "Us": 1.5, "Bytes": 9007199254740993, "Inputs": [], "note": {"x": [null]}}]})");

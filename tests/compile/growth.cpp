@@ -62,7 +62,7 @@ TEST_CASE("under a budget, dense connections take memory linear in the layers" *
   }
 }
 
-TEST_ON_DEVICES("concatenations that a budget makes again give the same bits") {
+TEST_ON_DEVICES("concatenations that a budget rematerializes give the same bits") {
   for (const Wiring wiring : {Wiring::oldest_first, Wiring::appended}) {
     const Dense dense(is_sanitized ? 3 : 4, 512, wiring);
     ts::Options options{.streams = 1, .deterministic = true, .state = ts::State(device)};
@@ -72,7 +72,7 @@ TEST_ON_DEVICES("concatenations that a budget makes again give the same bits") {
   }
 }
 
-TEST_ON_DEVICES("a budget makes a concatenation again whose parts several kernels write") {
+TEST_ON_DEVICES("a budget rematerializes a concatenation whose parts several kernels write") {
   ts::Graph g;
   const Value x = parameter(g, "x", {512, 32}, 0.5);
   const Value both = concat(ts::Values{x + 1, matmul(x, parameter(g, "v", {32, 32}, 0.25))}, 1);

@@ -90,7 +90,7 @@ std::int64_t byte_rows() { return is_full_run() ? 66000 : 41; }
 std::int64_t real_rows() { return is_full_run() ? 33000 : 21; }
 std::int64_t row_length() { return is_full_run() ? 65544 : 264; }
 
-TEST_ON_DEVICES("large tensors: formulas, broadcasts, transposes and slices") {
+TEST_ON_DEVICES("formulas, broadcasts, transposes and slices of large tensors are right") {
   const std::int64_t rows = byte_rows();
   const std::int64_t columns = row_length();
   const auto check = [&](const char* label, const std::function<Value(Value)>& op, const Samples::Formula& formula) {
@@ -114,7 +114,7 @@ double sum_over(std::int64_t count, const std::function<double(std::int64_t)>& t
   return sum;
 }
 
-TEST_ON_DEVICES("large tensors: reductions") {
+TEST_ON_DEVICES("reductions of large tensors are right") {
   const std::int64_t rows = byte_rows();
   const std::int64_t columns = row_length();
   const auto row_sum = [&](std::int64_t i) { return sum_over(columns, [&](auto j) { return pattern(i, j); }); };
@@ -136,7 +136,7 @@ TEST_ON_DEVICES("large tensors: reductions") {
   s.check({.device = device});
 }
 
-TEST_ON_DEVICES("large tensors: dropout, embeddings and norms") {
+TEST_ON_DEVICES("dropout, embeddings and norms of large tensors are right") {
   const std::int64_t rows = real_rows();
   const std::int64_t columns = row_length();
   Samples s;
@@ -157,7 +157,7 @@ TEST_ON_DEVICES("large tensors: dropout, embeddings and norms") {
   n.check({.device = device});
 }
 
-TEST_ON_DEVICES("large tensors: products") {
+TEST_ON_DEVICES("products of large tensors are right") {
   const std::int64_t rows = real_rows();
   const std::int64_t columns = row_length();
   for (const auto& [inner, last] : {std::pair<std::int64_t, std::int64_t>{columns, 8}, {8, columns}}) {
@@ -171,7 +171,7 @@ TEST_ON_DEVICES("large tensors: products") {
   }
 }
 
-TEST_ON_DEVICES("large tensors: a convolution") {
+TEST_ON_DEVICES("a convolution of a large tensor is right") {
   const std::int64_t rows = real_rows();
   const std::int64_t columns = row_length();
   const std::int64_t width = columns / 24;
@@ -190,7 +190,7 @@ TEST_ON_DEVICES("large tensors: a convolution") {
   s.check({.deterministic = true, .device = device});
 }
 
-TEST_CASE("what is counted in 32 bits refuses more") {
+TEST_CASE("an op that counts in 32 bits refuses a larger size") {
   const auto compile = [](const std::function<Value(ts::Graph&)>& write) {
     ts::Graph g;
     output(write(g));

@@ -44,7 +44,7 @@ void check_laws(Device device, std::uint64_t seed) {
   const Sheet::Results after_one = first.run(plain, first);
   CHECK(first.compare(after_one, 1, 4) == "");
 
-  // Law 7: other compilations on the same state leave it as it is.
+  // Other compilations on the same state leave it as it is.
   const ts::Arrays weights = state.weights();
   const ts::Options roomy = varied(serial, lot(0));
   ts::Program parallel = compile(first, roomy);
@@ -55,12 +55,12 @@ void check_laws(Device device, std::uint64_t seed) {
   ts::Program thrifty = compile(first, tight);
   CHECK(state.weights() == weights);
 
-  // Laws 5 and 6: the second step has new masks, and starts from the first one's state.
+  // The second step has new masks, and starts from the first one's state.
   const Written second({seed, 1, weights}, tagged);
   const Sheet::Results after_two = second.run(plain, first);
   CHECK(second.compare(after_two, 1, 4) == "");
 
-  // Laws 3 and 4.
+  // A budget bounds the memory, and streams, budget and scheme do not change the results.
   const auto check_same = [&](ts::Program& other, const Sheet& sheet, const ts::Options& options) {
     INFO(*options.streams, " streams, ", *options.scheme, ", capture ", *options.capture, ", budget ",
          options.memory_budget.value_or(-1), ", retagged ", &sheet != &first);
@@ -69,7 +69,7 @@ void check_laws(Device device, std::uint64_t seed) {
     state.reseed(seed);
     const Sheet::Results one = first.run(other, sheet);
     const Sheet::Results two = second.run(other, sheet);
-    // A scan that a budget cuts into runs adds up an invariant's gradient run by run.
+    // A scan that keeps few carries for a budget adds up an invariant's gradient in another order.
     if (options.memory_budget && scans_in_runs(other) > scans_in_runs(plain)) {
       CHECK(first.compare(one, 1, 4) + second.compare(two, 1, 4) == "");
       return;
@@ -86,11 +86,11 @@ void check_laws(Device device, std::uint64_t seed) {
   ts::Program other = compile(retagged, roomy);
   check_same(other, retagged, roomy);
 
-  // Law 8.
+  // The same graph, options and costs give the same plan.
   CHECK(compile(first, roomy).schedule() == parallel.schedule());
 }
 
-TEST_ON_DEVICES("random programs keep the laws") {
+TEST_ON_DEVICES("random programs keep the architecture's laws") {
   const std::uint64_t first = number_in("TSCHED_TEST_FIRST_SEED", 0);
   const std::uint64_t count = number_in("TSCHED_TEST_SEEDS", device != Device::host ? 8 : is_sanitized ? 20 : 64);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {

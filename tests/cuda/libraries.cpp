@@ -87,7 +87,7 @@ std::vector<Fusion> fused_products(DType dtype, std::int64_t m, std::int64_t k, 
 }
 
 // A wrong expectation would make tuning pass over a right kernel, and only the speed would show it.
-TEST_CASE("what trials expect of library ops is what the host computes") {
+TEST_CASE("what autotuning expects of library ops is what the host computes") {
   const auto real = [](const Sizes& shape) { return TensorType{DType::f32, dims(shape)}; };
   for (const Fusion& fusion : fused_products(DType::f32, 3, 4, 5))
     check_expectations(fusion.op, fusion.inputs, fusion.results);

@@ -122,10 +122,10 @@ TEST_CASE("an update that could differ between the ranks is refused") {
   CHECK(refusal([](Value x, Value) { return mean_over_ranks(mean(x, {})); }) == "nothing was thrown");
 }
 
-TEST_CASE("means over the ranks, one order of collectives, and ranks that disagree") {
-  on_ranks(2, cases::d1_two_uses_of_one_weight);
-  on_ranks(2, cases::d2_different_costs);
-  on_ranks(3, cases::d3_different_graphs);
+TEST_CASE("ranks average gradients in one order of collectives, and are refused if they disagree") {
+  on_ranks(2, cases::weight_used_twice_is_averaged);
+  on_ranks(2, cases::different_costs_keep_one_order);
+  on_ranks(3, cases::different_graphs_are_refused);
 }
 
 TEST_CASE("ranks that call at different sizes are told so, though one has that plan, and can go on") {
@@ -141,7 +141,7 @@ TEST_CASE("ranks that call at different sizes are told so, though one has that p
 }
 
 TEST_CASE("three ranks train as one does on the whole batch, at every stage") {
-  on_ranks(3, cases::d4_every_stage_equals_one_rank);
+  on_ranks(3, cases::every_stage_equals_one_rank);
 }
 
 TEST_CASE("a checkpoint of three ranks loads on four, and on one") {

@@ -83,7 +83,7 @@ TEST_SUITE("io") {
     CHECK(arrays.at("f") == Array(std::vector{1.5F, -2.0F}, {2}));
   }
 
-  TEST_CASE("safetensors with metadata, scalars, empty tensors, counters, any names and 16-bit reals") {
+  TEST_CASE("safetensors may hold metadata, scalars, empty tensors, counters, any names and 16-bit reals") {
     const std::int64_t steps = (std::int64_t{1} << 53) + 1;
     const Arrays arrays = load(file_of(R"({"__metadata__": {"format": "pt"},
         "steps": {"dtype": "I64", "shape": [], "data_offsets": [0, 8]},
@@ -241,7 +241,7 @@ TEST_SUITE("io") {
     CHECK(scratch.files() == (nameless.is_open() ? 1 : 2));
   }
 
-  TEST_CASE("where drafts need names, a write removes those of dead writers and no others") {
+  TEST_CASE("where temporary files need names, a write removes those of dead writers and no others") {
     using tsched::detail::AtomicFile;
     const auto start = [](const std::string& path) {
       auto file = std::make_unique<AtomicFile>(path, tsched::detail::Durable::yes, tsched::detail::Draft::named);

@@ -24,7 +24,7 @@ Twin attention(const Twin& q, const Twin& k, const Twin& v, const ts::AttentionO
 /// 16-bit gradients are differences of rounded terms.
 constexpr double slack = 4;
 
-TEST_ON_DEVICES("attention: causal, across sequences, with grouped heads and from one projection") {
+TEST_ON_DEVICES("attention is right when causal, across sequences, with grouped heads and from one projection") {
   for (const DType dtype : reals) {
     check_script(device, differences_in(dtype), [dtype](Sheet& s) {
       const auto check = [&](const char* label, const Sizes& queries, Sizes keys, std::int64_t value_size,

@@ -145,9 +145,9 @@ const std::vector<Case> transposes{
     {"3-D, odd", {1, 3, 2, 3, 4}, {4, 3, 2, 3, 3}, {{2, 1, 1, 1}, {1, 0, 2}, {3, 2, 1, 2}}, 2, true},
 };
 
-TEST_ON_DEVICES("1-D convolutions") { check_cases(device, false, sequences); }
-TEST_ON_DEVICES("3-D convolutions") { check_cases(device, false, volumes); }
-TEST_ON_DEVICES("transposed convolutions") { check_cases(device, true, transposes); }
+TEST_ON_DEVICES("1-D convolutions match the reference") { check_cases(device, false, sequences); }
+TEST_ON_DEVICES("3-D convolutions match the reference") { check_cases(device, false, volumes); }
+TEST_ON_DEVICES("transposed convolutions match the reference") { check_cases(device, true, transposes); }
 
 /// The backward steps on one stream that the convolution asks for, by the first letters of their gradients.
 std::string launches(const Case& c, bool transposed, const std::string& scheme, std::string_view wanted) {
@@ -209,14 +209,14 @@ void check_definitions(const Case& c) {
   CHECK(definition_error(ts::detail::ConvWeightGradOp<N>{forward->conv}, {out, c.input, c.filter}) < 1e-4);
 }
 
-TEST_CASE("the definition that tuning checks against gives the host's convolutions") {
+TEST_CASE("the definition that autotuning checks against gives the host's convolutions") {
   check_definitions<2>({"2-D", {2, 8, 7, 6}, {4, 3, 2, 3}, {{2, 1}, {1, 2, 3}}, 2});
   for (const int i : {1, 2, 3, 6}) check_definitions<3>(volumes[i]);
   check_definitions<3>(
       {"more windows than the host takes at once", {2, 7, 7, 7, 8}, {1, 4, 4, 4, 8}, {{1, 2}, {1, 1}, {1, 1}}});
 }
 
-TEST_CASE("convolution layers have PyTorch's names, layouts and first values") {
+TEST_CASE("convolution layers have PyTorch's names, layouts and initial values") {
   namespace nn = ts::nn;
   constexpr ts::Symbol<"batch"> batch;
   ts::Graph g;

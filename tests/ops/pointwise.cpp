@@ -37,7 +37,7 @@ const std::array<Function, 20> functions{{
 }};
 // clang-format on
 
-TEST_ON_DEVICES("functions of one tensor, and their gradients") {
+TEST_ON_DEVICES("unary functions and their gradients match the reference") {
   check_script(device, Differences::yes, [](Sheet& s) {
     for (const DType dtype : reals) {
       for (const Function& f : functions) {

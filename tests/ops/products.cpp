@@ -4,7 +4,7 @@ namespace product_tests {
 
 using namespace testing;
 
-TEST_ON_DEVICES("matrix products of matrices, batches and views") {
+TEST_ON_DEVICES("products of matrices, batches and views match the reference") {
   for (const DType dtype : reals) {
     check_script(device, differences_in(dtype), [dtype](Sheet& s) {
       const auto check = [&](const char* label, const Sizes& left, const Sizes& right,
@@ -51,7 +51,7 @@ struct Convolution {
   bool bias = false;
 };
 
-TEST_ON_DEVICES("convolutions") {
+TEST_ON_DEVICES("2-D convolutions and their gradients match the reference") {
   const std::vector<Convolution> cases{
       {"3x3", {2, 6, 6, 8}, {16, 3, 3, 8}},
       {"odd, with a bias", {3, 7, 5, 3}, {5, 3, 3, 3}, {}, true},
@@ -89,7 +89,7 @@ struct Pooling {
   ts::PoolOptions options{};
 };
 
-TEST_ON_DEVICES("max and average pooling") {
+TEST_ON_DEVICES("max and average pooling match the reference") {
   const std::vector<Pooling> cases{
       {"overlapping, padded", {2, 9, 8, 8}, 3, {.stride = 2, .padding = 1}},
       {"large", {2, 7, 7, 8}, 7},

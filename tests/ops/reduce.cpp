@@ -4,7 +4,7 @@ namespace reduce_tests {
 
 using namespace testing;
 
-TEST_ON_DEVICES("reductions over every set of axes") {
+TEST_ON_DEVICES("reductions are right over every set of axes") {
   check_script(device, Differences::yes, [](Sheet& s) {
     const Twin x = s.input({3, 7, 2, 5});
     for (unsigned set = 0; set < 16; ++set) {
@@ -23,7 +23,7 @@ TEST_ON_DEVICES("reductions over every set of axes") {
   });
 }
 
-TEST_ON_DEVICES("reductions of every element type") {
+TEST_ON_DEVICES("reductions are right for every element type") {
   check_script(device, Differences::yes, [](Sheet& s) {
     for (const Axes& axes : {Axes{0}, Axes{1}, Axes{}}) {
       for (const DType dtype : reals) {
@@ -61,7 +61,7 @@ void reduce_many(Sheet& s, std::int64_t elements, std::int64_t channels, DType d
   s.differentiate("batch norm", s.batch_norm(x, weight, bias), {x, weight, bias}, 2);
 }
 
-TEST_ON_DEVICES("reductions of more than 2^16 elements") {
+TEST_ON_DEVICES("reductions of more than 2^16 elements are right") {
   check_script(device, Differences::no, [](Sheet& s) {
     reduce_many(s, 1 << 16, 3, DType::f32);
     reduce_many(s, 1 << 16, 24, DType::bf16);
@@ -70,14 +70,14 @@ TEST_ON_DEVICES("reductions of more than 2^16 elements") {
   });
 }
 
-TEST_ON_GPU("reductions of more than 2^21 elements") {
+TEST_ON_GPU("reductions of more than 2^21 elements are right") {
   check_script(Device::cuda, Differences::no, [](Sheet& s) { reduce_many(s, 1 << 21, 3, DType::f32); });
   check_script(Device::cuda, Differences::no, [](Sheet& s) { reduce_many(s, 1 << 21, 24, DType::f32); });
   check_script(Device::cuda, Differences::no, [](Sheet& s) { reduce_many(s, 1 << 21, 64, DType::bf16); });
   check_script(Device::cuda, Differences::no, [](Sheet& s) { reduce_many(s, 1 << 21, 200, DType::bf16); });
 }
 
-TEST_ON_DEVICES("softmax and cross-entropy") {
+TEST_ON_DEVICES("softmax and cross-entropy match the reference") {
   check_script(device, Differences::yes, [](Sheet& s) {
     for (const DType dtype : reals) {
       const Twin x = s.input({5, 7, 11}, dtype, -3, 3);
@@ -93,7 +93,7 @@ TEST_ON_DEVICES("softmax and cross-entropy") {
   });
 }
 
-TEST_ON_DEVICES("batch norm in training and in evaluation") {
+TEST_ON_DEVICES("batch norm matches the reference in training and in evaluation") {
   check_script(device, Differences::yes, [](Sheet& s) {
     const auto check = [&](const char* label, const Twin& x, const ts::BatchNormOptions& options, double slack) {
       const Twin weight = s.input({x.shape().back()}, DType::f32, 0.5, 2);

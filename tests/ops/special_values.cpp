@@ -18,7 +18,7 @@ void expect_slopes(Sheet& s, const std::string& label, Value y, Value x, const N
   expect(s, label + ": gradient", gradient(sum(y, {}), x), values);
 }
 
-TEST_CASE("a sheet takes nothing else for an infinity, and leaves no gradient unchecked") {
+TEST_CASE("the reference check accepts only an infinity for an infinity, and skips no gradient") {
   Sheet s;
   s.expect("infinite", s.given({1}, DType::f32, {inf}));
   CHECK(s.compare({{inf}}) == "");
@@ -39,7 +39,7 @@ TEST_CASE("a sheet takes nothing else for an infinity, and leaves no gradient un
   CHECK(now.compare_slopes(results, below, above) != "");
 }
 
-TEST_ON_DEVICES("gradients at NaN") {
+TEST_ON_DEVICES("gradients at NaN follow each op's rule") {
   check_script(device, Differences::no, [](Sheet& s) {
     for (const DType dtype : reals) {
       // Rows of eight, whose masks are saved as bits.
@@ -103,7 +103,7 @@ TEST_ON_DEVICES("equal scores weigh alike, however large they are") {
   });
 }
 
-TEST_ON_DEVICES("scores of minus infinity") {
+TEST_ON_DEVICES("scores of minus infinity get no weight") {
   check_script(device, Differences::no, [](Sheet& s) {
     const Value x = s.given({2, 3}, DType::f32, {5, -inf, 5, -inf, -inf, -inf}).value;
     expect(s, "softmax", softmax(x, 1), {0.5, 0, 0.5, nan, nan, nan});

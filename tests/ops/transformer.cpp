@@ -25,7 +25,7 @@ Ref normalized(const Ref& x, bool centered, double epsilon) {
   return moved / sqrt(mean(moved * moved, last) + number(epsilon));
 }
 
-TEST_ON_DEVICES("embeddings, also with a tied weight") {
+TEST_ON_DEVICES("embeddings match the reference, also with a tied weight") {
   check_script(device, Differences::yes, [](Sheet& s) {
     const auto check = [&](const char* label, const Sizes& table_shape, DType dtype, const Sizes& places, DType index) {
       const Twin table = s.input(table_shape, dtype);
@@ -108,7 +108,7 @@ TEST_CASE("a split step's forward ends before a large norm's gradient arrives") 
   CHECK(step.read(result).back() == 1);
 }
 
-TEST_ON_DEVICES("GELU in the tanh form") {
+TEST_ON_DEVICES("GELU in the tanh form matches the reference") {
   const auto gelu = [](double x) {
     return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
   };
@@ -135,7 +135,7 @@ void check_norms(Sheet& s, const Twin& x, double slack = 1) {
       {x, weight}, slack);
 }
 
-TEST_ON_DEVICES("layer norm and RMS norm") {
+TEST_ON_DEVICES("layer norm and RMS norm match the reference") {
   check_script(device, Differences::yes, [](Sheet& s) {
     for (const DType dtype : reals) check_norms(s, s.input({3, 5, 24}, dtype, -1, 2));
     check_norms(s, s.input({13}));
@@ -144,7 +144,7 @@ TEST_ON_DEVICES("layer norm and RMS norm") {
   });
 }
 
-TEST_ON_GPU("norms that are large enough to be kernels by themselves") {
+TEST_ON_GPU("norms that are large enough to be kernels by themselves are right") {
   check_script(Device::cuda, Differences::no,
                [](Sheet& s) { check_norms(s, s.input({1400, 768}, DType::bf16, -1, 2)); });
 }

@@ -16,7 +16,7 @@ Twin group_norm(const Twin& x, int groups, const Twin& weight, const Twin& bias,
                 reshape(normal, shape) * weight.ref + bias.ref);
 }
 
-TEST_ON_DEVICES("group norm") {
+TEST_ON_DEVICES("group norm and its gradients match the reference") {
   const std::vector<std::pair<Sizes, int>> cases{
       {{2, 8, 9, 16}, 4}, {{3, 5, 3, 15}, 3}, {{2, 7, 6}, 1}, {{2, 3, 2, 3, 5}, 5}, {{3, 12}, 2}, {{1, 9, 9, 8}, 2},
   };
@@ -69,7 +69,7 @@ Twin upsample(const Twin& x, ts::Pair factor, bool blends) {
                 stretched(stretched(x.ref, 1, factor.height, blends), 2, factor.width, blends));
 }
 
-TEST_ON_DEVICES("nearest and bilinear upsampling") {
+TEST_ON_DEVICES("nearest and bilinear upsampling match the reference") {
   const std::vector<std::pair<Sizes, ts::Pair>> cases{
       {{2, 4, 5, 8}, 2}, {{1, 3, 2, 4}, {4, 7}}, {{2, 3, 5, 3}, 3}, {{1, 2, 3, 5}, {1, 4}}, {{2, 1, 1, 2}, 2},
   };

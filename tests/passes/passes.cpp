@@ -90,7 +90,7 @@ TEST_CASE("a very long chain compiles, and keeps its value") {
   CHECK(read(program, grad) == Floats(6, 2000));
 }
 
-TEST_CASE("gradients of two losses, of a gradient, and by what the loss ignores") {
+TEST_CASE("gradients of two losses, of a gradient, and by what the loss ignores are right") {
   ts::Graph g;
   const Value x = parameter(g, "x", {}, 3);
   const Value cube = x * x * x;

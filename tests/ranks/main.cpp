@@ -31,12 +31,12 @@ void a_rank_stops(const ts::Ranks& ranks, ts::Device device) {
   }
 }
 
-/// D5: the handle to the ranks goes before the program, and then an exception takes the program.
+/// The caller's handle to the ranks is dropped before the program, which an exception then destroys in mid-run.
 void dropped_early(ts::Ranks ranks, ts::Device device) {
   const Network network(1);
   ts::Program step = network.compile({.device = device, .sharding = {std::exchange(ranks, nullptr), 3}});
   step(network.x = Floats(18 * Network::rows / 2, 1));
-  require(std::isfinite(step.read(*network.loss)), "D5");
+  require(std::isfinite(step.read(*network.loss)), "the loss after the ranks' handle is dropped");
   step();
   throw std::runtime_error("thrown on purpose");
 }
@@ -147,17 +147,17 @@ void own_communicator(const ts::Ranks& ranks, bool blocks) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = blocks ? 1 : 0;
   ts::detail::nccl::require(ncclCommInitRankConfig(&comm, ranks->size(), id, ranks->rank(), &config));
-  for (int use = 0; use < 2; ++use) d1_two_uses_of_one_weight(ts::nccl_ranks(comm), ts::Device::cuda);
+  for (int use = 0; use < 2; ++use) weight_used_twice_is_averaged(ts::nccl_ranks(comm), ts::Device::cuda);
   ts::detail::nccl::require(ncclCommDestroy(comm));
 }
 #endif
 
 void shared_cases(ts::Device device) {
   const ts::Ranks ranks = ts::mpi_ranks({.device = device});
-  d1_two_uses_of_one_weight(ranks, device);
-  d2_different_costs(ranks, device);
-  d3_different_graphs(ranks, device);
-  d4_every_stage_equals_one_rank(ranks, device);
+  weight_used_twice_is_averaged(ranks, device);
+  different_costs_keep_one_order(ranks, device);
+  different_graphs_are_refused(ranks, device);
+  every_stage_equals_one_rank(ranks, device);
   parts_of_whole_values(ranks, device);
   ranks_count_by_their_labelled_rows(ranks, device);
   a_fault_on_one_rank_changes_no_rank(ranks, device);

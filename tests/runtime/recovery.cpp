@@ -108,12 +108,13 @@ void run_out_of_memory(Device device) {
 }
 
 // A sanitizer cannot live within a limit on addresses.
-TEST_CASE("running out of memory for state, an output, the arena or a new size" * doctest::skip(is_sanitized)) {
+TEST_CASE("a program recovers from a lack of memory for state, an output, the arena or a new size" *
+          doctest::skip(is_sanitized)) {
   run_out_of_memory(Device::host);
 }
 
-TEST_CASE("running out of memory for state, an output, the arena or a new size (CUDA)" * doctest::test_suite("gpu") *
-          doctest::skip(!ts::has_gpu() || !is_full_run())) {
+TEST_CASE("a program recovers from a lack of memory for state, an output, the arena or a new size (CUDA)" *
+          doctest::test_suite("gpu") * doctest::skip(!ts::has_gpu() || !is_full_run())) {
   run_out_of_memory(Device::cuda);
 }
 

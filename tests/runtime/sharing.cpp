@@ -73,7 +73,7 @@ TEST_CASE("two optimizers of one parameter have a momentum each") {
   CHECK(Floats{first.moves("a"), first.moves("a"), second.moves("a"), first.moves("a")} == Floats{1, 1.5, 1, 1.75});
 }
 
-TEST_ON_DEVICES("a parameter that was frozen starts its bias correction when it is freed") {
+TEST_ON_DEVICES("a parameter that was frozen starts its bias correction when it is unfrozen") {
   const ts::State state(device);
   const ts::AdamW adam{.rate = 0.125, .weight_decay = 0};
   Trainee head(state, {"a", "b"}, adam, {.frozen = {"a"}});
@@ -130,7 +130,7 @@ struct Head {
   std::optional<ts::Program> step;
 };
 
-TEST_CASE("a misspelt layer does not run on its first values, or join the model") {
+TEST_CASE("a misspelt layer does not run on its initial values, or join the model") {
   for (const bool trainer_is_first : {true, false}) {
     const ts::State state(Device::host);
     std::optional<Head> trainer;

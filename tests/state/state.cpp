@@ -207,7 +207,7 @@ TEST_CASE("shared state must agree in type and layout, and a refused program add
   CHECK(state.weights().size() == 1);
 }
 
-TEST_CASE("first values depend on the seed and the name alone") {
+TEST_CASE("initial values depend on the seed and the name alone") {
   const auto first_values = [](std::uint64_t seed, bool with_another) {
     ts::Graph g;
     if (with_another) parameter(g, "a", {7});

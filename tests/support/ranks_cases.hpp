@@ -104,7 +104,7 @@ inline int collectives(const ts::Report& report, std::string_view name) {
   return static_cast<int>(std::ranges::count(report.steps, name, &ts::Report::Step::name));
 }
 
-inline void d1_two_uses_of_one_weight(const ts::Ranks& ranks, ts::Device device) {
+inline void weight_used_twice_is_averaged(const ts::Ranks& ranks, ts::Device device) {
   for (const int stage : {0, 1, 2, 3}) {
     ts::Graph g;
     const auto x = g.input<float, Shape<>>("x");
@@ -112,7 +112,8 @@ inline void d1_two_uses_of_one_weight(const ts::Ranks& ranks, ts::Device device)
     const auto dw = g.output(gradient(w * (w * x), w));
     ts::Program step = ts::compile(g, {.device = device, .sharding = {ranks, stage}});
     const float given = step(x = Floats{static_cast<float>(ranks->rank() + 1)}).read(dw);
-    require(std::abs(given - 3 * static_cast<float>(ranks->size() + 1)) < 1e-5F, "D1");
+    require(std::abs(given - 3 * static_cast<float>(ranks->size() + 1)) < 1e-5F,
+            "the gradient of a weight that is used twice");
   }
 }
 
@@ -124,7 +125,7 @@ struct Claim {
   static void launch(const ts::HostLaunch& at) { std::ranges::copy(at.input<float>(), at.result<float>().begin()); }
 };
 
-inline void d2_different_costs(const ts::Ranks& ranks, ts::Device device) {
+inline void different_costs_keep_one_order(const ts::Ranks& ranks, ts::Device device) {
   const bool is_first = ranks->rank() == 0;
   ts::Graph g;
   const auto x = g.input<float, Shape<>>("x");
@@ -137,13 +138,13 @@ inline void d2_different_costs(const ts::Ranks& ranks, ts::Device device) {
   ts::Program step = ts::compile(g, {.device = device, .sharding = {.ranks = ranks, .bucket_bytes = 1}});
   step(x = Floats{is_first ? 1.0F : 2.0F});
   const auto size = static_cast<float>(ranks->size());
-  require(collectives(step.report(), "all-reduce") == 2, "D2: two collectives");
+  require(collectives(step.report(), "all-reduce") == 2, "an all-reduce for each gradient");
   require(std::abs(step.read(da) * size - (2 * size - 1)) < 1e-4F &&
               std::abs(step.read(db) * size - 10 * (2 * size - 1)) < 1e-3F,
-          "D2");
+          "gradients on ranks whose costs differ");
 }
 
-inline void d3_different_graphs(const ts::Ranks& ranks, ts::Device device) {
+inline void different_graphs_are_refused(const ts::Ranks& ranks, ts::Device device) {
   const auto refusal = [&](int accumulate, int stage) {
     try {
       static_cast<void>(Network(accumulate).compile({.device = device, .sharding = {ranks, stage}}));
@@ -152,17 +153,19 @@ inline void d3_different_graphs(const ts::Ranks& ranks, ts::Device device) {
     }
     return std::string();
   };
-  require(refusal(ranks->rank() == 1 ? 2 : 1, 0).ends_with("rank 1 and rank 0 have different graphs"), "D3: graphs");
-  require(refusal(1, ranks->rank() == 1 ? 2 : 1).ends_with("different options"), "D3: options");
+  require(refusal(ranks->rank() == 1 ? 2 : 1, 0).ends_with("rank 1 and rank 0 have different graphs"),
+          "different graphs are refused");
+  require(refusal(1, ranks->rank() == 1 ? 2 : 1).ends_with("different options"), "different options are refused");
 }
 
-inline void d4_every_stage_equals_one_rank(const ts::Ranks& ranks, ts::Device device) {
+inline void every_stage_equals_one_rank(const ts::Ranks& ranks, ts::Device device) {
   for (const int accumulate : {1, 2}) {
     const Network network(accumulate);
     ts::Program alone = network.compile({.device = ts::Device::host});
     const ts::Arrays wanted = network.train(alone, nullptr, 0, 5);
     for (const int stage : {0, 1, 2, 3}) {
-      const std::string what = "D4 at stage " + std::to_string(stage) + " over " + std::to_string(accumulate);
+      const std::string what =
+          "training at stage " + std::to_string(stage) + ", accumulating " + std::to_string(accumulate);
       const bool offloads = stage + accumulate == 2 || stage + accumulate == 5;
       const ts::Sharding sharding{.ranks = ranks,
                                   .stage = stage,
