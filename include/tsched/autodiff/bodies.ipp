@@ -122,8 +122,7 @@ TSCHED_API Graph prune_bodies(const Graph& graph) {
   return std::move(rebuild).finish();
 }
 
-/// An outer scan over chunks, around an inner one of `every` steps that backward runs again. `every` divides the
-/// length.
+/// An outer scan over chunks, around an inner one of `every` steps that backward reruns. `every` divides the length.
 [[nodiscard]] inline Values scan_in_chunks(const Control& op, std::int64_t every, Values inputs) {
   const auto is_sliced = [&](std::size_t i) { return i >= op.carries && i < op.carries + op.sliced; };
   Control outer = op;

@@ -27,8 +27,7 @@ namespace tsched::detail {
   return loss;
 }
 
-/// Another branch on the same condition. Each side recomputes its forward values, so nothing is saved for the side not
-/// taken.
+/// Another branch on the same condition. Each side recomputes its forward values, so the forward branch saves nothing.
 [[nodiscard]] inline Values branch_gradient(const Control& op, const Backward& b, const BodyPasses& passes) {
   Control backward = op;
   backward.derived = Control::Derived::gradient;
@@ -146,8 +145,7 @@ class LoopGradient {
     return graph;
   }
 
-  /// Makes the loop stack what each step saves. It changes the loop's node in place, so that forward does not run
-  /// twice.
+  /// Makes the loop stack what each step saves. Its node is changed in place, so that forward does not run twice.
   void extend_forward(const Graph& half) {
     BodyBuilder body(data_->mode);
     Values arguments;

@@ -37,8 +37,7 @@ class Partitioning {
 
  private:
   /// A node, and the checkpoint region whose backward recomputes it. An inner region does not reuse an outer one's
-  /// copy,
-  /// which is why nested checkpoints save memory.
+  /// copy, which is why nested checkpoints save memory.
   using Copy = std::pair<std::size_t, int>;
 
   /// Backward work that needs no gradient, such as a mask, may be saved. It then runs as soon as its inputs exist.
@@ -76,8 +75,7 @@ class Partitioning {
     return problem_.never_saved(id) || !(kept_[id] || saves(node.origin.policy));
   }
 
-  /// Which copy of a value a reader in `region` uses. A view has one for each region, so the value under it sees the
-  /// reader's.
+  /// Which copy a reader in `region` uses. A view has one for each region, which it passes on to the value under it.
   [[nodiscard]] Copy copy_for(ValueId id, int region) const {
     const Node& node = data_->producer(id);
     return {data_->entries[id].node, node.op.is_view() ? region : problem_.common_region(node.origin.region, region)};

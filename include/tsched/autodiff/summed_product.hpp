@@ -14,8 +14,7 @@ namespace tsched::detail {
 class SummedProduct {
  public:
   /// Finds the product under a step's term, through casts and views. It declines if stacking the factors would move
-  /// more
-  /// bytes than updating an f32 sum at every step.
+  /// more bytes than updating an f32 sum at every step.
   [[nodiscard]] static std::optional<SummedProduct> of(Value term) {
     const GraphData& data = data_of(term.graph());
     SummedProduct found;

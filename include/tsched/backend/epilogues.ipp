@@ -171,8 +171,7 @@ class EpilogueFuser {
       found.push_back(proposal);
     }
 
-    // The bias's gradient can come from the weight's product. Not if a fused kernel makes the terms, and can add them
-    // for free.
+    // The weight's product can give the bias's gradient, unless a fused kernel makes the terms and adds them for free.
     const Values grad = inputs_if<Transpose>(base.inputs[0]);
     if (grad.empty() || !allowed_.allows("bias gradient epilogue")) return;
     const std::size_t source = data_->entries[without_reshapes(grad[0]).id()].node;

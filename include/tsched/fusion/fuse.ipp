@@ -82,8 +82,7 @@ class Fuser {
     for (ValueId id = 0; id < fusion_.anchors.size(); ++id) {
       const std::optional<Anchor>& anchor = fusion_.anchors[id];
       if (!anchor || (which == Siblings::reductions && !data_->producer(id).op.is_reduction())) continue;
-      // Two gathers from one tensor may share no element, and merging them would make both wait for this one's
-      // transfer.
+      // Two gathers from one tensor may share no element, and once merged both would wait for this one's transfer.
       const bool follows_transfer = std::ranges::any_of(anchor->accesses, [&](const Access& access) {
         return !data_->producer(access.value).op.traits().channel.empty();
       });

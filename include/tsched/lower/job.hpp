@@ -7,8 +7,7 @@
 
 namespace tsched::detail {
 
-/// A task with its kernel, while the plan is put together. Until then, each `argument` in the kernel is a buffer's
-/// number.
+/// A task with its kernel, while the plan is put together. Each `argument` in the kernel is still a buffer's number.
 struct Job {
   algo::Task task{};
   Kernel kernel{};

@@ -59,8 +59,7 @@ class JobMaker {
   /// The value of which a part of a concatenation is a copy.
   [[nodiscard]] ValueId source_of(ValueId part) const { return data_->producer(part).inputs[0]; }
 
-  /// The parts whose source several concatenations take, as with dense connections. It is stored anyway, so they are
-  /// copies.
+  /// The parts whose source several concatenations take, as with dense connections. That source is stored anyway.
   [[nodiscard]] std::vector<bool> shared_parts() const {
     std::map<ValueId, std::vector<ValueId>> parts;
     for (const Node& node : data_->nodes) {

@@ -1,7 +1,6 @@
 #pragma once
 
-// Which values lie in memory, and not only in a fused kernel's registers. Epilogues, the min cut and fusion all ask
-// here.
+// Which values lie in memory, and not only in a fused kernel's registers. Epilogues, the min cut and fusion ask here.
 
 #include <cstdint>
 #include <vector>

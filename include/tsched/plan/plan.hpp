@@ -125,9 +125,8 @@ struct Plan {
   std::map<std::size_t, Content> contents{};
   /// For a split step, whether each task belongs to backward.
   std::vector<bool> in_backward{};
-  /// For a loop's body: the outputs that only record a carry's value at each step, as output position to carry. The
-  /// loop
-  /// fills them, and the body does not.
+  /// For a loop's body: the outputs that only record a carry's value at each step, each with that carry's position. The
+  /// loop fills them, and the body does not.
   std::map<std::size_t, std::size_t> histories{};
   algo::Schedule schedule{};
 
