@@ -17,7 +17,10 @@ struct Rehearsal : ts::detail::host::HostBackend {
   std::optional<double> cost;
   std::set<std::string>* seen;
 
-  [[nodiscard]] ts::Graph specialize(const ts::Graph& graph) const {
+  Rehearsal(ts::LibraryFusions fusions, std::optional<double> microseconds, std::set<std::string>* kinds)
+      : allowed(std::move(fusions)), cost(microseconds), seen(kinds) {}
+
+  [[nodiscard]] ts::Graph specialize(ts::Graph graph) override {
     const auto time = [&](const Kernel& kernel) { return kernel.op->as<FusedProduct>() != nullptr ? cost : 0; };
     ts::Graph fused = ts::detail::fuse_epilogues(graph, allowed, time, 1);
     for (const ts::detail::Node& node : ts::detail::data_of(fused).nodes) {
@@ -38,7 +41,7 @@ struct Rehearsal : ts::detail::host::HostBackend {
 std::string epilogues(const ts::LibraryFusions& allowed, std::optional<double> cost, bool recomputes = false) {
   const TransformerBlock block(5, 2, 4, recomputes);
   std::set<std::string> seen;
-  ts::Program fused = compile_on(Rehearsal{{}, allowed, cost, &seen}, block.graph);
+  ts::Program fused = compile_on(Rehearsal(allowed, cost, &seen), block.graph);
   ts::Program plain = ts::compile(block.graph, {.device = Device::host});
   CHECK(largest_error(block.run(fused), block.run(plain)) < 1e-6);
   return ts::detail::join(seen, " ");
@@ -64,7 +67,7 @@ TEST_CASE("a bias or a residual moves only if a library reads the sum, and nothi
       const Value x = parameter(g, "x", {8, 8}, ts::nn::uniform(-1, 1), DType::bf16);
       const std::string name =
           output(after(matmul(x, x), parameter(g, "bias", {8}, ts::nn::uniform(-1, 1), DType::bf16), x));
-      ts::Program program = compile_on(Rehearsal{{}, {}, seen->empty() ? 0 : 1000, seen}, g);
+      ts::Program program = compile_on(Rehearsal({}, seen->empty() ? 0 : 1000, seen), g);
       program();
       return read(program, name);
     };

@@ -11,10 +11,10 @@ struct Written : Sheet {
   }
 };
 
-/// On the host, steps are delayed at random, so that a missing wait shows.
+/// On the host, steps are delayed at random, so that a missing wait shows, and each stage's invariants are checked.
 ts::Program compile(const Sheet& sheet, const ts::Options& options) {
   if (options.device != Device::host) return ts::compile(sheet.graph, options);
-  return compile_on(ts::detail::host::HostBackend{.jitter = options.seed}, sheet.graph, options);
+  return compile_on(ts::detail::host::HostBackend(options.seed), sheet.graph, options);
 }
 
 /// Other streams, scheme and capture, by lot.

@@ -8,7 +8,7 @@ using namespace testing;
 
 ts::Program jittered(const ts::Graph& graph, Device device, const ts::Options& options = {}) {
   if (device != Device::host) return ts::compile(graph, options);
-  return compile_on(ts::detail::host::HostBackend{.jitter = 1}, graph, options);
+  return compile_on(ts::detail::host::HostBackend(1), graph, options);
 }
 
 /// x again, by way of a kernel that nothing fuses with.

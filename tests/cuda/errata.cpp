@@ -96,11 +96,17 @@ struct Declining : ts::detail::host::HostBackend {
   cuda::Libraries::Measure measure;
   cuda::Libraries libraries{{}, {}};
 
-  [[nodiscard]] bool keeps(const ts::detail::Op& op, const ts::Call& call) {
+  explicit Declining(cuda::Libraries::Measure trial) : measure(std::move(trial)) {}
+
+  [[nodiscard]] bool keeps(const ts::detail::Op& op, const ts::Call& call) const override {
+    return HostBackend::keeps(op, call) || ts::detail::is_library_candidate(op, call, {});
+  }
+
+  [[nodiscard]] bool try_out(const ts::detail::Op& op, const ts::Call& call) override {
     return HostBackend::keeps(op, call) || libraries.keeps(op, call, measure);
   }
 
-  [[nodiscard]] std::vector<ts::detail::KernelChoice> choose(const std::vector<Kernel>& kernels) const {
+  [[nodiscard]] std::vector<ts::detail::KernelChoice> choose(const std::vector<Kernel>& kernels) override {
     std::vector<ts::detail::KernelChoice> choices = HostBackend::choose(kernels);
     for (std::size_t i = 0; i < kernels.size(); ++i) choices[i].fallbacks = libraries.fallbacks_of(kernels[i]);
     return choices;
@@ -116,8 +122,7 @@ TEST_CASE("attention that the library refuses is a fallback, in a loop too, but 
   const Value wide = cast(again, DType::f32);
   output(gradient(sum(ts::attention(wide, wide, wide), {}), x));
 
-  const Declining refusing{{},
-                           [](const Kernel& kernel) -> double { throw ts::Error(kernel.describe() + ": no engine"); }};
+  const Declining refusing{[](const Kernel& kernel) -> double { throw ts::Error(kernel.describe() + ": no engine"); }};
   ts::Program step = compile_on(refusing, g, {.capture = false});
   step();
   std::vector<std::string> subjects;
@@ -134,7 +139,7 @@ TEST_CASE("attention that the library refuses is a fallback, in a loop too, but 
   content.libraries = {{.fusions = unfused.library_fusions.remove("fused attention")}, {}};
   CHECK(compile_on(content, g, unfused).report().fallbacks.empty());
 
-  const Declining cramped{{}, [](const Kernel&) -> double { throw cuda::OutOfMemory("out of memory"); }};
+  const Declining cramped{[](const Kernel&) -> double { throw cuda::OutOfMemory("out of memory"); }};
   CHECK_REFUSED(compile_on(cramped, g), "attention at ", "out of memory");
 }
 

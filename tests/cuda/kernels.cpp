@@ -14,7 +14,9 @@ using ts::detail::Kernel;
 struct Recorder : ts::detail::host::HostBackend {
   std::vector<Kernel>* seen;
 
-  [[nodiscard]] std::vector<ts::detail::KernelChoice> choose(const std::vector<Kernel>& kernels) const {
+  explicit Recorder(std::vector<Kernel>* kernels) : seen(kernels) {}
+
+  [[nodiscard]] std::vector<ts::detail::KernelChoice> choose(const std::vector<Kernel>& kernels) override {
     *seen = kernels;
     return HostBackend::choose(kernels);
   }
@@ -22,7 +24,7 @@ struct Recorder : ts::detail::host::HostBackend {
 
 std::vector<Kernel> kernels_of(const ts::Graph& graph) {
   std::vector<Kernel> kernels;
-  static_cast<void>(compile_on(Recorder{{}, &kernels}, graph));
+  static_cast<void>(compile_on(Recorder(&kernels), graph));
   return kernels;
 }
 
@@ -112,7 +114,7 @@ TEST_CASE("kernels compile for an A100, an RTX 4090, an H100 and a B200, in the 
                                                      {{DType::f32, {600, 2048}}, {DType::i32, {50}}});
   const std::map<std::string, std::string> fixed{
       {"an embedding's gradient", cuda::generate_sum_by_index(by_index).source},
-      {"conditionals", std::string(cuda::shuttle_source)},
+      {"conditionals", std::string(cuda::loop_control_source)},
       {"extreme scores", ts::detail::cat(cuda::prelude, cuda::extreme_scores_source)},
       {"probes", ts::detail::cat(cuda::prelude, cuda::probe_source, cuda::audit_source)}};
 

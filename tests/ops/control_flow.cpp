@@ -279,7 +279,7 @@ TEST_CASE("a body sees overwritten tensors as they stand, and is refused what it
 
 #if TSCHED_HAS_CUDA
 TEST_CASE("the kernel that copies a loop's slices and carries compiles") {
-  CHECK(ts::detail::cuda::compile_source(std::string(ts::detail::cuda::shuttle_source), 90).error == "");
+  CHECK(ts::detail::cuda::compile_source(std::string(ts::detail::cuda::loop_control_source), 90).error == "");
 }
 #endif
 

@@ -145,7 +145,7 @@ TEST_CASE("an op that frees an input is its last reader, or has a copy") {
     });
     const auto sum = g.output(total);
     const auto other = g.output(reader == 0 ? ts::apply(Rotate{}, h) : h * total);
-    ts::Program step = compile_on(ts::detail::host::HostBackend{.jitter = 3}, g);
+    ts::Program step = compile_on(ts::detail::host::HostBackend(3), g);
     step(x = Floats{1, 2, 3, 4});
     step();
     CHECK(step.read(sum) == 10);

@@ -19,9 +19,9 @@ std::string backward_parts(const std::string& scheme, std::string_view wanted, b
   const ts::Options options{.scheme = scheme, .device = Device::host};
   CHECK(ts::compile(g, options).report().rules.at(scheme) == 1);
   ts::detail::Matches matches;
-  const ts::Graph split =
-      ts::detail::decompose(ts::detail::differentiate(g), ts::detail::decomposition_table(scheme, {}),
-                            &ts::detail::host::HostBackend::keeps, matches);
+  const ts::Graph split = ts::detail::decompose(
+      ts::detail::differentiate(g), ts::detail::decomposition_table(scheme, {}),
+      [](const ts::detail::Op&, const ts::Call&) { return false; }, matches);
   std::string parts;
   for (const ts::detail::Node& node : ts::detail::data_of(split).nodes) {
     if (node.op.as<ts::op::Conv2dDataGrad>() != nullptr) parts += 'd';

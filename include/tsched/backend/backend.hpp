@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -47,19 +48,38 @@ struct Arguments {
   std::byte* workspace = nullptr;
 };
 
-/// A copy of a backend serves one plan: it chooses kernels, and then runs the plan made from their costs. An executable
-/// refers to its plan.
-template <class B>
-concept Backend = std::copy_constructible<B> &&
-                  requires(B backend, const Op& op, const Call& call, Graph graph, const std::vector<Kernel>& kernels,
-                           const Plan& plan, std::vector<Arguments> steps) {
-                    { backend.keeps(op, call) } -> std::same_as<bool>;
-                    { backend.specialize(std::move(graph)) } -> std::same_as<Graph>;
-                    { backend.choose(kernels) } -> std::same_as<std::vector<KernelChoice>>;
-                    {
-                      backend.instantiate(plan, std::move(steps), Half::forward)
-                    } -> std::same_as<std::unique_ptr<Executable>>;
-                  };
+/// A device that runs plans. One object serves one plan: it chooses the kernels, and then runs the plan that is made
+/// from their costs.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Whether it may have a kernel for the whole op, which is then not decomposed. This runs nothing.
+  [[nodiscard]] virtual bool keeps(const Op& op, const Call& call) const = 0;
+
+  /// Autotuning: whether an op that it keeps turns out to have a kernel that works.
+  [[nodiscard]] virtual bool try_out(const Op& /*op*/, const Call& /*call*/) { return true; }
+
+  /// Autotuning: moves formulas into the epilogues of products, where that is faster.
+  [[nodiscard]] virtual Graph specialize(Graph graph) { return graph; }
+
+  /// Autotuning: picks a way to run each kernel, and gives its costs.
+  [[nodiscard]] virtual std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) = 0;
+
+  /// The executable refers to the plan.
+  [[nodiscard]] virtual std::unique_ptr<Executable> instantiate(const Plan& plan, std::vector<Arguments> steps,
+                                                                Half half) = 0;
+
+  /// The largest of all ranks' times. A time that shapes the graph must go through this, so that ranks decide alike.
+  std::function<double(double)> slowest_of_ranks = [](double time) { return time; };
+};
+
+using BackendFactory = std::function<std::shared_ptr<Backend>()>;
+
+template <std::derived_from<Backend> B>
+[[nodiscard]] BackendFactory copies_of(const B& prototype) {
+  return [prototype] { return std::make_shared<B>(prototype); };
+}
 
 /// The costs of a device that is known only by its peak rates. The defaults are a current data-centre GPU's.
 struct Roofline {

@@ -33,7 +33,7 @@ namespace tsched::detail {
 [[nodiscard]] inline bool keep_attention(const AttentionForm& form, const Call& call, bool backward,
                                          const KernelTimer& time) {
   const auto runs = [&](bool direction) { return time(attention_kernel(form, call.inputs, direction)).has_value(); };
-  return call.inputs[0].dtype() != DType::f32 && (form.dropout > 0 ? runs(true) && runs(false) : runs(backward));
+  return form.dropout > 0 ? runs(true) && runs(false) : runs(backward);
 }
 
 /// Whether x is a product, with at most `sums` things added to it.
@@ -52,17 +52,22 @@ namespace tsched::detail {
          (x.dtype() != DType::f32 && allowed.allows("residual epilogue") && is_product_plus(x, 2));
 }
 
+/// Whether a library may have a kernel for the whole op, going by the graph alone.
+[[nodiscard]] inline bool is_library_candidate(const Op& op, const Call& call, const LibraryFusions& allowed) {
+  if (op.as<op::Norm>() != nullptr) return allowed.allows("norm kernel") && stands_alone(call.inputs[0], allowed);
+  if (op.as<op::Attention>() != nullptr || op.as<op::AttentionBackward>() != nullptr)
+    return allowed.allows("fused attention") && call.inputs[0].dtype() != DType::f32;
+  return op.as<FusedProduct>() != nullptr;
+}
+
+/// Whether the op is a candidate, and the library does run it.
 [[nodiscard]] inline bool keep_whole(const Op& op, const Call& call, const LibraryFusions& allowed,
                                      const KernelTimer& time) {
-  if (op.as<FusedProduct>() != nullptr) return true;
-  if (op.as<op::Norm>() != nullptr) {
-    return allowed.allows("norm kernel") && stands_alone(call.inputs[0], allowed) &&
-           time(library_kernel(op, call.inputs, call.results)).has_value();
-  }
-  const auto* forward = op.as<op::Attention>();
-  const auto* backward = op.as<op::AttentionBackward>();
-  if ((forward == nullptr && backward == nullptr) || !allowed.allows("fused attention")) return false;
-  return keep_attention(forward != nullptr ? forward->form : backward->form, call, backward != nullptr, time);
+  if (!is_library_candidate(op, call, allowed)) return false;
+  if (op.as<op::Norm>() != nullptr) return time(library_kernel(op, call.inputs, call.results)).has_value();
+  if (const auto* forward = op.as<op::Attention>()) return keep_attention(forward->form, call, false, time);
+  if (const auto* backward = op.as<op::AttentionBackward>()) return keep_attention(backward->form, call, true, time);
+  return true;
 }
 
 }  // namespace tsched::detail

@@ -5,14 +5,16 @@
 #include <utility>
 
 #include "tsched/compile/compile.hpp"
-#include "tsched/compile/open_queue.hpp"
 #include "tsched/compile/search.hpp"
 #include "tsched/compile/simulated.hpp"
+#include "tsched/host/factory.hpp"
 #include "tsched/io/safetensors.hpp"
 #include "tsched/runtime/compiled.hpp"
+#include "tsched/state/store.hpp"
 
 #if TSCHED_HAS_CUDA
-#include "tsched/cuda/backend.hpp"
+#include "tsched/cuda/context.hpp"
+#include "tsched/cuda/factory.hpp"
 #endif
 
 namespace tsched::detail {
@@ -47,28 +49,14 @@ namespace tsched::detail {
   return options;
 }
 
-template <Backend B>
-[[nodiscard]] std::unique_ptr<Search> search_on(const B& backend, const Graph& graph, const Options& options,
-                                                bool split) {
-  const auto make_backend = [backend]([[maybe_unused]] const dist::Agreement& agreement) {
-    const auto own = std::make_shared<B>(backend);
-    if constexpr (requires { own->agree_by({}); })
-      own->agree_by([agreement](double time) { return agreement.largest({time})[0]; });
-    return AnyBackend(own);
-  };
-  return std::make_unique<Search>(make_backend, graph, options, split);
-}
-
-template <Backend B>
-[[nodiscard]] std::shared_ptr<Runtime> build_on(const B& backend, const Graph& graph, const Options& options,
-                                                bool split) {
+[[nodiscard]] inline std::shared_ptr<Runtime> build_on(const BackendFactory& backends, const Graph& graph,
+                                                       const Options& options, CompileMode mode) {
   check_sharing(graph, options);
   return with_memory_to("plan the graph", [&] {
-    return std::make_shared<Compiled>(graph, options, search_on(backend, graph, options, split));
+    return make_runtime(graph, options, std::make_unique<Search>(backends, graph, options, mode));
   });
 }
 
-// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
 TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& given, bool split) {
   const auto is_outside = [](const Node& node) { return node.op.as<OutsideLoss>() != nullptr; };
   if (split && std::ranges::none_of(data_of(graph).nodes, is_outside))
@@ -77,19 +65,17 @@ TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& giv
   const Options options = with_defaults(given);
 #if TSCHED_HAS_CUDA
   if (options.state->device() == Device::cuda) {
-    const auto queue = std::static_pointer_cast<cuda::CudaQueue>(store_of(*options.state).queue);
-    const cuda::OnDevice current(queue->device());
-    return build_on(
-        cuda::CudaBackend(queue, {options.deterministic, options.effort, options.library_fusions}, *options.capture),
-        graph, options, split);
+    const std::shared_ptr<Queue>& queue = store_of(*options.state).queue;
+    const cuda::OnDevice current(cuda::device_of(*queue));
+    const cuda::Tuning tuning{options.deterministic, options.effort, options.library_fusions};
+    return build_on(cuda::backend_factory(queue, tuning, *options.capture), graph, options, {.split = split});
   }
 #endif
-  return build_on(host::HostBackend{}, graph, options, split);
+  return build_on(host::backend_factory(), graph, options, {.split = split});
 }
 
 }  // namespace tsched::detail
 
-// NOLINTNEXTLINE(misc-definitions-in-headers): see linkage.hpp
 TSCHED_API tsched::Report tsched::simulate(const Graph& graph, Options options, int ranks) {
   if (ranks < 1) detail::fail("cannot simulate ", ranks, " ranks");
   options.sharding.ranks = std::make_shared<detail::SimulatedRanks>(ranks);
@@ -97,9 +83,8 @@ TSCHED_API tsched::Report tsched::simulate(const Graph& graph, Options options, 
   options.state.reset();
   options = detail::with_defaults(options);
   Report report = detail::with_memory_to("plan the graph", [&] {
-    return detail::search_on(detail::SimulatedGpu{}, graph, options, false)
-        ->fastest(options.sizes, true, INT64_MAX)
-        .report;
+    const detail::Search search(detail::copies_of(detail::SimulatedGpu()), graph, options, {});
+    return search.fastest(options.sizes, detail::RunKind::updating, INT64_MAX).report;
   });
   report.device = "simulated";
   return report;

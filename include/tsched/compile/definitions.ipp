@@ -1,3 +1,5 @@
 #pragma once
 
 #include "tsched/compile/compile.ipp"
+#include "tsched/compile/open_queue.ipp"
+#include "tsched/compile/stage.ipp"

@@ -3,19 +3,47 @@
 // A loop or a branch is one task of its plan. Its bodies have plans of their own, each on one stream.
 
 #include <algorithm>
-#include <functional>
+#include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
-#include "tsched/algo/plan/schedule.hpp"
 #include "tsched/algo/verify.hpp"
+#include "tsched/autodiff/bodies.hpp"
+#include "tsched/autodiff/differentiate.hpp"
+#include "tsched/autodiff/differentiate_control.hpp"
+#include "tsched/autodiff/partition.hpp"
 #include "tsched/backend/control_kernel.hpp"
+#include "tsched/compile/stage.hpp"
+#include "tsched/fusion/fuse.hpp"
 #include "tsched/graph/rebuild.hpp"
+#include "tsched/lower/lower.hpp"
+#include "tsched/passes/materialize.hpp"
+#include "tsched/passes/simplify.hpp"
+#include "tsched/plan/schedule_tasks.hpp"
 
 namespace tsched::detail {
 
-/// Gives every loop and branch its bodies' plans, as `lower_body` makes them.
-inline void lower_bodies(Plan& plan, const std::function<Plan(Graph)>& lower_body) {
+/// The options' rewrites, and the checkpointing of scans.
+[[nodiscard]] inline Rules rewrites_of(const Compilation& c) {
+  Rules rules = c.options->rewrites;
+  rules.add<Control>("keep few carries", [checkpoints = c.checkpoints_scans](const Control& op, const Call& call) {
+    return keep_few_carries(op, call.inputs, checkpoints);
+  });
+  return rules;
+}
+
+/// A body's gradient comes from the same stages as the step's.
+[[nodiscard]] inline Graph differentiate_with_bodies(const Graph& graph, const Compilation& c) {
+  const BodyPasses passes{
+      [&](Graph body) { return run_stages(std::move(body), c.for_body(), Form::source, Form::joint); },
+      [&](const Graph& body) { return partition(simplify(place_operands(body)), c.options->partitioner); }};
+  return differentiate(graph, [&](const Control& op, const Backward& b) { return control_gradient(op, b, passes); });
+}
+
+/// Fuses and lowers a graph, and takes each body in it down the pipeline to a plan of its own. No task has costs yet.
+[[nodiscard]] inline Plan lower_with_bodies(const Graph& graph, LoweringOptions how, const Compilation& c) {
+  Plan plan = lower(graph, fuse(graph, c.options->fuse), how);
   for (Kernel& kernel : plan.kernels) {
     const Control* op = kernel.op ? kernel.op->as<Control>() : nullptr;
     if (op == nullptr) continue;
@@ -32,7 +60,8 @@ inline void lower_bodies(Plan& plan, const std::function<Plan(Graph)>& lower_bod
           rest.keep(i);
         }
       }
-      Plan& inner = *kernel.bodies.emplace_back(std::make_shared<Plan>(lower_body(std::move(rest).finish())));
+      const Graph placed = run_stages(std::move(rest).finish(), c.for_body(), Form::source, Form::placed);
+      Plan& inner = *kernel.bodies.emplace_back(std::make_shared<Plan>(lower_with_bodies(placed, {}, c)));
       inner.histories = histories;
       for (const External& external : inner.externals) {
         if (external.kind >= External::Kind::state)
@@ -45,20 +74,12 @@ inline void lower_bodies(Plan& plan, const std::function<Plan(Graph)>& lower_bod
       }
     }
   }
+  return plan;
 }
 
-/// Numbers the kernels of a plan and of all inside it, and lists them.
-inline void number_kernels(Plan& plan, std::vector<Kernel>& all) {
-  for (Kernel& kernel : plan.kernels) {
-    kernel.number = all.size();
-    all.push_back(kernel);
-    for (const std::shared_ptr<Plan>& body : kernel.bodies) number_kernels(*body, all);
-  }
-}
-
-/// Gives each task its kernel's costs. Bodies are scheduled and verified on the way, since theirs follow from that.
+/// Gives each task its kernel's costs. A loop's cost follows from its body's schedule, so that is made here too.
 inline void apply_costs(Plan& plan, std::vector<KernelChoice>& choices) {
-  // What a conditional node and its two shuttles take, and a guess at a loop whose length only the data knows.
+  // What a conditional node and its two control kernels take, and a guess at a loop whose length only the data knows.
   constexpr double step_microseconds = 8;
   constexpr std::int64_t usual_iterations = 16;
   for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
@@ -68,7 +89,7 @@ inline void apply_costs(Plan& plan, std::vector<KernelChoice>& choices) {
     for (const std::shared_ptr<Plan>& body : kernel.bodies) {
       apply_costs(*body, choices);
       const algo::ScheduleOptions serial{.alignment = buffer_alignment};
-      body->schedule = algo::schedule(body->tasks, serial);
+      body->schedule = schedule_tasks(body->tasks, serial);
       algo::verify(body->tasks, body->schedule, serial);
       step = std::max(step, body->schedule.makespan);
     }

@@ -1,16 +1,22 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "tsched/compile/pipeline.hpp"
+#include "tsched/compile/make_plan.hpp"
+#include "tsched/dist/accumulation.hpp"
 #include "tsched/dist/passes.hpp"
+#include "tsched/dist/reading.hpp"
+#include "tsched/dist/transfers.hpp"
 #include "tsched/dist/whole_batch.hpp"
+#include "tsched/passes/guard_updates.hpp"
 #include "tsched/report/report.hpp"
 #include "tsched/runtime/sharing.hpp"
+#include "tsched/state/store.hpp"
 
 namespace tsched::detail {
 
@@ -18,13 +24,11 @@ namespace tsched::detail {
 /// With several ranks, all make the same tries on the same figures.
 class Search final : public Planner {
  public:
-  using MakeBackend = std::function<AnyBackend(const dist::Agreement&)>;
-
-  Search(MakeBackend make_backend, const Graph& graph, Options options, bool split)
+  Search(BackendFactory make_backend, const Graph& graph, Options options, CompileMode mode)
       : make_backend_(std::move(make_backend)),
         graph_(with_own_slots(graph, store_of(*options.state))),
         options_(std::move(options)),
-        split_(split),
+        mode_(mode),
         store_(&store_of(*options_.state)),
         agreement_(options_.sharding.ranks, store_->queue),
         accumulations_(dist::accumulations_in(graph_)),
@@ -34,18 +38,17 @@ class Search final : public Planner {
     graph_ = dist::weigh_ranks(graph_, options_.sharding.ranks->size());
   }
 
-  [[nodiscard]] const Graph& graph() const { return graph_; }
   [[nodiscard]] const std::vector<Accumulation>& accumulations() const override { return accumulations_; }
   [[nodiscard]] bool plans_between_updates() const override { return distributes_ && !accumulations_.empty(); }
   void measure_links() override {
     dist::measure_links(*store_->queue, agreement_, options_.sharding, options_.offload);
   }
 
-  [[nodiscard]] Planned plan(const std::vector<Size>& sizes, bool updates, std::int64_t held) override {
-    check_ranks_agree(sizes, updates);
+  [[nodiscard]] Planned plan(const std::vector<Size>& sizes, RunKind kind, std::int64_t held) override {
+    check_ranks_agree(sizes, kind);
     const auto free = static_cast<double>(store_->queue->available_bytes());
     Planned best =
-        fastest(sizes, updates, store_->bytes + held - static_cast<std::int64_t>(agreement_.largest({-free})[0]));
+        fastest(sizes, kind, store_->bytes + held - static_cast<std::int64_t>(agreement_.largest({-free})[0]));
     agreement_.require_same("collectives", dist::fingerprint(best.plan));
     if (store_->entries.empty()) {
       store_->sharding = options_.sharding;
@@ -56,10 +59,10 @@ class Search final : public Planner {
     return best;
   }
 
-  [[nodiscard]] Planned fastest(const std::vector<Size>& sizes, bool updates, std::int64_t room) const {
-    Graph graph = updates ? functionalize(graph_) : dist::without_update(graph_);
+  [[nodiscard]] Planned fastest(const std::vector<Size>& sizes, RunKind kind, std::int64_t room) const {
+    Graph graph = kind == RunKind::updating ? functionalize(graph_) : dist::without_update(graph_);
     // The guards must be sharded and offloaded along with the updates.
-    if (distributes_) graph = guard_updates(std::move(graph), {.split = split_, .among_ranks = true});
+    if (distributes_) graph = guard_updates(std::move(graph), {.split = mode_.split, .among_ranks = true});
     std::optional<Planned> best;
     std::optional<BudgetError> refusal;
     Tactic chosen;
@@ -76,10 +79,10 @@ class Search final : public Planner {
     };
     const bool has_loops =
         std::ranges::any_of(data_of(graph).nodes, [](const Node& node) { return node.op.as<Control>() != nullptr; });
-    for (const bool scarce : {false, true}) {
-      if (!best && (!scarce || has_loops)) try_offloading(scarce, best, attempt);
-    }
+    try_offloading({}, best, attempt);
+    if (!best && has_loops) try_offloading({.checkpoints_scans = true}, best, attempt);
     if (!best) throw BudgetError(*refusal);
+    // What is left of the budget can keep parameters gathered from forward to backward.
     if (options_.memory_budget && options_.sharding.ranks && options_.sharding.stage == 3 &&
         best->report.recomputed == 0) {
       chosen.spare_bytes = *options_.memory_budget - best->report.peak_bytes();
@@ -89,36 +92,42 @@ class Search final : public Planner {
   }
 
  private:
+  /// One way of saving memory.
   struct Tactic {
-    bool scarce = false;
+    bool checkpoints_scans = false;
     bool optimizer_on_host = false;
     bool parameters_on_host = false;
+    /// See `dist::Choices`.
     double offloaded_share = 0;
     std::int64_t spare_bytes = 0;
-    bool has_sequel = false;
+    /// A later try will put more state on the host, so this one need not find its least budget.
+    bool fails_fast = false;
   };
 
-  /// From less to more on the host, while that makes the plan faster or none has fitted.
-  void try_offloading(bool scarce, const std::optional<Planned>& best,
+  /// Puts more and more on the host, for as long as no plan has fitted or that gives a faster one.
+  void try_offloading(Tactic start, const std::optional<Planned>& best,
                       const std::function<bool(const Tactic&)>& attempt) const {
     const Offload& allowed = options_.offload;
+    std::vector<Tactic> placements{start};
+    start.optimizer_on_host = allowed.optimizer;
+    if (allowed.optimizer) placements.push_back(start);
+    start.parameters_on_host = allowed.parameters;
+    if (allowed.parameters) placements.push_back(start);
     if (!options_.memory_budget) {
-      attempt({scarce, allowed.optimizer, allowed.parameters, allowed.activations ? 1.0 : 0.0});
+      start.offloaded_share = allowed.activations ? 1 : 0;
+      attempt(start);
       return;
     }
-    std::vector<Tactic> placements{{scarce}};
-    if (allowed.optimizer) placements.push_back({scarce, true});
-    if (allowed.parameters) placements.push_back({scarce, allowed.optimizer, true});
     const auto is_ideal = [&] { return best && best->report.recomputed == 0; };
     for (std::size_t left = placements.size(); Tactic tactic : placements) {
-      tactic.has_sequel = --left > 0;
+      tactic.fails_fast = --left > 0;
       const auto with_share = [&](double share) {
         tactic.offloaded_share = share;
         return allowed.activations && !is_ideal() && attempt(tactic);
       };
       bool gained = attempt(tactic);
       if (!best && !with_share(1)) continue;
-      // From whichever end fitted, towards the other.
+      // Start from the share that fitted, all or none, and move towards the other while the plan gets faster.
       for (const double share : tactic.offloaded_share == 1 ? std::array{0.6, 0.3, 0.15} : std::array{0.15, 0.3, 0.6}) {
         if (!with_share(share)) break;
         gained = true;
@@ -137,31 +146,41 @@ class Search final : public Planner {
         return dist::is_slot(state.key) ? tactic.optimizer_on_host
                                         : state.role == Role::parameter && tactic.parameters_on_host;
       };
-      for (Pass& pass : dist::passes(options.sharding, options.offload.link,
-                                     {on_host, tactic.offloaded_share, tactic.spare_bytes, dist::sums_in(graph_)}))
+      const dist::Choices choices{.on_host = on_host,
+                                  .offloaded_share = tactic.offloaded_share,
+                                  .spare_bytes = tactic.spare_bytes,
+                                  .sums = dist::sums_in(graph_)};
+      for (Pass& pass : dist::passes(options.sharding, options.offload.link, choices))
         options.passes.push_back(std::move(pass));
     }
-    return Pipeline(make_backend_(agreement_), options, {split_, tactic.scarce, tactic.has_sequel}, agreement_)
-        .run(graph, sizes, room);
+    std::shared_ptr<Backend> backend = make_backend_();
+    backend->slowest_of_ranks = [agreement = agreement_](double time) { return agreement.largest({time})[0]; };
+    const PlanRequest request{.sizes = sizes,
+                              .room = room,
+                              .mode = mode_,
+                              .checkpoints_scans = tactic.checkpoints_scans,
+                              .fails_fast = tactic.fails_fast};
+    return make_plan(graph, options, request, std::move(backend), agreement_);
   }
 
-  void check_ranks_agree(const std::vector<Size>& sizes, bool updates) const {
+  void check_ranks_agree(const std::vector<Size>& sizes, RunKind kind) const {
     if (!options_.sharding.ranks) return;
     if (store_->roll_call) store_->roll_call->before_plan(sizes);
     agreement_.require_same("graphs", dist::fingerprint(graph_));
-    agreement_.require_same("counts of accumulated runs", updates ? 1 : 0);
+    agreement_.require_same("counts of accumulated runs", kind == RunKind::updating ? 1 : 0);
     const Offload& offload = options_.offload;
-    const std::string text = cat(
-        options_.sharding.stage, " ", options_.sharding.bucket_bytes, " ", options_.memory_budget.value_or(-1), " ",
-        std::uint64_t{options_.seed}, " ", *options_.streams, " ", *options_.scheme, offload.optimizer,
-        offload.parameters, offload.activations, options_.sharding.reduce_every_run, options_.deterministic, split_);
+    const std::string text =
+        cat(options_.sharding.stage, " ", options_.sharding.bucket_bytes, " ", options_.memory_budget.value_or(-1), " ",
+            std::uint64_t{options_.seed}, " ", *options_.streams, " ", *options_.scheme, offload.optimizer,
+            offload.parameters, offload.activations, options_.sharding.reduce_every_run, options_.deterministic,
+            mode_.split);
     agreement_.require_same("options", hash_text(text));
   }
 
-  MakeBackend make_backend_;
+  BackendFactory make_backend_;
   Graph graph_;
   Options options_;
-  bool split_;
+  CompileMode mode_;
   StateStore* store_;
   dist::Agreement agreement_;
   std::vector<Accumulation> accumulations_;

@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "tsched/backend/keep_whole.hpp"
 #include "tsched/backend/user_kernel.hpp"
+#include "tsched/ops/attention.hpp"
 
 namespace tsched::detail {
 
@@ -32,23 +32,21 @@ class SimulatedRanks final : public Communicator {
 };
 
 /// A GPU at its peak rates, whose libraries have fused attention and no epilogues.
-struct SimulatedGpu {
-  [[nodiscard]] static bool keeps(const Op& op, const Call& call) {
+struct SimulatedGpu final : Backend {
+  [[nodiscard]] bool keeps(const Op& op, const Call& call) const override {
     return op.has_launch() || ((op.as<op::Attention>() != nullptr || op.as<op::AttentionBackward>() != nullptr) &&
                                call.inputs[0].dtype() != DType::f32);
   }
 
-  [[nodiscard]] static Graph specialize(Graph graph) { return graph; }
-
-  [[nodiscard]] static std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
+  [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) override {
     std::vector<KernelChoice> choices;
     for (const Kernel& kernel : kernels)
       choices.push_back(kernel.is_users() ? UserKernel(kernel).estimate(kernel) : Roofline{}.estimate(kernel));
     return choices;
   }
 
-  [[noreturn]] static std::unique_ptr<Executable> instantiate(const Plan& /*plan*/, std::vector<Arguments>&& /*steps*/,
-                                                              Half /*half*/) {
+  [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& /*plan*/, std::vector<Arguments> /*steps*/,
+                                                        Half /*half*/) override {
     fail("a simulated plan cannot run");
   }
 };

@@ -18,8 +18,8 @@
 
 namespace tsched::detail::cuda {
 
-/// Gives each distinct kernel the best of its candidates, from the cache or by trying them.
-class CudaBackend {
+/// Autotunes each distinct kernel: it gets the fastest of its candidates, from the cache or by timing them.
+class CudaBackend final : public Backend {
  public:
   CudaBackend(std::shared_ptr<CudaQueue> queue, const Tuning& tuning, bool captures)
       : queue_(std::move(queue)),
@@ -32,23 +32,23 @@ class CudaBackend {
         stream_(make_stream()),
         probes_(load(cat(prelude, probe_source, audit_source))) {}
 
-  /// Times that decide the graph go through this, so that all ranks decide alike.
-  void agree_by(std::function<double(double)> agree) { agree_ = std::move(agree); }
-
-  [[nodiscard]] bool keeps(const Op& op, const Call& call) {
+  [[nodiscard]] bool keeps(const Op& op, const Call& call) const override {
+    return op.runs_on_cuda() || is_library_candidate(op, call, tuning_.fusions);
+  }
+  [[nodiscard]] bool try_out(const Op& op, const Call& call) override {
     return op.runs_on_cuda() || libraries_.keeps(op, call, measure());
   }
-  [[nodiscard]] Graph specialize(const Graph& graph) { return libraries_.specialize(graph, measure()); }
+  [[nodiscard]] Graph specialize(Graph graph) override { return libraries_.specialize(graph, measure()); }
 
-  [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
+  [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) override {
     const OnDevice current(queue_->device());
     const NvtxRange range("tsched tuning");
     std::map<std::string, Problem> problems;
     std::vector<const Problem*> problem_of;
     for (const Kernel& kernel : kernels) {
       if (!kernel.bodies.empty() && !control_) {
-        control_ = load(std::string(shuttle_source));
-        shuttle_ = control_->kernel("shuttle");
+        control_ = load(std::string(loop_control_source));
+        loop_control_ = control_->kernel("loop_control");
       }
       if (kernel.is_users() || !kernel.bodies.empty()) {
         problem_of.push_back(nullptr);
@@ -94,10 +94,11 @@ class CudaBackend {
     return choices;
   }
 
-  [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& plan, std::vector<Arguments> steps, Half half) {
+  [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& plan, std::vector<Arguments> steps,
+                                                        Half half) override {
     const OnDevice current(queue_->device());
     const NvtxRange range("tsched capture");
-    Launches launches{&plan, candidates_, std::move(steps), control_, shuttle_};
+    Launches launches{&plan, candidates_, std::move(steps), control_, loop_control_};
     if (queue_->is_recording())
       return std::make_unique<GuestRecording>(queue_, std::move(launches), parts_of(plan, half, true));
     for (const algo::Step& step : plan.schedule.steps) reserve(plan.kernels[step.task], step.stream);
@@ -117,16 +118,16 @@ class CudaBackend {
 
   [[nodiscard]] Libraries::Measure measure() {
     return [this](const Kernel& kernel) {
-      // The ranks take the largest time, so a lack of memory prevails over a refusal, and that over any kernel.
+      // The ranks take the largest time, so failures are sent as huge times: a refusal, and above it a lack of memory.
       constexpr double refused = std::numeric_limits<double>::max();
       double time = 0;
       try {
         time = choose({kernel})[0].microseconds;
       } catch (const Error& error) {
-        time = agree_(is_out_of_memory(error) ? HUGE_VAL : refused);
+        time = slowest_of_ranks(is_out_of_memory(error) ? HUGE_VAL : refused);
         if (time == refused || is_out_of_memory(error)) throw;
       }
-      if (!std::isinf(time)) time = agree_(time);
+      if (!std::isinf(time)) time = slowest_of_ranks(time);
       if (std::isinf(time)) throw OutOfMemory(cat(kernel.describe(), ": another rank ran out of memory"));
       if (time == refused) fail(kernel.describe(), ": another rank has no kernel for it");
       return time;
@@ -142,13 +143,14 @@ class CudaBackend {
   }
 
   void reserve(const Kernel& kernel, int lane) {
-    libraries_.reserve(candidates_[kernel.number].method, lane);
+    libraries_.reserve(vendor_of(candidates_[kernel.number].method), lane);
     for (const std::shared_ptr<Plan>& body : kernel.bodies) {
       for (const Kernel& inner : body->kernels) reserve(inner, lane);
     }
   }
 
-  /// Overlap wins a short kernel's launch, ramp and tail. Long ones only take processors and cache from each other.
+  /// The fraction of the GPU that a kernel occupies. Overlap hides a short kernel's launch, ramp-up and tail, but long
+  /// kernels only take processors and cache from each other.
   [[nodiscard]] static double share_of(const Kernel& kernel, double microseconds) {
     constexpr double long_kernel = 60;
     constexpr double idle = 8;
@@ -156,7 +158,7 @@ class CudaBackend {
     return std::clamp(std::max(Roofline{}.busy(kernel) / microseconds, 1 - idle / microseconds), 0.1, 0.9);
   }
 
-  /// A fused kernel's key is its plainest source. The winner's is compared when an entry is found.
+  /// A fused kernel's cache key is the source of its first tiling. `generate_for` checks the cached winner's source.
   [[nodiscard]] std::string key_of(const Kernel& kernel) const {
     if (!kernel.op) return generate(kernel, target_, tuning_.effort, 1)[0].source;
     return Libraries::key_of(kernel);
@@ -174,7 +176,7 @@ class CudaBackend {
     for (const Generated& way : problem.ways) sources.push_back(way.source);
   }
 
-  [[nodiscard]] std::vector<Offer> library_offers(const Kernel& kernel, std::string_view wanted) {
+  [[nodiscard]] std::vector<Offer> library_offers(const Kernel& kernel, std::optional<Vendor> wanted) {
     std::vector<Offer> offers = libraries_.offers(kernel, wanted);
     const std::optional<AttentionProblem> attention = AttentionProblem::of(kernel);
     if (!attention) return offers;
@@ -194,7 +196,7 @@ class CudaBackend {
       problem.chosen = load_generated(problem.ways[0], {known.cubin});
       return true;
     }
-    const std::vector<Offer> offers = library_offers(*problem.kernel, known.method);
+    const std::vector<Offer> offers = library_offers(*problem.kernel, vendor_of(known.method));
     const auto offer = std::ranges::find(offers, known.method, &Offer::method);
     if (offer != offers.end()) problem.chosen = offer->build();
     return offer != offers.end();
@@ -229,7 +231,6 @@ class CudaBackend {
   std::shared_ptr<CudaQueue> queue_;
   Tuning tuning_;
   bool captures_;
-  std::function<double(double)> agree_ = [](double time) { return time; };
   Target target_;
   ChoiceCache cache_;
   /// Candidates are tried and captured on a stream of their own, apart from programs that are running.
@@ -237,11 +238,9 @@ class CudaBackend {
   std::shared_ptr<const Module> probes_;
   std::shared_ptr<const Module> extreme_scores_;
   std::shared_ptr<const Module> control_;
-  const void* shuttle_ = nullptr;
+  const void* loop_control_ = nullptr;
   Libraries libraries_{tuning_, target_};
   std::vector<Candidate> candidates_;
 };
-
-static_assert(Backend<CudaBackend>);
 
 }  // namespace tsched::detail::cuda

@@ -14,15 +14,16 @@
 namespace tsched::detail::cuda {
 
 /// A conditional's body has fixed addresses. This kernel moves slices and carries to and from them, and sets the
-/// condition. Its two roles in a step each read one counter and write the other, so that no block sees a change.
-inline constexpr std::string_view shuttle_source = R"cuda(
+/// condition. It runs before and after the body. Each of those launches reads one step counter and writes the other,
+/// so that all blocks of a launch read the same count.
+inline constexpr std::string_view loop_control_source = R"cuda(
 typedef long long i64;
 extern "C" __device__ __attribute__((cudart_builtin)) void cudaGraphSetConditional(unsigned long long, unsigned);
 struct Move { char* to; const char* from; i64 bytes, to_step, from_step; };
-struct Shuttle { Move moves[32]; i64* counters; const char* flag; const int* count; unsigned long long handle; i64 length; int role, reverse; };
+struct LoopControl { Move moves[32]; i64* counters; const char* flag; const int* count; unsigned long long handle; i64 length; int role, reverse; };
 enum { START, BEFORE, AFTER };
 
-extern "C" __global__ void shuttle(const __grid_constant__ Shuttle s) {
+extern "C" __global__ void loop_control(const __grid_constant__ LoopControl s) {
   const i64 steps = s.count ? *s.count : s.length, done = s.role == START ? 0 : s.counters[s.role - 1];
   const i64 index = s.reverse ? steps - 1 - done : done;
   const Move& move = s.moves[blockIdx.y];
@@ -45,8 +46,8 @@ class Conditional {
   /// Launches a body's steps on a stream.
   using RunBody = std::function<void(std::size_t body, const std::vector<Arguments>&, cudaStream_t)>;
 
-  Conditional(const ControlKernel& control, const Arguments& at, const void* shuttle)
-      : control_(&control), at_(&at), shuttle_(shuttle) {}
+  Conditional(const ControlKernel& control, const Arguments& at, const void* loop_control)
+      : control_(&control), at_(&at), loop_control_(loop_control) {}
 
   void record(cudaStream_t stream, const RunBody& run) && {
     const Control& op = control_->op();
@@ -78,7 +79,7 @@ class Conditional {
     std::int64_t from_step = 0;
   };
 
-  struct Shuttle {
+  struct LoopControl {
     std::array<Move, 32> moves{};
     std::byte* counters = nullptr;
     const std::byte* flag = nullptr;
@@ -122,16 +123,16 @@ class Conditional {
   }
 
   void launch(Role role, const std::vector<Move>& moves, cudaStream_t stream) const {
-    Shuttle shuttle = settings_;
-    shuttle.role = static_cast<int>(role);
-    for (std::size_t first = 0; first == 0 || first < moves.size(); first += shuttle.moves.size()) {
-      const std::size_t count = std::min(moves.size() - first, shuttle.moves.size());
+    LoopControl arguments = settings_;
+    arguments.role = static_cast<int>(role);
+    for (std::size_t first = 0; first == 0 || first < moves.size(); first += arguments.moves.size()) {
+      const std::size_t count = std::min(moves.size() - first, arguments.moves.size());
       std::int64_t most = 1;
-      for (std::size_t i = 0; i < count; ++i) most = std::max(most, (shuttle.moves[i] = moves[first + i]).bytes);
+      for (std::size_t i = 0; i < count; ++i) most = std::max(most, (arguments.moves[i] = moves[first + i]).bytes);
       const dim3 blocks(static_cast<unsigned>(std::min<std::int64_t>(ceil_div(most, 8192), 1024)),
                         static_cast<unsigned>(std::max<std::size_t>(count, 1)));
-      void* parameter = &shuttle;
-      check(cudaLaunchKernel(shuttle_, blocks, dim3(256), &parameter, 0, stream), "launch a kernel");
+      void* parameter = &arguments;
+      check(cudaLaunchKernel(loop_control_, blocks, dim3(256), &parameter, 0, stream), "launch a kernel");
     }
   }
 
@@ -171,9 +172,9 @@ class Conditional {
 
   const ControlKernel* control_;
   const Arguments* at_;
-  const void* shuttle_;
+  const void* loop_control_;
   cudaGraph_t graph_ = nullptr;
-  Shuttle settings_;
+  LoopControl settings_;
 };
 
 }  // namespace tsched::detail::cuda

@@ -1,1 +1,3 @@
 #pragma once
+
+#include "tsched/cuda/factory.ipp"

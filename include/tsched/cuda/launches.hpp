@@ -21,9 +21,9 @@ struct Launches {
   std::vector<Candidate> candidates{};
   /// One for each step.
   std::vector<Arguments> arguments{};
-  /// The shuttle kernel, if there is a loop or a branch.
+  /// The loop control kernel, if there is a loop or a branch.
   std::shared_ptr<const Module> control{};
-  const void* shuttle = nullptr;
+  const void* loop_control = nullptr;
 
   /// `after` runs as part of the step.
   template <std::invocable After>
@@ -63,7 +63,7 @@ struct Launches {
     if (kernel.bodies.empty()) return candidates[kernel.number].launch(at, launcher);
     const ControlKernel nested(kernel);
     if (!is_capturing(launcher.stream) || nested.op().unroll) return nested.drive(at, Nested{this, &kernel, launcher});
-    Conditional(nested, at, shuttle)
+    Conditional(nested, at, loop_control)
         .record(launcher.stream, [&](std::size_t body, const std::vector<Arguments>& steps, cudaStream_t inner) {
           Nested{this, &kernel, {inner, launcher.lane}}.run(body, steps);
         });

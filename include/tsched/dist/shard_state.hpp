@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tsched/dist/accumulation.hpp"
+#include "tsched/dist/reading.hpp"
 #include "tsched/dist/transfers.hpp"
 #include "tsched/extend/transform.hpp"
 #include "tsched/graph/control.hpp"
@@ -17,6 +17,19 @@
 #include "tsched/ops/ranks.hpp"
 
 namespace tsched::detail::dist {
+
+/// The real values between the gradients and the slots in which they accumulate, whose keys are `sums`.
+[[nodiscard]] inline ValueSet terms_of(const std::set<std::string>& sums, const std::vector<NodeView>& all) {
+  ValueSet terms;
+  for (std::size_t i = all.size(); i-- > 0;) {
+    const NodeView& node = all[i];
+    if (!sums.contains(node.key) && (node.op.as<Gradient>() != nullptr || !terms.has_any(node.results))) continue;
+    for (const Value& x : node.inputs) {
+      if (is_real(x.dtype())) terms.add(x);
+    }
+  }
+  return terms;
+}
 
 /// Some of x's elements in row-major order, as a vector. An x of one element stands for all.
 [[nodiscard]] inline Value flat_range(Value x, std::int64_t first, std::int64_t end) {

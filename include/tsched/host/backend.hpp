@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "tsched/host/step.hpp"
+#include "tsched/host/kernel.hpp"
 #include "tsched/host/stopwatch.hpp"
 #include "tsched/io/host_memory.hpp"
 
@@ -67,7 +67,7 @@ class HostExecutable final : public Executable {
     for (std::size_t i = begin; i < end; ++i) {
       const algo::Step& planned = plan.schedule.steps[i];
 
-      Step& step = steps_[i];
+      ReadyStep& step = steps_[i];
       step.kernel.emplace(plan.kernels[planned.task]);
       step.waits = planned.waits;
       std::erase_if(step.waits, [first = begin](std::size_t wait) { return wait < first; });
@@ -92,7 +92,7 @@ class HostExecutable final : public Executable {
       }
       if (!streams_.empty() && !first) run_stream(0);
     }
-    for (Step& step : steps_) {
+    for (ReadyStep& step : steps_) {
       const std::exception_ptr failure = std::exchange(step.failure, nullptr);
       if (!first) first = failure;
     }
@@ -100,7 +100,7 @@ class HostExecutable final : public Executable {
   }
 
  private:
-  struct Step {
+  struct ReadyStep {
     std::optional<HostKernel> kernel;
     std::vector<std::size_t> waits;
     Arguments arguments;
@@ -112,7 +112,7 @@ class HostExecutable final : public Executable {
   /// Lets the threads that have started end, with no wait for those that have not.
   void abandon() {
     failed_ = true;
-    for (Step& step : steps_) {
+    for (ReadyStep& step : steps_) {
       step.ended.store(runs_);
       step.ended.notify_all();
     }
@@ -120,7 +120,7 @@ class HostExecutable final : public Executable {
 
   void run_stream(std::size_t stream) {
     for (const std::size_t index : streams_[stream]) {
-      Step& step = steps_[index];
+      ReadyStep& step = steps_[index];
       for (const std::size_t wait : step.waits) steps_[wait].ended.wait(runs_ - 1, std::memory_order_acquire);
       if (jitter_) std::this_thread::sleep_for(std::chrono::microseconds(mix(mix(*jitter_, runs_), index) % 300));
       try {
@@ -134,7 +134,7 @@ class HostExecutable final : public Executable {
     }
   }
 
-  std::vector<Step> steps_;
+  std::vector<ReadyStep> steps_;
   std::vector<std::vector<std::size_t>> streams_;
   std::optional<std::uint64_t> jitter_;
   unsigned runs_ = 0;
@@ -143,14 +143,14 @@ class HostExecutable final : public Executable {
 };
 
 /// It plans with a GPU's costs, so that tests without one see the plans that a GPU would run.
-struct HostBackend {
-  /// A seed for random delays before each step, with which tests vary the interleaving.
-  std::optional<std::uint64_t> jitter{};
+class HostBackend : public Backend {
+ public:
+  /// `jitter` seeds random delays before each step, with which tests vary the interleaving.
+  explicit HostBackend(std::optional<std::uint64_t> jitter = {}) : jitter_(jitter) {}
 
-  [[nodiscard]] static bool keeps(const Op& op, const Call& /*call*/) { return op.runs_on_host(); }
-  [[nodiscard]] static Graph specialize(Graph graph) { return graph; }
+  [[nodiscard]] bool keeps(const Op& op, const Call& /*call*/) const override { return op.runs_on_host(); }
 
-  [[nodiscard]] static std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) {
+  [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) override {
     std::vector<KernelChoice> choices;
     for (const Kernel& kernel : kernels) {
       if (kernel.is_users()) {
@@ -167,11 +167,12 @@ struct HostBackend {
   }
 
   [[nodiscard]] std::unique_ptr<Executable> instantiate(const Plan& plan, std::vector<Arguments> steps,
-                                                        Half half) const {
-    return std::make_unique<HostExecutable>(plan, std::move(steps), half, jitter);
+                                                        Half half) override {
+    return std::make_unique<HostExecutable>(plan, std::move(steps), half, jitter_);
   }
-};
 
-static_assert(Backend<HostBackend>);
+ private:
+  std::optional<std::uint64_t> jitter_;
+};
 
 }  // namespace tsched::detail::host

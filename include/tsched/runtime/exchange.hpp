@@ -37,7 +37,7 @@ class Exchange {
       cache_->share_with_capture(recording);
       executable.run();
     } else {
-      cache_->current().timers[static_cast<std::size_t>(half)].run(executable);
+      cache_->current().timers[half].run(executable);
     }
     copy_out();
   }
@@ -70,7 +70,7 @@ class Exchange {
     if (reinterpret_cast<std::uintptr_t>(start(*given)) % buffer_alignment != 0)
       return fall_back(i, "it is not aligned to 256 bytes");
     // The caller may change its memory before backward, so what backward reads is never left only there.
-    if (half_ == Half::backward || !use.touched_in[1]) addresses_[i] = start(*given);
+    if (half_ == Half::backward || !use.touched_in.backward) addresses_[i] = start(*given);
   }
 
   [[nodiscard]] bool is_on_device(Port& bound, const std::byte* pointer) const {
@@ -84,7 +84,7 @@ class Exchange {
     return true;
   }
 
-  /// What is read must not change under its readers, so it is copied first.
+  /// An input that overlaps memory which the program writes is copied first. Two written tensors may not overlap.
   void check_aliases(std::size_t writer) {
     if (!uses()[writer].written) return;
     const auto overlaps = [&](const std::byte* written, std::size_t other, const std::byte* first) {
@@ -105,17 +105,17 @@ class Exchange {
     }
   }
 
-  /// An address that this half never touches does not tell its graphs apart.
+  /// The key of the capture for this call: the addresses that its half touches.
   const Captures::Addresses& key() {
     key_ = addresses_;
     for (std::size_t i = 0; i < key_.size(); ++i) {
-      if (!uses()[i].touched_in[static_cast<std::size_t>(half_)]) key_[i] = nullptr;
+      if (!uses()[i].touched_in[half_]) key_[i] = nullptr;
     }
     return key_;
   }
 
   Executable& captured() {
-    Captures& captures = cache_->current().captures[static_cast<std::size_t>(half_)];
+    Captures& captures = cache_->current().captures[half_];
     Executable* found = captures.find(key());
     if (found == nullptr && !strict_ && !captures.is_worth_adding(key_)) {
       for (std::size_t i = 0; i < uses().size(); ++i) {
@@ -148,7 +148,7 @@ class Exchange {
     }
   }
 
-  /// Host memory that was passed off as the device's is treated as what it is.
+  /// Also true of a binding that claims to be on the device, and is not.
   [[nodiscard]] bool is_in_host_memory(std::size_t use) const {
     return binding(use)->kind == Binding::Kind::host || port(use).vetted != start(*binding(use));
   }

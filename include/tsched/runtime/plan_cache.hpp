@@ -62,11 +62,12 @@ class PlanCache {
   [[nodiscard]] bool holds_saved() const { return holds_saved_; }
   void set_holds_saved(bool holds) { holds_saved_ = holds; }
 
-  /// Makes the plan for these sizes the current one, with its memory. The call's bindings must outlast that. Then the
-  /// call either runs, and `trim` follows, or is refused, and `go_back` does.
-  void select(const std::vector<Size>& sizes, bool updates = true, std::span<const Binding* const> given = {}) {
+  /// Makes the plan for these sizes the current one, and gives it its memory, without freeing any that `given` points
+  /// into. Follow it with `trim` if the call runs, and with `go_back` if the call is refused.
+  void select(const std::vector<Size>& sizes, RunKind kind = RunKind::updating,
+              std::span<const Binding* const> given = {}) {
     const auto has_sizes = [&](const std::unique_ptr<Variant>& variant) {
-      return variant->updates == updates &&
+      return variant->kind == kind &&
              std::ranges::equal(variant->planned.report.sizes, sizes, {}, &Size::value, &Size::value);
     };
     if (const auto found = std::ranges::find_if(variants_, has_sizes); found != variants_.end()) {
@@ -74,7 +75,7 @@ class PlanCache {
     } else {
       if (queue().is_recording()) fail("a capture cannot plan for new sizes; run the program once at them before it");
       if (variants_.size() == most_) check_not_recorded();
-      variants_.push_front(make_variant(sizes, updates));
+      variants_.push_front(make_variant(sizes, kind));
     }
     ready_ = false;
     make_room(given);
@@ -88,14 +89,14 @@ class PlanCache {
     variants_.pop_back();
   }
 
-  /// To the plan that was current before, of `plans` in all.
+  /// Undoes `select` for a refused call. `before` was the current plan, and the cache held `plans` of them.
   void go_back(const Variant& before, std::size_t plans) {
     if (variants_.size() > plans) {
       queue().wait();
       variants_.pop_front();
     }
     try {
-      select(std::vector(before.planned.report.sizes), before.updates);
+      select(std::vector(before.planned.report.sizes), before.kind);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next call tries again, and this one has its error
     }
   }
@@ -116,7 +117,8 @@ class PlanCache {
     }
     recorded_ = recorded_ || queue().is_recording();
     ++captures_;
-    auto executable = variant.planned.instantiate(plan, bind_arguments(plan, arena_.memory.get(), externals), half);
+    auto executable =
+        variant.planned.backend->instantiate(plan, bind_arguments(plan, arena_.memory.get(), externals), half);
     for (const std::string& obstacle : executable->obstacles) note_uncaptured(half, obstacle);
     return executable;
   }
@@ -125,7 +127,7 @@ class PlanCache {
   void share_with_capture(const std::shared_ptr<Executable>& recording) const {
     std::vector<Memory> memory{arena_.memory};
     for (const Port& port : ports_) memory.push_back(port.own.memory);
-    const std::tuple all{state_, current().planned.instantiate, recording, std::move(memory)};
+    const std::tuple all{state_, current().planned.backend, recording, std::move(memory)};
     queue().share_with_capture(std::make_shared<decltype(all)>(all));
   }
 
@@ -142,7 +144,7 @@ class PlanCache {
     check_not_recorded();
     reset();
     planner_->measure_links();
-    variants_.front() = make_variant(sizes_, true);
+    variants_.front() = make_variant(sizes_, RunKind::updating);
     select(std::vector(sizes_));
   }
 
@@ -158,9 +160,9 @@ class PlanCache {
   }
 
  private:
-  [[nodiscard]] std::unique_ptr<Variant> make_variant(const std::vector<Size>& sizes, bool updates) {
+  [[nodiscard]] std::unique_ptr<Variant> make_variant(const std::vector<Size>& sizes, RunKind kind) {
     queue().collect();
-    return std::make_unique<Variant>(planner_->plan(sizes, updates, held_bytes()), updates, ports_, store_of(state_));
+    return std::make_unique<Variant>(planner_->plan(sizes, kind, held_bytes()), kind, ports_, store_of(state_));
   }
 
   void note_uncaptured(Half half, const std::string& obstacle) const {
@@ -188,7 +190,7 @@ class PlanCache {
 
   void drop_captures() {
     for (const std::unique_ptr<Variant>& variant : variants_) {
-      for (Captures& captures : variant->captures) captures.clear();
+      for (const Half half : {Half::forward, Half::backward}) variant->captures[half].clear();
     }
   }
 
@@ -237,7 +239,8 @@ class PlanCache {
       changes.push_back({&port.own, wanted[i], port.is_on_host(), port.is_callers() ? port.title() : "a kept tensor"});
     }
     arena_.live = holds_saved_ ? arena_.capacity : 0;
-    if (moves(arena_.capacity, arena)) changes.push_back({&arena_, arena, false, "the arena"});
+    if (moves(arena_.capacity, arena))
+      changes.push_back({.holding = &arena_, .capacity = arena, .purpose = "the arena"});
 
     queue().wait();
     drop_captures();

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <functional>
+#include <cstdint>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "tsched/backend/backend.hpp"
@@ -18,18 +17,23 @@ struct Planned {
   std::vector<Half> fallback_halves{};
   /// The graph that it was made from, for its state.
   std::shared_ptr<const Graph> graph{};
-  std::function<std::unique_ptr<Executable>(const Plan&, std::vector<Arguments>, Half)> instantiate{};
+  /// It has chosen the kernels, and makes the executables.
+  std::shared_ptr<Backend> backend{};
 };
 
+/// A run in which every optimizer only accumulates may have a plan without the update.
+enum class RunKind : std::uint8_t { updating, accumulating };
+
+/// How a program asks the compiler for plans.
 class Planner {
  public:
   virtual ~Planner() = default;
 
   /// `held` is what the program holds on the device already, and would give up for this plan.
-  [[nodiscard]] virtual Planned plan(const std::vector<Size>& sizes, bool updates, std::int64_t held) = 0;
+  [[nodiscard]] virtual Planned plan(const std::vector<Size>& sizes, RunKind kind, std::int64_t held) = 0;
   virtual void measure_links() = 0;
   [[nodiscard]] virtual const std::vector<Accumulation>& accumulations() const = 0;
-  /// Whether runs in which no optimizer that accumulates updates have a plan of their own.
+  /// Whether accumulating runs have a plan of their own.
   [[nodiscard]] virtual bool plans_between_updates() const = 0;
 };
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <list>
 #include <map>
 #include <memory>
@@ -16,6 +15,15 @@
 #include "tsched/state/store.hpp"
 
 namespace tsched::detail {
+
+template <class T>
+struct PerHalf {
+  T forward;
+  T backward;
+
+  [[nodiscard]] T& operator[](Half half) { return half == Half::forward ? forward : backward; }
+  [[nodiscard]] const T& operator[](Half half) const { return half == Half::forward ? forward : backward; }
+};
 
 /// An input, an output or a kept buffer. The plans for all sizes share it.
 struct Port {
@@ -56,7 +64,7 @@ struct PortUse {
   /// The call that binds it.
   Half half = Half::forward;
   bool written = false;
-  std::array<bool, 2> touched_in{};
+  PerHalf<bool> touched_in{};
   std::vector<std::size_t> buffers{};
 };
 
@@ -73,12 +81,12 @@ class Captures {
     return found->executable.get();
   }
 
-  /// Capturing takes milliseconds. With no room left, only addresses that come twice in a row earn it.
+  /// Capturing takes milliseconds, so a full cache adds only addresses that miss twice in a row.
   [[nodiscard]] bool is_worth_adding(const Addresses& addresses) {
     return !is_full() || std::exchange(missed_, addresses) == addresses;
   }
 
-  /// Looks without ending a run of misses.
+  /// `find`, but it remembers the last miss.
   [[nodiscard]] Executable* find_stand_in(const Addresses& addresses) {
     Addresses missed = missed_;
     Executable* found = find(addresses);
@@ -88,7 +96,7 @@ class Captures {
 
   [[nodiscard]] bool is_full() const { return entries_.size() >= most; }
 
-  /// The one that makes room must not be running.
+  /// A full cache drops its oldest executable, which must not be running.
   Executable* add(const Addresses& addresses, std::unique_ptr<Executable> executable) {
     if (is_full()) entries_.pop_back();
     entries_.push_front({addresses, std::move(executable)});
@@ -112,16 +120,16 @@ class Captures {
 /// A plan, with what running it takes. The captures come last, so that they go before the plan that they point to.
 struct Variant {
   Planned planned;
-  bool updates = true;
+  RunKind kind;
   std::vector<PortUse> uses{};
   /// The state that each half assigns to.
-  std::array<std::vector<StateStore::Entry*>, 2> assigned{};
-  std::array<RunTimer, 2> timers;
-  std::array<Captures, 2> captures{};
+  PerHalf<std::vector<StateStore::Entry*>> assigned{};
+  PerHalf<RunTimer> timers;
+  PerHalf<Captures> captures{};
 
   /// Adds to the ports any that the plan is the first to use.
-  Variant(Planned made, bool with_update, std::vector<Port>& ports, StateStore& store)
-      : planned(std::move(made)), updates(with_update), timers{RunTimer(*store.queue), RunTimer(*store.queue)} {
+  Variant(Planned made, RunKind run_kind, std::vector<Port>& ports, StateStore& store)
+      : planned(std::move(made)), kind(run_kind), timers{RunTimer(*store.queue), RunTimer(*store.queue)} {
     const Plan& plan = planned.plan;
     std::vector<std::size_t> use_of(plan.tasks.buffers.size(), SIZE_MAX);
     std::vector<StateStore::Entry*> state_in(plan.tasks.buffers.size());
@@ -147,7 +155,7 @@ struct Variant {
         const algo::Task& task = plan.tasks.tasks[plan.schedule.steps[step].task];
         note(task, half, use_of, ports);
         for (const std::size_t buffer : task.writes) {
-          if (state_in[buffer] != nullptr) assigned[static_cast<std::size_t>(half)].push_back(state_in[buffer]);
+          if (state_in[buffer] != nullptr) assigned[half].push_back(state_in[buffer]);
         }
       }
     }
@@ -155,9 +163,9 @@ struct Variant {
 
   /// Of both halves together.
   [[nodiscard]] std::optional<double> measured_microseconds() const {
-    const std::optional<double> forward = timers[0].microseconds();
+    const std::optional<double> forward = timers.forward.microseconds();
     if (!forward || planned.plan.in_backward.empty()) return forward;
-    const std::optional<double> backward = timers[1].microseconds();
+    const std::optional<double> backward = timers.backward.microseconds();
     return backward ? std::optional(*forward + *backward) : std::nullopt;
   }
 
@@ -167,7 +175,7 @@ struct Variant {
       for (const std::size_t buffer : writes ? task.writes : task.reads) {
         if (use_of[buffer] == SIZE_MAX) continue;
         PortUse& use = uses[use_of[buffer]];
-        use.touched_in[static_cast<std::size_t>(half)] = true;
+        use.touched_in[half] = true;
         if (!writes) continue;
         if (ports[use.port].is_input() && use.half != half)
           fail("backward cannot overwrite ", ports[use.port].title(), ", which is forward's");

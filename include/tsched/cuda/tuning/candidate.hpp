@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tsched/cuda/codegen/generate.hpp"
@@ -15,6 +17,22 @@ struct Launcher {
   cudaStream_t stream = nullptr;
   int lane = 0;
 };
+
+/// Whose code a candidate runs.
+enum class Vendor : std::uint8_t { generated, cudnn, cublas_lt };
+
+/// A library's candidate is named after its vendor, as in "cuDNN 2". The report shows that name, and the cache holds
+/// it.
+[[nodiscard]] inline std::string method_name(Vendor vendor, std::size_t number) {
+  return cat(vendor == Vendor::cudnn ? "cuDNN " : "cuBLASLt ", number);
+}
+
+/// Reads back what `method_name` wrote.
+[[nodiscard]] inline Vendor vendor_of(std::string_view method) {
+  return method.starts_with("cuDNN")      ? Vendor::cudnn
+         : method.starts_with("cuBLASLt") ? Vendor::cublas_lt
+                                          : Vendor::generated;
+}
 
 /// One way to run a kernel, ready to launch. It owns all that its launches point to.
 struct Candidate {
