@@ -32,7 +32,7 @@ inline void fill_report(Planned& planned, const std::vector<KernelChoice>& choic
   report.device = store_of(*options.state).queue->name();
   report.preset = options.preset;
   describe_schedule(plan, choices, *options.capture, report);
-  BufferLister(plan, data_of(*planned.graph), options.fuse, report).run();
+  describe_buffers(plan, *planned.graph, options.fuse, report);
   for (const Half half : {Half::forward, Half::backward}) {
     for (const Part& part : parts_of(plan, half, *options.capture)) report.captured_parts += part.captured ? 1 : 0;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tsched/report/describe_buffers.ipp"
 #include "tsched/report/describe_saved.ipp"
 #include "tsched/report/dot.ipp"
 #include "tsched/report/html.ipp"
