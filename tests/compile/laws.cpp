@@ -52,7 +52,7 @@ void check_laws(Device device, std::uint64_t seed) {
   const std::int64_t least = least_budget(first.graph, tight);
   const std::int64_t spare = std::max<std::int64_t>(parallel.report().peak_bytes() - least, 0);
   tight.memory_budget = least + (lot(2) % 2 == 0 ? 0 : static_cast<std::int64_t>(lot(3) % (spare + 1)));
-  ts::Program thrifty = compile(first, tight);
+  ts::Program budgeted = compile(first, tight);
   CHECK(state.weights() == weights);
 
   // The second step has new masks, and starts from the first one's state.
@@ -78,7 +78,7 @@ void check_laws(Device device, std::uint64_t seed) {
     CHECK((two == after_two));
   };
   check_same(parallel, first, roomy);
-  check_same(thrifty, first, tight);
+  check_same(budgeted, first, tight);
   if (device != Device::host) return;
 
   // Tags change what is fused, which on a GPU changes the order of sums.

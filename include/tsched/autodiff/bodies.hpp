@@ -37,7 +37,7 @@ TSCHED_API BodyValues inline_body(const Graph& body, Graph& into, const BodyValu
 
 /// Checkpointing of a scan: a rule that splits it into chunks of steps, so that backward keeps one carry for each chunk
 /// and runs its steps again. It applies to a scan that sets `keep_every`, and with `checkpoints_scans` to any long one.
-[[nodiscard]] TSCHED_API std::optional<Values> keep_few_carries(const Control& op, const Values& inputs,
-                                                                bool checkpoints_scans);
+[[nodiscard]] TSCHED_API std::optional<Values> checkpoint_scan(const Control& op, const Values& inputs,
+                                                               bool checkpoints_scans);
 
 }  // namespace tsched::detail

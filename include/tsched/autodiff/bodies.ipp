@@ -162,7 +162,7 @@ TSCHED_API Graph prune_bodies(const Graph& graph) {
   return root;
 }
 
-TSCHED_API std::optional<Values> keep_few_carries(const Control& op, const Values& inputs, bool checkpoints_scans) {
+TSCHED_API std::optional<Values> checkpoint_scan(const Control& op, const Values& inputs, bool checkpoints_scans) {
   const std::int64_t length = op.length.value();
   if (op.kind != Control::Kind::scan || op.derived != Control::Derived::no || op.source ||
       (op.keep_every == 0 && (!checkpoints_scans || length < 4)))

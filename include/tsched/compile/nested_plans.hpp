@@ -28,7 +28,7 @@ namespace tsched::detail {
 [[nodiscard]] inline Rules rewrites_of(const Compilation& c) {
   Rules rules = c.options->rewrites;
   rules.add<Control>("keep few carries", [checkpoints = c.checkpoints_scans](const Control& op, const Call& call) {
-    return keep_few_carries(op, call.inputs, checkpoints);
+    return checkpoint_scan(op, call.inputs, checkpoints);
   });
   return rules;
 }
