@@ -131,9 +131,10 @@ file(GLOB mistakes CONFIGURE_DEPENDS compile_fail/*.cpp)
 foreach(source IN LISTS mistakes)
   cmake_path(GET source STEM name)
   set(expect ${CMAKE_CURRENT_SOURCE_DIR}/expect_errors.sh ${source})
+  set(flags -std=c++20 -DTSCHED_PRECOMPILED)
   tsched_add_compiler_test(compile_fail/${name}/c++
-                           COMMAND ${expect} ${CMAKE_CXX_COMPILER} -std=c++20 -DTSCHED_NO_CUDA -fsyntax-only)
-  tsched_add_compiler_test(compile_fail/${name}/nvcc NEEDS_NVCC COMMAND ${expect} ${TSCHED_NVCC} -std=c++20 -x cu -c)
+                           COMMAND ${expect} ${CMAKE_CXX_COMPILER} ${flags} -DTSCHED_NO_CUDA -fsyntax-only)
+  tsched_add_compiler_test(compile_fail/${name}/nvcc NEEDS_NVCC COMMAND ${expect} ${TSCHED_NVCC} ${flags} -x cu -c)
 endforeach()
 
 tsched_add_compiler_test(link/nvcc NEEDS_NVCC COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link_without_cmake.sh ${TSCHED_NVCC})

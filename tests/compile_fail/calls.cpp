@@ -1,5 +1,4 @@
 #include "handles.hpp"
-#include "tsched/ops/custom/task.hpp"
 
 // clang-format off
 void mistake4(F<9> x) { ts::task("t", ts::reads(x), [](float*) {}); }  // error: task: a lambda takes a pointer for each tensor

@@ -1,4 +1,3 @@
-#include "tsched/ops/api/control/control_flow.hpp"
 #include "handles.hpp"
 
 // clang-format off

@@ -4,12 +4,7 @@
 
 #include <array>
 
-#include "tsched/nn/convolutions.hpp"
-#include "tsched/nn/training.hpp"
-#include "tsched/ops/activations.hpp"
-#include "tsched/ops/conv/pool.hpp"
-#include "tsched/ops/random.hpp"
-#include "tsched/ops/softmax.hpp"
+#include "tsched/model.hpp"
 
 namespace ts = tsched;
 using ts::Shape;

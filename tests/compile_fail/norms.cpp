@@ -1,7 +1,6 @@
 // Mistakes that show in a function's body. nvcc would not reach these after one of those in transformer.cpp.
 
 #include "handles.hpp"
-#include "tsched/ops/norm/norm.hpp"
 
 // clang-format off
 void mistake1(H<batch, 8> x, F<4> w) { layer_norm(x, w, w); }  // error: the weight and the bias must be as long as the input's last axis

@@ -1,5 +1,3 @@
-#include "tsched/nn/transformer.hpp"
-
 #include "handles.hpp"
 
 // clang-format off

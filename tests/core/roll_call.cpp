@@ -6,6 +6,8 @@
 #include <deque>
 #include <functional>
 
+#include "tsched/core/definitions.ipp"
+
 namespace roll_call_tests {
 
 namespace ts = tsched;

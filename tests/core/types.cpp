@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tsched/core/array.hpp"
+#include "tsched/core/definitions.ipp"
 #include "tsched/core/hash.hpp"
 #include "tsched/core/shape.hpp"
 

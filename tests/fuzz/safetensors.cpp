@@ -2,6 +2,9 @@
 
 #include "fuzz.hpp"
 
+#include "tsched/core/definitions.ipp"
+#include "tsched/io/definitions.ipp"
+
 /// The input is a whole file, or a header and data with a line break between, which spares the fuzzer the length.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   namespace format = tsched::detail::safetensors;

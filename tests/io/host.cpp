@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 
 #include "scratch.hpp"
+#include "tsched/core/definitions.ipp"
 #include "tsched/host/gemm.hpp"
 #include "tsched/io/host_memory.hpp"
 

@@ -1,6 +1,8 @@
 #include <doctest/doctest.h>
 
 #include "scratch.hpp"
+#include "tsched/core/definitions.ipp"
+#include "tsched/io/definitions.ipp"
 #include "tsched/io/safetensors.hpp"
 
 namespace io_test::models {

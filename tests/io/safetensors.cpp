@@ -9,6 +9,9 @@
 
 #include "scratch.hpp"
 
+#include "tsched/core/definitions.ipp"
+#include "tsched/io/definitions.ipp"
+
 namespace io_test::safetensors {
 namespace {
 
