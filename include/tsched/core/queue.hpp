@@ -15,7 +15,7 @@ namespace detail {
 /// Every buffer starts on a multiple of this, as cuBLASLt's workspace must.
 inline constexpr std::int64_t buffer_alignment = 256;
 
-/// The thread is inside a user's op, which the thread that made the call is waiting for.
+/// True while this thread runs a user's host op. The program's caller is then waiting, and holds the state's lock.
 inline thread_local bool is_in_host_op = false;
 
 using Memory = std::shared_ptr<std::byte>;
@@ -54,17 +54,17 @@ class Queue {
 
   /// Host memory that the device copies to and from while it computes.
   [[nodiscard]] virtual Memory allocate_on_host(std::int64_t bytes) = 0;
-  /// From now on a wait may be for these ranks, and ends if they are lost.
+  /// Makes `wait` check on these ranks, and throw if they are lost.
   virtual void watch(Ranks ranks) = 0;
   /// Where the next work goes, on a GPU.
   [[nodiscard]] virtual std::optional<CudaStream> cuda_stream() = 0;
 
-  /// An input of this many bytes is worth a staging buffer.
+  /// Whether an input of this many bytes is worth a staging buffer.
   [[nodiscard]] virtual bool stages(std::int64_t bytes) const = 0;
   virtual void upload_together(std::span<const Upload> uploads) = 0;
   /// Between any two places that the device can reach, with no wait.
   virtual void copy(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
-  /// A copy in host memory, which is whole after the next `wait`.
+  /// Starts a copy to host memory, which is complete after the next `wait`.
   [[nodiscard]] virtual Memory keep(const std::byte* from, std::size_t bytes) = 0;
   /// Whether the pointer is to this device's memory, and not to the host's. Another device's is an error.
   [[nodiscard]] virtual bool holds(const std::byte* pointer) const = 0;
@@ -76,7 +76,7 @@ class Queue {
   [[nodiscard]] virtual bool is_recording() const = 0;
   /// While recording: the caller's graph shares in owning the object.
   virtual void share_with_capture(const std::shared_ptr<const void>& /*object*/) {}
-  /// Frees what only graphs owned that have since been destroyed.
+  /// Frees what was shared with the caller's CUDA graphs, once those are destroyed.
   virtual void collect() {}
 };
 

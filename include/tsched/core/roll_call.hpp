@@ -43,7 +43,7 @@ class RollCall final : public Communicator {
   /// Before a run that has collectives.
   void before_run(std::span<const Size> sizes) { answer(sizes, false); }
 
-  /// A run that only accumulates has none. Its sizes go with the next answer.
+  /// For a run that only accumulates, and so has no collectives. Its sizes are compared with the next run's.
   void defer(std::span<const Size> sizes) { deferred_ = hash_text(text_of(sizes), deferred_); }
 
   /// Waits for the answers that are still to come.
@@ -106,7 +106,7 @@ class RollCall final : public Communicator {
     if (!queue_->cuda_stream()) read_answers();
   }
 
-  /// Those that have come.
+  /// Compares the answers that have arrived, and throws if they differ.
   void read_answers() {
     if (!loss_.empty()) fail(loss_);
     while (read_ < asked_ && arrival(read_).microseconds()) {
@@ -123,7 +123,7 @@ class RollCall final : public Communicator {
     }
   }
 
-  /// Some rank has queued its run already, and that may never end.
+  /// Aborts the collectives: some rank has already queued a run that would wait for ever.
   void give_up(const std::string& why) {
     loss_ = why;
     std::this_thread::sleep_for(std::chrono::milliseconds(100));  // This rank's answer may still be on its way out.

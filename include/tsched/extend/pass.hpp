@@ -35,7 +35,7 @@ namespace detail {
 /// Refuses a list whose contracts do not hold, with every reason.
 TSCHED_API void check_contracts(const std::vector<Pass>& passes);
 
-/// All that the world sees of a graph, but for the boundary between forward and backward.
+/// A graph's inputs, outputs, state and side effects. Values saved for backward are left out.
 [[nodiscard]] TSCHED_API std::multiset<std::string> interface_of(const Graph& graph);
 
 /// A pass may add state, side effects and checks, but may lose or change nothing that the graph had.

@@ -45,7 +45,7 @@ class Cursor {
   Coordinates at_;
 };
 
-/// Both tests, where a missing one always holds.
+/// The conjunction of two conditions. A missing one counts as true.
 [[nodiscard]] inline std::optional<Scalar> both(std::optional<Scalar> a, std::optional<Scalar> b) {
   return a && b ? std::optional(*a && *b) : a ? a : b;
 }

@@ -13,7 +13,7 @@
 
 namespace tsched::detail {
 
-/// A constant plus multiples of atoms, in the order of the atoms.
+/// A constant plus multiples of atoms, sorted by atom. An atom is an integer that the algebra does not take apart.
 struct LinearForm {
   struct Term {
     int atom = 0;

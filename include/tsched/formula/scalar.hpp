@@ -44,7 +44,7 @@ struct Instruction {
   auto operator<=>(const Instruction&) const = default;
 };
 
-/// Straight-line code in which equal instructions are one.
+/// Straight-line code with CSE: adding an instruction again gives the first one's number.
 class ScalarCode {
  public:
   TSCHED_API int add(const Instruction& instruction);

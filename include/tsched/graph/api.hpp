@@ -38,7 +38,7 @@ struct VariableOptions {
   std::vector<int> file_axes{};
 };
 
-/// Whether a forward value that backward needs is kept in memory or computed again.
+/// Whether a forward value that backward needs is saved in memory or rematerialized.
 enum class Policy : std::uint8_t { automatic, must_save, prefer_save, must_recompute, prefer_recompute };
 
 TSCHED_API std::string to_string(Policy policy);

@@ -17,7 +17,7 @@ struct Placement {
   bool on_host = false;
   /// The graph's tensor is then this rank's equal part of one with this shape, flattened and padded with zeros.
   std::optional<Dims> part_of{};
-  /// Each rank has its own term, and the value is their mean.
+  /// Each rank holds a tensor of its own, its term, and the state's value is their mean.
   bool averaged = false;
 
   bool operator==(const Placement&) const = default;
@@ -33,15 +33,23 @@ enum class Role : std::uint8_t {
   parameter,  ///< trained by an optimizer
   buffer,     ///< part of the model, but not trained
   counter,    ///< saved with the model, though older files of weights lack it
-  fault,      ///< a flag that `fail_if` raises, under its message; no file holds it
+  fault,      ///< a flag that `fail_if` raises; no file holds it
   overflow,   ///< a flag that loss scaling raises, for `guard_updates` alone; it is never stored
   progress,   ///< the optimizer's and the random generator's, which a file of weights need not hold
 };
 
-/// What stands for a tensor that a checkpoint lacks, as one of format 1 does: the tensor `key`, or else the number.
+/// The default for a tensor that an older checkpoint lacks: the file's tensor `key`, or with no key the number.
 struct StandIn {
   std::string key{};
   double number = 0;
+};
+
+/// What a check reports when it fails.
+struct Fault {
+  Site site{};
+  std::string message{};
+
+  friend std::string to_string(const Fault& fault) { return cat(fault.site, ": ", fault.message); }
 };
 
 struct Recipe;
@@ -76,7 +84,10 @@ struct ReadState {
   std::optional<StandIn> stand_in{};
   /// An optimizer's rate carries its description.
   std::shared_ptr<const Recipe> recipe{};
-  /// A fault's flag stays up until it is reported. Before `guard_updates` it tells of one run.
+  /// Set if the role is `fault`.
+  std::optional<Fault> fault{};
+  /// `guard_updates` has made the fault's flag stay raised until it is reported. Before that pass, it describes one
+  /// run.
   bool is_latched = false;
 };
 
@@ -98,7 +109,7 @@ struct WriteState {
   std::optional<StatePiece> piece{};
 };
 
-/// What a graph knows an op of its boundary by, such as "input 'x'".
+/// The key of a boundary op in `GraphData::named`, such as "input 'x'".
 template <class Boundary>
   requires requires(const Boundary& op) { op.key; }
 [[nodiscard]] std::string title_of(const Boundary& op) {

@@ -49,7 +49,7 @@ struct GraphData : ValueTable {
     return result;
   }
 
-  /// A view stays a view of the tensor itself. Any other op reads what the tensor holds by now.
+  /// Adds a node. Unless it is a view, an overwritten input is replaced by its latest value.
   Values add(Op op, const Values& inputs, const std::vector<TensorType>& results, Site site) {
     if (overwritten.empty() || op.is_view()) return append(std::move(op), inputs, results, site);
     Values fresh;
@@ -57,6 +57,7 @@ struct GraphData : ValueTable {
     return append(std::move(op), fresh, results, site);
   }
 
+  /// The value as it is after every `overwrite` so far. For a view, that adds the same views of the latest value.
   [[nodiscard]] Value latest(ValueId id) {
     const auto found = overwritten.find(base_of(id));
     if (found == overwritten.end()) return value(id);
@@ -68,6 +69,7 @@ struct GraphData : ValueTable {
     return x;
   }
 
+  /// Adds a node on exactly these inputs, overwritten or not.
   Values append(Op op, const Values& inputs, const std::vector<TensorType>& results, Site site) {
     Node node{std::move(op), {}, {}, {}};
     node.origin = inherited.value_or(Origin{.site = site, .op = lasting(node.op.name()), .region = open_region});

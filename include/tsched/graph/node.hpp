@@ -21,7 +21,7 @@ namespace detail {
 
 enum class Phase : std::uint8_t { forward, backward, update };
 
-/// An op's name may be a member of the op, and origins outlive ops.
+/// Interns an op's name. It may be a member of the op, and origins outlive ops.
 [[nodiscard]] inline std::string_view lasting(std::string_view name) {
   static std::mutex mutex;
   static std::set<std::string, std::less<>> names;

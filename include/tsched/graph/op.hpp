@@ -255,10 +255,10 @@ class Op {
   /// Its elements are its one input's, at affine coordinates.
   [[nodiscard]] bool is_view() const { return can_->view; }
 
-  /// How many elements of an input each element of the result reads.
+  /// How many elements of an input each element of the result reads, such as the taps of a filter.
   [[nodiscard]] int taps() const { return can_->taps != nullptr ? can_->taps(self_.get()) : 1; }
 
-  /// Its formula is shorter where each coordinate is known modulo this, as a strided window's gradient is. Or empty.
+  /// A modulus for each axis, or empty. Knowing the coordinates modulo these shortens the formula, as for a stride.
   [[nodiscard]] Sizes period() const { return can_->period != nullptr ? can_->period(self_.get()) : Sizes{}; }
 
   [[nodiscard]] bool is_reduction() const { return can_->reduction != nullptr; }

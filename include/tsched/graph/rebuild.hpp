@@ -23,7 +23,7 @@ struct NodeDag {
   }
 };
 
-/// A rule may have declared the same state already, and one state must stay one node.
+/// Adds an op from another graph. A rule may have declared the same state already, and it must stay one node.
 inline Values add_again(GraphData& data, const Op& op, const Values& inputs, const std::vector<TensorType>& types,
                         Site site) {
   if (const auto* read = op.as<ReadInput>()) return {data.declare(*read, types[0], site)};

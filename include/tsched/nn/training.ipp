@@ -33,7 +33,7 @@ namespace tsched::detail {
   return parameters;
 }
 
-/// Adds all of an update but the optimizer's own formula.
+/// Builds an update around the optimizer's formula: gradients, accumulation, loss scaling, clipping and the schedule.
 class Trainer {
  public:
   Trainer(Value loss, const TrainingOptions& options, Site site)
@@ -118,7 +118,7 @@ class Trainer {
     return factor;
   }
 
-  /// In a split step, a forward alone must not count.
+  /// The constant 1. In a split step it is computed in backward, so that a forward alone does not count as a run.
   [[nodiscard]] Value one_per_backward() const {
     const bool is_split =
         std::ranges::any_of(data_->nodes, [](const Node& node) { return node.op.as<OutsideLoss>() != nullptr; });
@@ -166,8 +166,8 @@ class Trainer {
     return all;
   }
 
-  /// Sets the gradients to those of all runs since the last update, and returns this rank's sums. Means over different
-  /// items have their runs weighed differently, so each group of them has sums of its own.
+  /// Gradient accumulation. Sets the gradients to those of all runs since the last update, and returns this rank's
+  /// sums. Means over different items have their runs weighed differently, so each group of them has sums of its own.
   Values accumulate() {
     const BatchMeans means(loss_);
     const Value before = counter("accumulated", DType::i64, 0);
@@ -218,7 +218,7 @@ class Trainer {
     return terms.back();
   }
 
-  /// `own` are the gradients as far as every run knows them, which one that only accumulates must go by.
+  /// Skips the update and adjusts the scale on overflow. A run that only accumulates checks `own`, this rank's sums.
   void skip_overflow(Value scale, const Values& own) {
     const auto are_finite = [](const Values& all) {
       return squared_norm(all) < std::numeric_limits<double>::infinity();
@@ -236,7 +236,7 @@ class Trainer {
     updates_ = updates_ ? where(updates_, finite, updates_) : finite;
   }
 
-  /// A parameter that other programs leave frozen has had fewer updates than its optimizer has made.
+  /// Each parameter counts its own updates, since another program with the same optimizer may leave it frozen.
   void update(Trained& p, const UpdateRule& next, Value rate, Value increment) const {
     const Value count = data_->state(cat(update_count_prefix, ".", p.name), {DType::i64}, Role::progress, {}, {});
     const Value step = widen(count + 1);

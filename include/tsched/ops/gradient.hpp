@@ -39,7 +39,7 @@ struct Seed {
   return seeded;
 }
 
-/// Its input, behind an op that no pattern knows.
+/// The identity. It keeps rewrites from matching through a value whose gradient is asked for.
 struct Watched {
   static constexpr std::string_view name = "watched value";
   static Values gradient(const Backward& b) { return b.grads; }

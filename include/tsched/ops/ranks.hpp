@@ -1,6 +1,6 @@
 #pragma once
 
-// Marks that mean nothing on one rank, and that sharding turns into collectives.
+// Ops that are trivial on one rank, and that sharding turns into collectives.
 
 #include <string>
 #include <string_view>

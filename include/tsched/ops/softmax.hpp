@@ -11,7 +11,8 @@
 
 namespace tsched::detail {
 
-/// For terms of a sum whose largest is 1: the small ones lose a digit, in a third of the instructions.
+/// An exponential in a third of the instructions. Small results lose a digit, which a sum whose largest term is 1
+/// hides.
 struct QuickExp {
   static constexpr std::string_view name = "exp";
   Scalar operator()(Scalar x) const { return quick_exp2(x * std::numbers::log2e); }

@@ -1,3 +1,6 @@
 #pragma once
 
+#include "tsched/state/claims.ipp"
+#include "tsched/state/entry.ipp"
 #include "tsched/state/state.ipp"
+#include "tsched/state/store.ipp"

@@ -29,7 +29,7 @@ namespace tsched::detail {
           }};
 }
 
-/// Why the tensor's type or shape is not one for the entry, or nothing.
+/// Why the tensor's type or shape does not suit the entry, or an empty string if they do.
 [[nodiscard]] inline std::string mismatch(const StateStore::Entry& entry, const LazyArray& tensor) {
   const DType wanted = entry.type.dtype;
   if (!tensor.dtype)
@@ -120,14 +120,14 @@ class Loading {
 
   [[nodiscard]] bool resumes() const { return file_trains_ && state_trains_; }
 
-  /// A file of weights has no progress, and a run without random ops had no generator.
+  /// A file of weights has no optimizer state, and a checkpoint of a run without random ops has no generator state.
   [[nodiscard]] bool may_be_absent(const std::string& name, const StateStore::Entry& entry) const {
     if (entry.role != Role::progress) return entry.role == Role::counter || store_->is_stray(entry);
     const auto draws = [](const auto& item) { return is_generators(item.first); };
     return !resumes() || (is_generators(name) && std::ranges::none_of(tensors_, draws));
   }
 
-  /// A program that only evaluates has no use for progress, and other ranks none for these ranks' terms.
+  /// A program that only evaluates needs no optimizer state, and a different number of ranks needs no per-rank terms.
   [[nodiscard]] bool may_be_unused(const std::string& name) const {
     if (is_generators(name)) return true;
     if (!is_optimizers(name)) return false;

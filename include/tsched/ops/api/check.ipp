@@ -9,10 +9,11 @@ TSCHED_API void fail_if(Value condition, const std::string& message, Site site) 
   if (!detail::is_logical(condition.dtype()))
     detail::reject("fail_if", condition, site, "the condition is ", condition.type(), ", not bool");
   detail::GraphData& data = detail::data_of(condition.graph());
-  std::string key = detail::cat(data.inherited ? data.inherited->site : site, ": ", message);
-  // One line may check many tensors, and each check needs a flag of its own.
-  while (data.named.contains(detail::cat(detail::ReadState::name, " '", key, "'"))) key += ' ';
-  const Value raised = data.state(key, {DType::i32}, detail::Role::fault, {}, site);
+  const detail::Fault fault{data.inherited ? data.inherited->site : site, message};
+  // Programs with the same check share its flag. But one line may check many tensors, and each needs a flag of its own.
+  detail::ReadState flag{.key = to_string(fault), .role = detail::Role::fault, .fault = fault};
+  for (int copy = 2; data.named.contains(detail::title_of(flag)); ++copy) flag.key = detail::cat(fault, " #", copy);
+  const Value raised = data.declare(flag, {DType::i32}, site);
   assign(raised, maximum(raised, max(cast(condition, DType::i32, site), {}, site), site), site);
 }
 

@@ -59,7 +59,8 @@ detail::Like<X> tag(const X& x, Policy policy, Site site = Site::current()) {
   return detail::Like<X>(tag(Value(x), policy, site));
 }
 
-/// Calls `body(x, rest...)`. What it computes is recomputed for backward, unless a tag says otherwise.
+/// Activation checkpointing: calls `body(x, rest...)`, whose values backward rematerializes unless a tag says
+/// otherwise.
 template <class Body, TensorLike X, class... Rest>
   requires std::invocable<Body, const X&, Rest...>
 auto checkpoint(Body&& body, const X& x, Rest&&... rest) {

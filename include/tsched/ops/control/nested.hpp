@@ -99,7 +99,8 @@ inline void require_flag(std::string_view op, Value flag, Site site) {
     reject(op, flag, site, "the condition is ", flag.type(), ", not a bool scalar");
 }
 
-/// The test would see the variable as it was a step before.
+/// Refuses a loop whose test reads a variable that its body assigns to: the test would see the value from a step
+/// before.
 inline void refuse_if_read(const GraphData& data, const std::string& key, std::size_t first, Site site) {
   for (std::size_t i = first; i < data.nodes.size() && key != random_step_key; ++i) {
     for (const ValueId input : data.nodes[i].inputs) {

@@ -9,13 +9,13 @@
 
 namespace tsched::detail {
 
-/// Takes back the assignment to a variable, and gives the value that it would have had after the step.
+/// Removes the assignment to a variable, and gives the value that it would have had after the step.
 inline Value take_back(Value variable) {
   GraphData& data = data_of(variable.graph());
   const auto* read = producer_of(variable).op.as<ReadState>();
   const auto write = read != nullptr ? data.named.find(title_of(WriteState{read->key})) : data.named.end();
   if (write == data.named.end()) return variable;
-  // Nodes keep their places, so a constant that nothing reads takes this one's.
+  // Node indices must not shift, so the assignment becomes an unused constant.
   Node& node = data.nodes[write->second];
   const Value assigned = data.value(node.inputs[0]);
   node = {Fill{}, {}, {static_cast<ValueId>(data.entries.size())}, node.origin};

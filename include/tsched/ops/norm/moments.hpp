@@ -19,7 +19,7 @@ struct Pivot {
   bool operator==(const Pivot&) const = default;
 
   [[nodiscard]] Scalar element(const Cursor& at) const {
-    // Irrational shares of the way avoid the borders, corners and centres that data has its exceptions at.
+    // Sampling at irrational fractions of each axis avoids borders, corners and centres, where data is often atypical.
     const Scalar a = sample(at, std::numbers::inv_pi / 2);
     const Scalar b = sample(at, std::numbers::log10e);
     const Scalar c = sample(at, std::numbers::ln2);

@@ -126,7 +126,7 @@ struct AllSlices {
   };
 };
 
-/// Void where only the graph knows it.
+/// The length of the axis to scan over, or void if the tensors are untyped Values.
 template <class X>
 struct LengthOf {
   using type = void;

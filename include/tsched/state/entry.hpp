@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "tsched/graph/graph.hpp"
+
+namespace tsched::detail {
+
+/// One tensor of a state.
+struct StateEntry {
+  /// Of the whole tensor, and of what this rank holds.
+  TensorType type;
+  TensorType held;
+  Role role = Role::buffer;
+  Axes file_axes;
+  Placement placement;
+  std::optional<StandIn> stand_in{};
+  std::optional<Fault> fault{};
+  std::byte* address = nullptr;
+  /// Its value is intended: it has been set or loaded, or a program that trains has declared it.
+  bool is_claimed = false;
+  /// It is a parameter, or of a layer whose parameters no program trains.
+  bool needs_value = false;
+  /// When it was last written, by the store's `clock`. Runs note that only while the state has a split program.
+  std::uint64_t changed = 0;
+
+  /// Its value is divided among the ranks, so all must read it together.
+  [[nodiscard]] bool is_spread() const { return placement.part_of || placement.averaged; }
+
+  [[nodiscard]] TSCHED_API Sizes file_sizes() const;
+
+  [[nodiscard]] TSCHED_API Array in_file_layout(Array array) const;
+};
+
+/// One node for each state tensor, even if it is read in pieces.
+[[nodiscard]] TSCHED_API std::map<std::string, const Node*> state_declarations(const GraphData& graph);
+
+[[nodiscard]] TSCHED_API StateEntry entry_for(const GraphData& graph, const Node& node);
+
+/// An element's value follows from its index in the whole tensor, so a rank makes only its own part.
+[[nodiscard]] TSCHED_API Array first_values(const std::string& name, const Initializer& initial,
+                                            const StateEntry& entry, std::uint64_t seed, int rank);
+
+}  // namespace tsched::detail
