@@ -107,7 +107,7 @@ class Graph {
                                  Site site);
   TSCHED_API Value add_variable(const std::string& name, const TensorType& type, const VariableOptions& options,
                                 Site site);
-  /// Returns a name that no other output has, so that a program refuses the handle of another graph's output.
+  /// Returns the output's name.
   TSCHED_API std::string add_output(Value x, Site site);
 
   std::unique_ptr<detail::GraphData> data_;

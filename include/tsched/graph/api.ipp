@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <utility>
 
 #include "tsched/graph/api.hpp"
@@ -50,8 +49,7 @@ TSCHED_API Value Graph::add_variable(const std::string& name, const TensorType& 
 }
 
 TSCHED_API std::string Graph::add_output(Value x, Site site) {
-  static std::atomic<std::uint64_t> count{0};
-  std::string name = detail::cat("#output ", ++count);
+  std::string name = detail::unique_output_name();
   data_->define(detail::WriteOutput{name}, x, site);
   return name;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -153,6 +154,12 @@ class Inheriting {
   GraphData* data_;
   std::optional<Origin> before_;
 };
+
+/// A name that no other output has, so that a program refuses the handle of another graph's output.
+inline std::string unique_output_name() {
+  static std::atomic<std::uint64_t> count{0};
+  return cat("#output ", ++count);
+}
 
 inline const GraphData& data_of(const Graph& graph) {
   if (!graph.data_) fail("the graph has been moved from");
