@@ -51,7 +51,7 @@ class ControlKernel {
   [[nodiscard]] std::byte* fixed_place(const Arguments& at, std::size_t operand) const {
     return at.workspace + places_[operand];
   }
-  /// Of one step's part of it.
+  /// The bytes of an operand that one iteration reads or writes.
   [[nodiscard]] std::int64_t bytes(std::size_t operand) const { return bytes_[operand]; }
 
   [[nodiscard]] Frame whole_frame(const Arguments& at) const {
@@ -119,7 +119,8 @@ class ControlKernel {
     if (to != from) device.copy(to, from, bytes_[operand]);
   }
 
-  /// A next carry goes straight into its history, or else takes turns between two places and ends in its result.
+  /// An iteration writes its carry into the stack of saved carries, if there is one. Otherwise the carry is
+  /// double-buffered, so that the last iteration writes the loop's result.
   void aim(Frame& frame, const Arguments& at, std::int64_t index, std::int64_t steps_left) const {
     for (std::size_t i = op_->carries; i < kernel_->operands.size(); ++i) {
       if (i < inputs() ? !is_sliced(i) : i - inputs() < op_->carries) continue;

@@ -13,7 +13,7 @@ struct ConvProblem {
 
   Unknown unknown = Unknown::output;
   Convolution conv{};
-  /// Which of the kernel's operands each is.
+  /// The position of each among the kernel's operands.
   std::size_t image = 0;
   std::size_t filter = 0;
   std::size_t output = 0;

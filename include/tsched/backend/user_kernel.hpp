@@ -16,7 +16,7 @@ class UserKernel {
   [[nodiscard]] const Op& op() const { return op_; }
   [[nodiscard]] const Signature& types() const { return types_; }
 
-  /// Before any measuring.
+  /// Its costs, before it has been timed.
   [[nodiscard]] KernelChoice estimate(const Kernel& kernel) const {
     KernelChoice choice = Roofline{}.estimate(kernel);
     choice.method = op_.runs_on_cuda() ? "the op's launch" : "the op's host function";

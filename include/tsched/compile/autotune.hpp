@@ -12,7 +12,7 @@
 
 namespace tsched::detail {
 
-/// Times nothing: an op that a library may have a kernel for stays whole, for `autotune_ops` to settle.
+/// Times nothing: an op that a library may have a kernel for stays whole, for `autotune_ops` to decide.
 [[nodiscard]] inline Graph decompose(Graph graph, const Compilation& c) {
   const auto keeps = [&](const Op& op, const Call& call) { return c.backend->keeps(op, call); };
   return decompose(std::move(graph), *c.decompositions, keeps, c.report->rules);
@@ -45,7 +45,7 @@ inline TunedKernels autotune_kernels(Plan& plan, const Compilation& c) {
   TunedKernels tuned;
   number_kernels(plan, tuned.kernels);
   tuned.choices = c.backend->choose(tuned.kernels);
-  c.agreement->settle(tuned.choices);
+  c.agreement->share_costs(tuned.choices);
   apply_costs(plan, tuned.choices);
   return tuned;
 }

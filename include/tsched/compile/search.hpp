@@ -10,7 +10,6 @@
 #include "tsched/compile/make_plan.hpp"
 #include "tsched/dist/accumulation.hpp"
 #include "tsched/dist/passes.hpp"
-#include "tsched/dist/reading.hpp"
 #include "tsched/dist/transfers.hpp"
 #include "tsched/dist/whole_batch.hpp"
 #include "tsched/passes/guard_updates.hpp"
@@ -143,8 +142,7 @@ class Search final : public Planner {
       const auto on_host = [&](const ReadState& state, std::int64_t bytes) {
         if (store_->entries.contains(state.key)) return store_->at(state.key).placement.on_host;
         if (options.memory_budget && bytes < dist::least_moved_bytes) return false;
-        return dist::is_slot(state.key) ? tactic.optimizer_on_host
-                                        : state.role == Role::parameter && tactic.parameters_on_host;
+        return state.is_slot() ? tactic.optimizer_on_host : state.role == Role::parameter && tactic.parameters_on_host;
       };
       const dist::Choices choices{.on_host = on_host,
                                   .offloaded_share = tactic.offloaded_share,

@@ -110,7 +110,7 @@ class CudaBackend final : public Backend {
   struct Problem {
     const Kernel* kernel = nullptr;
     std::optional<Choice> known{};
-    /// For a fused kernel: the ways to run it, and where the compiler has the first.
+    /// For a fused kernel: its tilings, and the index of the first one's source in the `CompilerPool`.
     std::vector<Generated> ways{};
     std::size_t first_source = 0;
     Candidate chosen{};
@@ -220,7 +220,7 @@ class CudaBackend final : public Backend {
         problem.known->cubin = cubin(way).code;
         problem.known->source_hash = hash_text(problem.ways[way].source);
       }
-      if (!tuned.was_cramped) problem.known = cache_.store(key, *problem.known);
+      if (!tuned.lacked_memory) problem.known = cache_.store(key, *problem.known);
     } catch (const Error& error) {
       const std::string lack = kernel.op ? why_no_products(libraries_.platform(), kernel.operands[0].dtype) : "";
       const bool is_short = is_out_of_memory(error);

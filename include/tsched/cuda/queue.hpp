@@ -61,7 +61,7 @@ class CudaQueue final : public Queue {
     return own_.get();
   }
 
-  /// Less what kernels and the graph itself will take.
+  /// The free memory, less a reserve for kernels' code and the CUDA graph.
   [[nodiscard]] std::int64_t available_bytes() const override {
     const OnDevice current(device_);
     std::size_t free = 0;
@@ -80,7 +80,8 @@ class CudaQueue final : public Queue {
     ring_.upload(to, data, stream(), ranks_.get());
   }
 
-  /// Below this, the copy takes no longer than the second one that staging adds.
+  /// Whether an upload of this size goes through a staging buffer. For a small one, the extra copy costs what overlap
+  /// saves.
   [[nodiscard]] bool stages(std::int64_t bytes) const override { return bytes >= 64_KiB; }
 
   void upload_together(std::span<const Upload> uploads) override {
@@ -142,7 +143,8 @@ class CudaQueue final : public Queue {
   void watch(Ranks ranks) override { ranks_ = std::move(ranks); }
   [[nodiscard]] std::optional<CudaStream> cuda_stream() override { return stream(); }
 
-  /// After each run. With ranks the host stays within two of the device, since a launch into a full queue cannot end.
+  /// Called after each run. With ranks, it keeps the host at most two runs ahead of the device: a launch into a full
+  /// queue blocks, and could not be interrupted if a rank were lost.
   void pace() {
     if (!ranks_) return;
     std::swap(runs_[0], runs_[1]);

@@ -16,7 +16,7 @@
 
 namespace tsched::detail::cuda {
 
-/// It says nothing about the kernel that was being tried.
+/// The device is out of memory. Autotuning must not take that for a fault of the kernel that it was trying.
 struct OutOfMemory : Error {
   using Error::Error;
 };

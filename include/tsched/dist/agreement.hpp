@@ -41,7 +41,7 @@ class Agreement {
   }
 
   /// Gives each kernel the largest of the ranks' costs.
-  void settle(std::vector<KernelChoice>& choices) const {
+  void share_costs(std::vector<KernelChoice>& choices) const {
     std::vector<double> figures;
     for (const KernelChoice& choice : choices)
       figures.insert(figures.end(), {choice.microseconds, choice.share, static_cast<double>(choice.workspace)});

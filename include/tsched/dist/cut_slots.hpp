@@ -23,7 +23,7 @@ class SlotCutting {
     for (const NodeView& node : producers_.all()) {
       const auto* read = node.op.as<ReadState>();
       const auto* move = node.op.as<Move>();
-      const bool starts = read != nullptr && read->placement.on_host && is_slot(read->key) &&
+      const bool starts = read != nullptr && read->placement.on_host && read->is_slot() &&
                           node.results[0].type().elements() > 2 * piece_elements_;
       const bool follows = (node.op.is_pointwise() || (move != nullptr && !move->to_host)) &&
                            std::ranges::any_of(node.inputs, [&](Value x) { return cut_.contains(x.id()); });

@@ -25,7 +25,7 @@ class WeightDraws {
       if (node.op.as<Uniform>() != nullptr) {
         draw_under_[node.results[0].id()] = node.results[0];
       } else if (const auto* state = node.op.as<ReadState>()) {
-        if (state->role == Role::parameter || is_slot(node.key)) weights_.add(node.results);
+        if (state->role == Role::parameter || state->is_slot()) weights_.add(node.results);
       } else if (const auto* input = node.op.as<ReadInput>()) {
         (weight_inputs.contains(input->position) ? weights_ : rows_).add(node.results);
       } else if (node.op.as<Gradient>() != nullptr) {
@@ -74,8 +74,8 @@ class WeightDraws {
   ValueSet shared_;
 };
 
-/// Each rank's random numbers follow the last one's, in loops and branches too. cuDNN numbers its draws in a way of its
-/// own, so each rank starts it at a distant place in its stream.
+/// Gives each rank its own range of each random stream, in loops and branches too. cuDNN numbers its draws in a way of
+/// its own, so each rank starts it at a distant place in its stream.
 [[nodiscard]] inline Graph own_draws(const Graph& source, int rank, const std::set<std::size_t>& weight_inputs = {}) {
   const WeightDraws shared(source, weight_inputs);
   return transform(source, [&](const NodeView& node, Call call) -> std::optional<Values> {

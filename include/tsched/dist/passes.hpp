@@ -9,6 +9,7 @@
 #include "tsched/core/distribution.hpp"
 #include "tsched/core/linkage.hpp"
 #include "tsched/extend/pass.hpp"
+#include "tsched/graph/boundary.hpp"
 
 namespace tsched::detail::dist {
 

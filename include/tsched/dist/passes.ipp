@@ -25,7 +25,7 @@ TSCHED_API std::vector<Pass> passes(const Sharding& sharding, Link host_link, co
       {"own draws", On::source, [=](const Graph& g) { return own_draws(g, rank); }},
       {"place state", On::source,
        [=](const Graph& g) { return StateSharding(g, sharding, host_link, choices.on_host, choices.sums).run(); }},
-      // A bucket then holds a piece of each of several slots.
+      // Pieces are an eighth of a bucket, so that a bucket holds a piece of each of several slots.
       {"cut slots", On::source, [=](const Graph& g) { return SlotCutting(g, sharding.bucket_bytes / 8).run(); }},
       {"narrow gathers", On::joint, narrow_gathers},
       {"bring again", On::joint, [=](const Graph& g) { return bring_again(g, choices.spare_bytes); }},

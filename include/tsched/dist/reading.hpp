@@ -10,14 +10,8 @@
 #include <vector>
 
 #include "tsched/extend/transform.hpp"
-#include "tsched/graph/recipe.hpp"
 
 namespace tsched::detail::dist {
-
-/// An optimizer's tensor of a parameter's shape.
-[[nodiscard]] inline bool is_slot(const std::string& key) {
-  return is_per_parameter(key) && !key.starts_with(update_count_prefix);
-}
 
 /// It reads an input, state or a saved value.
 [[nodiscard]] inline bool is_source(const NodeView& node) { return node.inputs.empty() && !node.key.empty(); }

@@ -18,7 +18,7 @@ namespace tsched::detail::dist {
   return op.as<Collect>() != nullptr && op.as<Collect>()->kind == Collective::all_gather;
 }
 
-/// A parameter that is narrowed for use is narrowed before it is sent.
+/// Casts a parameter to a narrower type before it is gathered and not after, so that fewer bytes are sent.
 [[nodiscard]] inline Graph narrow_gathers(const Graph& joint) {
   const Producers producers(joint);
   std::map<std::uint32_t, Value> parts;
@@ -39,8 +39,9 @@ namespace tsched::detail::dist {
   });
 }
 
-/// State that was gathered or reloaded is not saved, nor is what follows from it alone: backward brings it again. Up to
-/// `spare_bytes` of the last that forward gathers stay, since backward needs those first and cannot hide their time.
+/// Makes backward gather or reload state again, and recompute what follows from it alone, in place of saving those. Up
+/// to `spare_bytes` of what forward gathers last is saved, since backward needs it first and could not hide the
+/// transfer.
 [[nodiscard]] inline Graph bring_again(const Graph& joint, std::int64_t spare_bytes) {
   const std::vector<NodeView> all = nodes(joint);
   ValueSet staying;
@@ -67,7 +68,7 @@ namespace tsched::detail::dist {
 /// The keys of the saved values that go to the host. Forward's pass fills it for backward's.
 using Offloaded = std::shared_ptr<std::set<std::string>>;
 
-/// The earliest go first, up to a share of the bytes, since backward needs those last.
+/// Offloads that share of the saved bytes, starting with the earliest values, which backward needs last.
 [[nodiscard]] inline Graph offload_saved(const Graph& forward, double share, Link link, const Offloaded& keys) {
   const Producers producers(forward);
   const auto can_go = [&](const NodeView& node) {

@@ -23,7 +23,7 @@ class Reordering {
         graph_(empty_like(graph)),
         done_(nodes_.size()),
         inputs_(nodes_.size()),
-        pulls_(nodes_.size()) {
+        prefetches_(nodes_.size()) {
     std::map<std::uint32_t, std::size_t> producer;
     std::vector<bool> is_given(nodes_.size());
     std::int64_t total = 0;
@@ -32,8 +32,8 @@ class Reordering {
       for (const Value& x : nodes_[i].results) producer[x.id()] = i;
       const bool follows_given =
           !inputs_[i].empty() && std::ranges::all_of(inputs_[i], [&](std::size_t k) -> bool { return is_given[k]; });
-      pulls_[i] = follows_given && (kind(i) == "all-gather" || kind(i) == "reload");
-      is_given[i] = is_source(i) || pulls_[i] || (follows_given && is_cast(nodes_[i]));
+      prefetches_[i] = follows_given && (kind(i) == "all-gather" || kind(i) == "reload");
+      is_given[i] = is_source(i) || prefetches_[i] || (follows_given && is_cast(nodes_[i]));
       total += kind(i).empty() ? 0 : bytes(i);
     }
     // A small model still gets several buckets, or nothing would overlap.
@@ -52,8 +52,9 @@ class Reordering {
     return (op.as<Collect>() != nullptr || op.as<Move>() != nullptr) && !op.has_side_effect() ? op.name() : "";
   }
 
-  /// It brings what is there from the start, and so could run at any time.
-  [[nodiscard]] bool pulls(std::size_t i) const { return pulls_[i]; }
+  /// Whether the node is a prefetch: a gather or a reload that needs none of this half's work, so it can start at any
+  /// time.
+  [[nodiscard]] bool prefetches(std::size_t i) const { return prefetches_[i]; }
 
   /// Whether a bucket can take one more.
   [[nodiscard]] bool fits(const Bucket& bucket, std::size_t next) const {
@@ -68,7 +69,7 @@ class Reordering {
 
   void copy(std::size_t i) { note(i, nodes_[i].repeat(graph_, operands({i}))); }
 
-  /// As one op with a side effect, so that no plan changes its place among its kind.
+  /// Adds a bucket as one op. It has a side effect, so the planner keeps the order of the transfers of its kind.
   void merge(const Bucket& bucket) {
     std::int64_t total = 0;
     for (const std::size_t i : bucket) total += bytes(i);
@@ -124,13 +125,13 @@ class Reordering {
   Graph graph_;
   std::vector<bool> done_;
   std::vector<std::vector<std::size_t>> inputs_;
-  std::vector<bool> pulls_;
+  std::vector<bool> prefetches_;
   std::int64_t bucket_bytes_ = 0;
   std::map<std::uint32_t, Value> copies_;
 };
 
-/// Reductions, offloads and the update move up to where their inputs exist, a bucket at a time. What only they need,
-/// and every pull, comes just before its first reader.
+/// Moves reductions, offloads and the update as early as their inputs allow, a bucket at a time. Prefetches, and nodes
+/// that only the moved ones need, go just before their first reader.
 class EarlyPushes {
  public:
   EarlyPushes(const Graph& half, std::int64_t bucket_bytes)
@@ -140,8 +141,8 @@ class EarlyPushes {
       const NodeView& node = order_.node(i);
       const bool keeps_place = order_.is_source(i) || node.op.has_side_effect() || node.op.as<op::Save>() != nullptr;
       const auto is_lazy = [&](std::size_t k) { return !anchored[k]; };
-      const bool is_view_of_pull = node.op.is_view() && is_lazy(order_.inputs(i)[0]);
-      floats_[i] = !keeps_place && (node.update || !order_.kind(i).empty() || is_view_of_pull ||
+      const bool is_view_of_prefetch = node.op.is_view() && is_lazy(order_.inputs(i)[0]);
+      floats_[i] = !keeps_place && (node.update || !order_.kind(i).empty() || is_view_of_prefetch ||
                                     (is_cast(node) && is_lazy(order_.inputs(i)[0])));
       for (const std::size_t input : order_.inputs(i)) {
         if (!anchored[input]) continue;
@@ -164,7 +165,7 @@ class EarlyPushes {
   }
 
  private:
-  [[nodiscard]] bool pushes(std::size_t i) const { return !order_.kind(i).empty() && !order_.pulls(i); }
+  [[nodiscard]] bool pushes(std::size_t i) const { return !order_.kind(i).empty() && !order_.prefetches(i); }
 
   void demand(std::size_t root) {
     supply(root);
@@ -211,7 +212,7 @@ class EarlyPushes {
 
   Reordering order_;
   std::vector<bool> floats_;
-  /// How many inputs that follow from the half's own work each node still lacks.
+  /// For each node, how many of its inputs this half has still to compute.
   std::vector<int> waiting_;
   std::vector<std::vector<std::size_t>> readers_;
   /// In the graph's order, which finishes one tensor's update before it starts the next.
@@ -219,8 +220,8 @@ class EarlyPushes {
   std::map<std::string_view, Reordering::Bucket> buckets_;
 };
 
-/// Merges the pulls of one kind, and starts each bucket when the one before is first needed. The planner starts it
-/// earlier still, where memory allows.
+/// Merges the prefetches of one kind into buckets, and starts each when the one before is first needed. The planner
+/// starts it earlier still, where memory allows.
 [[nodiscard]] inline Graph prefetch(const Graph& half, std::string_view kind, std::int64_t bucket_bytes) {
   Reordering order(half, bucket_bytes);
   std::vector<Reordering::Bucket> buckets;
@@ -234,7 +235,7 @@ class EarlyPushes {
   const auto copy = [&](std::size_t i) { order.copy(i); };
   for (std::size_t i = 0, started = 0; i < order.size(); ++i) {
     for (; bucket_of.contains(i) && started < std::min(bucket_of[i] + 2, buckets.size()); ++started) {
-      for (const std::size_t pull : buckets[started]) order.with_inputs(order.inputs(pull)[0], copy);
+      for (const std::size_t member : buckets[started]) order.with_inputs(order.inputs(member)[0], copy);
       order.merge(buckets[started]);
     }
     if (!order.is_done(i)) order.copy(i);

@@ -50,10 +50,10 @@ inline void refuse_collectives_in(const Control& control) {
 
 /// Before autodiff: puts state where it lies, and averages gradients over the ranks.
 ///
-/// It knows no optimizer. A value that is the same on all ranks and follows elementwise from parts is computed as a
-/// part too, and a sum of all its elements adds up the ranks' sums. Whatever else reads it gathers it. Both forms are
-/// made of every value, and the unused one is dead code. Every rank must get the same nodes, or their plans would
-/// differ.
+/// It works for any optimizer. Each value gets two forms, whole and this rank's part, and the one that nothing reads is
+/// dead code. A value that is the same on all ranks and follows elementwise from parts is computed as a part, and a sum
+/// of all its elements adds up the ranks' sums. Any other reader gathers it. Every rank must get the same nodes, or
+/// their plans would differ.
 class StateSharding {
  public:
   /// Says whether state of so many bytes lies on the host.
@@ -200,17 +200,17 @@ class StateSharding {
   Forms state(const NodeView& node, Graph& graph) {
     ReadState read = *node.op.as<ReadState>();
     const TensorType type = node.results[0].type();
-    const bool is_own_sum = ranks() > 1 && is_slot(read.key) && unreduced_.has(node.results[0]);
+    const bool is_own_sum = ranks() > 1 && read.is_slot() && unreduced_.has(node.results[0]);
     const bool is_sharded =
         ranks() > 1 && !is_own_sum &&
-        (is_slot(read.key) ? sharding_.stage >= 1 : read.role == Role::parameter && sharding_.stage == 3);
+        (read.is_slot() ? sharding_.stage >= 1 : read.role == Role::parameter && sharding_.stage == 3);
     const Placement placement{on_host_(read, type.bytes()), is_sharded ? std::optional(type.shape) : std::nullopt,
                               is_own_sum};
     read.placement = placements_[read.key] = placement;
     Value held =
         with_op(node, read).repeat({graph, {}, {is_sharded ? TensorType{type.dtype, {part_size(type)}} : type}})[0];
     if (placement.on_host) held = moved(false, held);
-    if (is_sharded) return from_part(held, type, is_slot(read.key));
+    if (is_sharded) return from_part(held, type, read.is_slot());
     return {held, {}, !is_own_sum && (read.role == Role::parameter || read.role == Role::progress)};
   }
 

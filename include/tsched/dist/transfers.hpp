@@ -103,7 +103,7 @@ struct Move {
 #endif
 };
 
-/// One rank's range of a vector. The fuser treats a slice that starts at 0 unlike others, and cannot see into this.
+/// Copies out one rank's range of a vector. A plain slice would fuse differently on rank 0, whose range starts at 0.
 struct OwnPart {
   static constexpr std::string_view name = "own part";
   int rank = 0;

@@ -13,7 +13,7 @@
 
 namespace tsched::detail::dist {
 
-/// It is averaged over the ranks.
+/// Whether the node's result is a mean over the ranks, as a parameter's gradient is.
 [[nodiscard]] inline bool is_averaged(const GraphData& data, const Node& node) {
   if (node.op.as<Gradient>() == nullptr) return node.op.as<MeanOverRanks>() != nullptr;
   const auto* by = data.producer(node.inputs[1]).op.as<ReadState>();

@@ -38,6 +38,13 @@ enum class Role : std::uint8_t {
   progress,   ///< the optimizer's and the random generator's, which a file of weights need not hold
 };
 
+/// What an optimizer keeps for each parameter.
+enum class PerParameter : std::uint8_t {
+  no,
+  slot,  ///< a tensor of the parameter's shape, such as a moment
+  update_count,
+};
+
 /// The default for a tensor that an older checkpoint lacks: the file's tensor `key`, or with no key the number.
 struct StandIn {
   std::string key{};
@@ -89,6 +96,9 @@ struct ReadState {
   /// `guard_updates` has made the fault's flag stay raised until it is reported. Before that pass, it describes one
   /// run.
   bool is_latched = false;
+  PerParameter per_parameter = PerParameter::no;
+
+  [[nodiscard]] bool is_slot() const { return per_parameter == PerParameter::slot; }
 };
 
 struct WriteOutput {

@@ -118,11 +118,13 @@ struct GraphData : ValueTable {
     origin.policy = reconcile(asked, origin);
   }
 
-  Value state(std::string key, const TensorType& declared, Role role, VariableOptions options, Site site) {
+  Value state(std::string key, const TensorType& declared, Role role, VariableOptions options, Site site,
+              PerParameter per_parameter = PerParameter::no) {
     if (!options.file_axes.empty() && !is_permutation(options.file_axes, declared.shape.size())) {
       fail("state '", key, "' at ", site, ": [", join(options.file_axes), "] does not reorder the axes of ", declared);
     }
     ReadState read{std::move(key), role, std::move(options)};
+    read.per_parameter = per_parameter;
     if (const auto known = named.find(title_of(read)); known != named.end())
       check_same(nodes[known->second], read, site);
     return declare(std::move(read), declared, site);

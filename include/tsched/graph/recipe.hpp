@@ -12,13 +12,6 @@
 namespace tsched::detail {
 
 inline constexpr std::string_view optimizer_prefix = "optimizer.";
-/// Before a parameter's name, it names how many updates that parameter has had.
-inline constexpr std::string_view update_count_prefix = "optimizer.update_count";
-
-/// Such as "optimizer.exp_avg.fc.weight", and not "optimizer.rate".
-[[nodiscard]] inline bool is_per_parameter(std::string_view key) {
-  return key.starts_with(optimizer_prefix) && std::ranges::count(key, '.') > 1;
-}
 
 /// The key of one of an optimizer's scalars.
 [[nodiscard]] inline std::string optimizer_key(const std::string& optimizer, const std::string& scalar) {

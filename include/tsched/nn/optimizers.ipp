@@ -22,7 +22,8 @@ TSCHED_API Value Trained::slot(const std::string& kind, Site site) const {
   const VariableOptions options{.file_axes =
                                     detail::producer_of(variable).op.as<detail::ReadState>()->options.file_axes};
   return detail::data_of(value.graph())
-      .state("optimizer." + kind + "." + name, value.type(), detail::Role::progress, options, site);
+      .state("optimizer." + kind + "." + name, value.type(), detail::Role::progress, options, site,
+             detail::PerParameter::slot);
 }
 
 TSCHED_API void Trained::set(Value slot, Value next, Site site) const {

@@ -74,7 +74,7 @@ class Trainer {
     for (const Trained& p : trained_) recipe.parameters.insert(p.name);
     for (const Node& node : std::span(data_->nodes).subspan(first_node)) {
       const auto* read = node.op.as<ReadState>();
-      if (read != nullptr && is_per_parameter(read->key)) recipe.slots.insert(read->key);
+      if (read != nullptr && read->per_parameter != PerParameter::no) recipe.slots.insert(read->key);
     }
     amended(rate, [&](ReadState& read) { read.recipe = std::make_shared<const Recipe>(std::move(recipe)); });
     return {Internal::make<decltype(Training::rate)>(rate, key("rate")),
@@ -238,7 +238,8 @@ class Trainer {
 
   /// Each parameter counts its own updates, since another program with the same optimizer may leave it frozen.
   void update(Trained& p, const UpdateRule& next, Value rate, Value increment) const {
-    const Value count = data_->state(cat(update_count_prefix, ".", p.name), {DType::i64}, Role::progress, {}, {});
+    const Value count = data_->state(cat(optimizer_prefix, "update_count.", p.name), {DType::i64}, Role::progress, {},
+                                     {}, PerParameter::update_count);
     const Value step = widen(count + 1);
     p.updates = updates_;
     p.set(p.variable, cast(next(p, rate, step), p.variable.dtype()));

@@ -7,7 +7,7 @@
 
 namespace tsched::detail {
 
-/// The threads that have called a program. One whose call another has followed would read the other's outputs.
+/// Tracks which threads have called a program, to catch one that reads outputs which another's call has overwritten.
 class Callers {
  public:
   void note_call() {
@@ -17,7 +17,7 @@ class Callers {
   }
 
   [[nodiscard]] bool is_overtaken() const { return std::ranges::any_of(earlier_, is_this_thread); }
-  /// If not, it may have been joined, and have left its outputs on purpose.
+  /// Whether the last caller's thread is still alive. One that has ended may have left its outputs for others to read.
   [[nodiscard]] bool last_is_running() const { return !last_.expired(); }
 
  private:

@@ -58,7 +58,7 @@ class Membership {
     }
   }
 
-  /// Before a run: a state that has a model must have all of this program's.
+  /// Before a run: if any program trains the state, each parameter of this one must be trained, loaded or set.
   void check_parameters() {
     std::erase_if(unclaimed_, [&](const auto& parameter) { return store_->has_model && is_claimed(parameter.first); });
     if (!store_->has_model || unclaimed_.empty()) return;

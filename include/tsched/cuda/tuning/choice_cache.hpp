@@ -103,7 +103,8 @@ class ChoiceCache {
     return shared;
   }
 
-  /// All that a choice depends on but its kernel. A release may list or check candidates in another way.
+  /// The part of the cache key that all kernels share. It has tsched's version, since a release may have other
+  /// candidates.
   [[nodiscard]] static std::string versions(const CudaQueue& queue) {
     int driver = 0;
     int major = 0;

@@ -183,8 +183,8 @@ class Trial {
 struct Tuned {
   Candidate candidate{};
   double microseconds = HUGE_VAL;
-  /// A candidate found no memory to be tried in, so with more of it another may win.
-  bool was_cramped = false;
+  /// A candidate was skipped for lack of memory, so the winner should not be cached.
+  bool lacked_memory = false;
 };
 
 /// The fastest offer that gives the right result, or with `first_wins` the first. The reference is the first that runs
@@ -213,7 +213,7 @@ struct Tuned {
         if (!reference) trial.check_definition(sketch);
         if (reference && !Trial::agree(*reference, sketch)) fail("its result is wrong: it differs from the first's");
         const double time = trial.microseconds(candidate, best.microseconds);
-        // Near ties go to the earlier or leaner one, so that noise does not buy memory.
+        // Near ties go to the earlier candidate or the one with less workspace, so that timing noise costs no memory.
         if (time < best.microseconds * (candidate.workspace > best.candidate.workspace ? 0.98 : 0.995)) {
           trial.audit(sketch, platform);
           best = {candidate, time};
@@ -233,7 +233,7 @@ struct Tuned {
   }
   if (!best.candidate.launch)
     fail_call(cat("there is no kernel for it; ", shortage.value_or(refusal)), shortage.has_value());
-  best.was_cramped = shortage.has_value();
+  best.lacked_memory = shortage.has_value();
   return best;
 }
 
