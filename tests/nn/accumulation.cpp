@@ -46,12 +46,24 @@ TEST_CASE("a short last batch counts by its rows") {
   check_as_one_batch(Device::host, [](Value y, Value) { return 0.5 * mean(mean(y * y, {0}), {}); }, classes, {4, 1});
 }
 
-TEST_CASE("a masked mean that is written by hand counts by its mask") {
-  const Loss masked = [](Value y, Value labels) {
-    const Value mask = cast(labels >= 0, DType::f32);
-    return sum(sum(y * y, {1}) * mask, {}) / sum(mask, {});
+TEST_CASE("a masked mean that is written by hand counts by its mask, however it is spelt") {
+  using Masked = Value (*)(Value terms, Value mask);
+  const std::vector<Masked> spellings{
+      [](Value x, Value m) { return sum(x * m, {}) / sum(m, {}); },
+      [](Value x, Value m) { return -(sum(x * m, {}) + 0.5 * sum(m * x * x, {})) / (2 * sum(m, {})); },
+      [](Value x, Value m) { return sum(x * m, {}) * (1 / where(sum(m, {}) > 0, sum(m, {}), 1)); },
+      [](Value x, Value m) { return mean(x * m, {}) / maximum(mean(m, {}), 1e-9); }};
+  for (const Masked masked : spellings) {
+    const Loss loss = [&](Value y, Value labels) { return masked(sum(y * y, {1}), cast(labels >= 0, DType::f32)); };
+    check_as_one_batch(Device::host, loss, {-1, -1, 0, -1, 1, 1, 1}, {2, 2, 3});
+  }
+}
+
+TEST_CASE("a term whose factor is a variable counts by its items too") {
+  const Loss annealed = [](Value y, Value labels) {
+    return over_labelled(y, labels) + Value(y.graph().variable<float, Shape<>>("beta", {0.5})) * mean(y * y, {});
   };
-  check_as_one_batch(Device::host, masked, {-1, -1, 0, -1, 1, 1}, {2, 2, 2});
+  check_as_one_batch(Device::host, annealed, {0, -1, -1, 1, 2}, {3, 2});
 }
 
 TEST_CASE("each mean in a sum of losses counts by its own items, and a penalty once") {

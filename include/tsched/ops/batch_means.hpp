@@ -1,7 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
+#include <optional>
+#include <set>
 #include <vector>
 
 #include "tsched/ops/gradient.hpp"
@@ -17,30 +20,29 @@ struct ElementCount {
   }
 };
 
-/// Reads a loss as a sum of means over the batch, with constant factors and with terms that read no input. The parts of
-/// a batch, be they runs or ranks, can then be weighed by how many items each has.
+/// Reads a loss as a sum of means over the batch, each with a factor, and of terms that read no input. The parts of a
+/// batch, be they runs or ranks, can then be weighted by how many items each has.
 ///
-/// A mean is a `mean`, or a sum over a sum that no parameter reaches, as cross-entropy's over its labelled rows is. A
-/// loss with any other term, such as a bare sum or a mean times an input, has been weighed by its author.
+/// A mean is a `mean`, or a total over a count that no parameter reaches, as cross-entropy's over its labelled rows is.
+/// A loss with any other term, or whose every mean is multiplied by data, has been weighted by its author.
 class BatchMeans {
  public:
   /// Means whose numbers of items keep one proportion.
   struct Group {
     std::vector<ValueId> means;
-    /// The number of items: this sum if there is one, or else the extent.
-    Value counted{};
+    /// The number of items is this divisor, if there is one, times the extent.
+    Value divisor{};
     Extent extent = 1;
   };
 
   explicit BatchMeans(Value loss) : data_(&data_of(loss.graph())), loss_(loss.id()), facts_(data_->entries.size()) {
     find_sources();
-    facts_[loss_].is_on_path = true;
-    for (ValueId id = loss_ + 1; id-- > 0;) {
-      if (!facts_[id].is_on_path || take_apart(id)) continue;
-      groups_.clear();
-      divisors_.clear();
-      break;
-    }
+    facts_[loss_].path = Path::plain;
+    bool is_understood = true;
+    for (ValueId id = loss_ + 1; is_understood && id-- > 0;) is_understood = facts_[id].path == Path::none || take_apart(id);
+    if (is_understood && has_plain_mean_) return;
+    groups_.clear();
+    divisors_.clear();
   }
 
   /// None if the loss is to stay as it is.
@@ -49,8 +51,9 @@ class BatchMeans {
   /// On all ranks together, as an f32 scalar.
   [[nodiscard]] Value items_in(const Group& group) const {
     const Value ranks = emit(*data_->graph, RankCount{}, {DType::f32});
-    if (group.counted) return mean_over_ranks(reshape(widen(group.counted), {})) * ranks;
-    return emit(ElementCount{}, {emit(*data_->graph, Fill{}, {DType::f32, {group.extent}})}, {DType::f32}) * ranks;
+    const Value row = emit(*data_->graph, Fill{}, {DType::f32, {group.extent}});
+    const Value items = emit(ElementCount{}, {row}, {DType::f32}) * ranks;
+    return group.divisor ? items * reshape(mean_of_divisor(group.divisor), {}) : items;
   }
 
   /// The loss with the means of one group alone. The terms that read no input go with the first.
@@ -70,20 +73,22 @@ class BatchMeans {
     for (const ValueId id : divisors_) {
       const Inheriting inheriting(*data_, data_->producer(id).origin);
       const Value own = data_->value(id);
-      const Value items = cast(mean_over_ranks(reshape(widen(count_under(id)), own.shape())), own.dtype());
+      const Value items = cast(mean_of_divisor(own), own.dtype());
       shared[id] = where(items > 0, items, own);
     }
     return loss_with(shared);
   }
 
  private:
+  /// Whether the loss is linear in a value, and with what kind of factor.
+  enum class Path : std::uint8_t { none, times_data, plain };
+
   struct Facts {
     bool reads_input = false;
     bool reads_variable = false;
     /// A gradient flows from it to a parameter.
     bool is_trained = false;
-    /// The loss is linear in it.
-    bool is_on_path = false;
+    Path path = Path::none;
   };
 
   void find_sources() {
@@ -118,23 +123,80 @@ class BatchMeans {
   /// Whether the value is a term, or linear in others, which are then marked.
   bool take_apart(ValueId id) {
     const std::vector<ValueId>& inputs = data_->producer(id).inputs;
+    const auto mark = [&](ValueId input, bool times_data) {
+      facts_[input].path = std::max(facts_[input].path, times_data ? Path::times_data : facts_[id].path);
+    };
     if (!facts_[id].reads_input) {
       fixed_.push_back(id);
-    } else if (is<Mean>(id) && (data_->type(id).shape.empty() || data_->type(id).shape[0] == 1)) {
+    } else if (is<Mean>(id) && is_over_batch(id)) {
       add({{id}, {}, items_of_mean(id)});
-    } else if (is<Divide>(id) && is<Sum>(bare(inputs[0])) && count_under(inputs[1])) {
-      divisors_.push_back(inputs[1]);
-      add({{id}, count_under(inputs[1])});
+    } else if (take_quotient(id)) {
+      return true;
     } else if (is<Add, Subtract, Negate, Cast, Sum>(id) || data_->producer(id).op.is_view()) {
-      for (const ValueId input : inputs) facts_[input].is_on_path = true;
-    } else if (is<Multiply, Divide>(id) && is_constant(inputs[1])) {
-      facts_[inputs[0]].is_on_path = true;
-    } else if (is<Multiply>(id) && is_constant(inputs[0])) {
-      facts_[inputs[1]].is_on_path = true;
+      for (const ValueId input : inputs) mark(input, false);
+    } else if (is<Multiply, Divide>(id) && is_factor(inputs[1])) {
+      mark(inputs[0], !is_constant(inputs[1]));
+    } else if (is<Multiply>(id) && is_factor(inputs[0])) {
+      mark(inputs[1], !is_constant(inputs[0]));
     } else {
       return !facts_[id].is_trained;
     }
     return true;
+  }
+
+  [[nodiscard]] bool is_factor(ValueId id) const {
+    return is_constant(id) || (!facts_[id].is_trained && data_->type(data_->base_of(id)).count() == 1);
+  }
+
+  /// The batch is the first axis, unless that is kept and only the others have named extents.
+  [[nodiscard]] bool is_over_batch(ValueId mean) const {
+    const TensorType& kept = data_->type(mean);
+    return kept.shape.empty() || kept.shape[0] == 1 || (kept.count().is_constant() && !items_of_mean(mean).is_constant());
+  }
+
+  /// Takes `total / count` and `total * (1 / count)`. The two may as well both be means.
+  bool take_quotient(ValueId id) {
+    const std::vector<ValueId>& inputs = data_->producer(id).inputs;
+    const auto take = [&](ValueId total, ValueId divisor) {
+      const Value count = count_under(divisor);
+      if (!count || data_->type(divisor).count() != 1 || !(is<Sum>(count.id()) ? is_made_of<Sum>(total) : is_made_of<Mean>(total))) return false;
+      divisors_.push_back(divisor);
+      add({{id}, data_->value(divisor), items_of_mean(count.id())});
+      return true;
+    };
+    if (is<Divide>(id)) return take(inputs[0], inputs[1]);
+    for (std::size_t i = 0; is<Multiply>(id) && i < 2; ++i) {
+      const std::vector<ValueId>& parts = data_->producer(inputs[i]).inputs;
+      if (!is<Divide>(inputs[i]) || !is_constant(parts[0]) || !take(inputs[1 - i], parts[1])) continue;
+      facts_[inputs[i]].path = Path::times_data;
+      return true;
+    }
+    return false;
+  }
+
+  /// Whether it is a sum of such reductions, with constant factors.
+  template <Operation Reducing>
+  [[nodiscard]] bool is_made_of(ValueId total) const {
+    for (std::set<ValueId> pending{total}; !pending.empty();) {
+      const ValueId id = bare(pending.extract(*pending.rbegin()).value());
+      const std::optional<ValueId> scaled = is<Multiply, Divide>(id) ? beside_constant(id) : std::nullopt;
+      if (scaled) {
+        pending.insert(*scaled);
+      } else if (is<Add, Subtract, Negate>(id)) {
+        pending.insert(data_->producer(id).inputs.begin(), data_->producer(id).inputs.end());
+      } else if (!is<Reducing>(id)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /// The one of a node's last two inputs that is no constant, unless it divides the other.
+  [[nodiscard]] std::optional<ValueId> beside_constant(ValueId id) const {
+    const std::vector<ValueId>& inputs = data_->producer(id).inputs;
+    const ValueId first = inputs[inputs.size() - 2];
+    if (is_constant(inputs.back())) return first;
+    return is_constant(first) && !is<Divide>(id) ? std::optional(inputs.back()) : std::nullopt;
   }
 
   [[nodiscard]] Extent items_of_mean(ValueId id) const {
@@ -146,21 +208,27 @@ class BatchMeans {
     return items;
   }
 
-  /// The sum that a divisor is, but for a `maximum` or a small addend that keeps it from zero. Or an empty value.
+  /// The sum or mean that a divisor is, but for a constant factor and for what keeps it from zero. Or an empty value.
   [[nodiscard]] Value count_under(ValueId divisor) const {
     ValueId id = bare(divisor);
-    if (is<Extreme, Add>(id)) {
-      const std::vector<ValueId>& inputs = data_->producer(id).inputs;
-      if (is_constant(inputs[0]) != is_constant(inputs[1])) id = bare(inputs[is_constant(inputs[0]) ? 1 : 0]);
-    }
-    const bool counts = is<Sum>(id) && data_->type(id).count() == 1 && facts_[id].reads_input && !facts_[id].is_trained;
+    while (is<Multiply, Divide, Extreme, Add, Where>(id) && beside_constant(id)) id = bare(*beside_constant(id));
+    const bool counts =
+        is<Sum, Mean>(id) && data_->type(id).count() == 1 && facts_[id].reads_input && !facts_[id].is_trained;
     return counts ? data_->value(id) : Value{};
   }
 
+  /// Over the ranks, in f32. One that counts nothing adds nothing, whatever keeps its divisor from zero.
+  [[nodiscard]] Value mean_of_divisor(Value divisor) const {
+    const Value count = reshape(count_under(divisor.id()), {});
+    return mean_over_ranks(where(tsched::equal(count, 0), 0, widen(divisor)));
+  }
+
   void add(const Group& one) {
+    has_plain_mean_ |= facts_[one.means[0]].path == Path::plain;
     const auto found = std::ranges::find_if(groups_, [&](const Group& group) {
-      if (group.counted && one.counted) return are_same(group.counted.id(), one.counted.id());
-      return !group.counted && !one.counted && are_proportional(group.extent, one.extent);
+      if (!are_proportional(group.extent, one.extent)) return false;
+      if (!group.divisor || !one.divisor) return !group.divisor && !one.divisor;
+      return are_same(count_under(group.divisor.id()).id(), count_under(one.divisor.id()).id());
     });
     if (found == groups_.end()) {
       groups_.push_back(one);
@@ -183,7 +251,7 @@ class BatchMeans {
   /// Repeats the nodes between those values and the loss.
   [[nodiscard]] Value loss_with(std::map<ValueId, Value> replaced) const {
     for (ValueId id = 0; id <= loss_; ++id) {
-      if (!facts_[id].is_on_path || replaced.contains(id)) continue;
+      if (facts_[id].path == Path::none || replaced.contains(id)) continue;
       const Node node = data_->producer(id);
       if (std::ranges::none_of(node.inputs, [&](ValueId input) { return replaced.contains(input); })) continue;
       Values inputs;
@@ -202,6 +270,7 @@ class BatchMeans {
   /// The terms that read no input, and what each counted mean is divided by.
   std::vector<ValueId> fixed_;
   std::vector<ValueId> divisors_;
+  bool has_plain_mean_ = false;
 };
 
 }  // namespace tsched::detail
