@@ -18,6 +18,14 @@ void expect_slopes(Sheet& s, const std::string& label, Value y, Value x, const N
   expect(s, label + ": gradient", gradient(sum(y, {}), x), values);
 }
 
+TEST_CASE("a finite number does not become infinite in fp16") {
+  ts::Graph g;
+  const auto x = g.input<ts::fp16, Shape<2>>("x");
+  const auto y = g.output(ts::cast<float>(softmax(where(x > 5, x, -1e9))));
+  CHECK(ts::compile(g, {.device = Device::host})(x = std::vector<ts::fp16>(2)).read(y) == Floats{0.5, 0.5});
+  CHECK_REFUSED((ts::full<ts::fp16, Shape<>>(g, 1e5)), "cannot hold");
+}
+
 TEST_CASE("the reference check accepts only an infinity for an infinity, and skips no gradient") {
   Sheet s;
   s.expect("infinite", s.given({1}, DType::f32, {inf}));

@@ -1,7 +1,6 @@
 // Programs and threads that share a state.
 
 #include <atomic>
-#include <barrier>
 #include <limits>
 #include <thread>
 
@@ -52,7 +51,8 @@ TEST_CASE("another optimizer of the same name is refused, and one of another nam
   CHECK(Trainee(state, {"a"}, ts::Sgd{.rate = 1}).moves("a") == 0.5);
   CHECK(Trainee(state, {"a"}, ts::Sgd{.rate = 0.5}).moves("a") == 0.5);
   CHECK(first.step->read(first.training->steps) == 5);
-  CHECK(Trainee(state, {"c"}, ts::Sgd{.rate = 1}).moves("c") == 0.5);
+  CHECK_REFUSED(Trainee(state, {"c"}, ts::Sgd{.rate = 1}), "another rate");
+  CHECK(Trainee(state, {"c"}, ts::Sgd{.rate = 0.5}).moves("c") == 0.5);
   CHECK_REFUSED(first.step->set(first.training->rate, 2), "rate of both");
 }
 
@@ -64,6 +64,22 @@ TEST_CASE("the same schedule goes on in a second program, and another is refused
   CHECK(with(4) == 0.25);
   CHECK(with(4) == 0.5);
   CHECK_REFUSED(with(2), "another schedule");
+}
+
+TEST_CASE("an accumulation cannot go on in a program that trains other parameters") {
+  const ts::State state(Device::host);
+  Trainee first(state, {"trunk", "a"}, ts::Sgd{.rate = 1}, {.accumulate = 2});
+  Trainee second(state, {"trunk", "b"}, ts::Sgd{.rate = 1}, {.accumulate = 2});
+  CHECK(first.moves("a") == 0);
+  CHECK_REFUSED(second.moves("b"), "middle of an accumulation");
+  CHECK(Floats{first.moves("a"), second.moves("b"), second.moves("b")} == Floats{1, 0, 1});
+}
+
+TEST_CASE("a misspelt frozen layer is refused") {
+  const ts::State state(Device::host);
+  const Trainee first(state, {"body"}, ts::Sgd{.rate = 1});
+  CHECK_REFUSED(Trainee(state, {"bodyy", "head"}, ts::Sgd{.rate = 1}, {.frozen = {"bodyy"}}).moves("head"), "'body'?");
+  CHECK(Trainee(state, {"body", "head"}, ts::Sgd{.rate = 1}, {.frozen = {"body"}}).moves("head") == 1);
 }
 
 TEST_CASE("two optimizers of one parameter have a momentum each") {
@@ -104,6 +120,9 @@ TEST_CASE("settings that cannot train are refused") {
   CHECK_REFUSED(ts::nn::layer_norm("b", x, {.epsilon = -1}), "epsilon");
   Trainee good(state, {"a"}, ts::Sgd{.rate = 1});
   CHECK_REFUSED(good.step->set(good.training->rate, -1), "not negative");
+  ts::Arrays ascent = state.weights();
+  ascent.merge(ts::Arrays{{"optimizer.rate", {Floats{-1}, {}}}, {"optimizer.steps", {DType::i64, {}}}});
+  CHECK_REFUSED(good.step->state().load(ascent), "not negative");
   CHECK(good.moves("a") == 1);
 }
 
@@ -146,6 +165,9 @@ TEST_CASE("a misspelt layer does not run on its initial values, or join the mode
     const Head donor(other, "fcc", ts::Mode::evaluation);
     ts::Arrays all = other.weights();
     all.merge(state.weights());
+    ts::Arrays partial = all;
+    partial.erase("fcc_norm.running_mean");
+    CHECK_REFUSED(misspelt.step->state().load(partial), "1 missing");
     misspelt.step->state().load(all);
     misspelt.run();
     CHECK(state.weights() == all);
@@ -183,14 +205,12 @@ TEST_ON_DEVICES("threads take turns with a program, and none is given another's 
   assign(total, total + y);
   ts::Program step = ts::compile(g, {.sizes = {batch = 1}, .device = device});
   std::atomic<int> wrong = 0;
-  std::barrier meeting(2);
   const auto work = [&](int size) {
     for (int i = 0; i < 100; ++i) {
-      step(x = Floats(size, 1));
-      const std::string error = error_of([&] { wrong += step.read(y) != static_cast<float>(size) ? 1 : 0; });
-      wrong += error.find("thrown") == std::string::npos && error.find("another thread") == std::string::npos ? 1 : 0;
+      const ts::Run run = step(x = Floats(size, 1));
+      const std::string error = error_of([&] { wrong += run.read(y) != static_cast<float>(size) ? 1 : 0; });
+      wrong += error.find("thrown") == std::string::npos && error.find("later run") == std::string::npos ? 1 : 0;
     }
-    meeting.arrive_and_wait();
   };
   std::jthread other(work, 2);
   work(1);
@@ -199,7 +219,7 @@ TEST_ON_DEVICES("threads take turns with a program, and none is given another's 
   CHECK(step.read(total) == 300);
 }
 
-TEST_CASE("a program may be handed to a thread and back") {
+TEST_CASE("a program may be handed to a thread and back, but racing threads cannot read its latest output") {
   ts::Graph g;
   const auto x = g.input<float, Shape<>>("x");
   const auto y = g.output(x + 1);
@@ -207,6 +227,17 @@ TEST_CASE("a program may be handed to a thread and back") {
   step(x = Floats{1});
   std::jthread([&] { step(x = Floats{2}); }).join();
   CHECK(step.read(y) == 3);
+
+  std::jthread other;
+  {
+    const ts::detail::StateStore& store = ts::detail::store_of(step.state());
+    const auto turn = store.take_turn();
+    other = std::jthread([&] { step(x = Floats{4}); });
+    while (!store.is_contended) std::this_thread::yield();
+    step(x = Floats{5});
+  }
+  other.join();
+  CHECK_REFUSED(step.read(y), "another thread's call");
 }
 
 }  // namespace sharing_tests

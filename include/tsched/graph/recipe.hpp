@@ -28,6 +28,7 @@ struct Recipe {
   std::vector<Op> schedule{};
   /// It has a schedule, accumulates or scales its loss, so its updates depend on how often it has run.
   bool counts_runs = false;
+  bool accumulates = false;
   std::set<std::string> parameters{};
   /// The keys of what it keeps for each parameter.
   std::set<std::string> slots{};

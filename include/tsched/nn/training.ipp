@@ -70,7 +70,8 @@ class Trainer {
     const Value now = options_->schedule ? rate * scheduled_factor(steps, recipe) : rate;
     for (Trained& p : trained_) update(p, next, now, increment);
 
-    recipe.counts_runs = options_->schedule || options_->accumulate > 1 || scale_;
+    recipe.accumulates = options_->accumulate > 1;
+    recipe.counts_runs = options_->schedule || recipe.accumulates || scale_;
     for (const Trained& p : trained_) recipe.parameters.insert(p.name);
     for (const Node& node : std::span(data_->nodes).subspan(first_node)) {
       const auto* read = node.op.as<ReadState>();

@@ -24,7 +24,8 @@ struct ElementCount {
 /// batch, be they runs or ranks, can then be weighted by how many items each has.
 ///
 /// A mean is a `mean`, or a total over a count that no parameter reaches, as cross-entropy's over its labelled rows is.
-/// A loss with any other term, or whose every mean is multiplied by data, has been weighted by its author.
+/// A factor is a constant or, beside a mean with a constant one, a variable. Any other loss has been weighted by its
+/// author.
 class BatchMeans {
  public:
   /// Means whose numbers of items keep one proportion.
@@ -39,7 +40,8 @@ class BatchMeans {
     find_sources();
     facts_[loss_].path = Path::plain;
     bool is_understood = true;
-    for (ValueId id = loss_ + 1; is_understood && id-- > 0;) is_understood = facts_[id].path == Path::none || take_apart(id);
+    for (ValueId id = loss_ + 1; is_understood && id-- > 0;)
+      is_understood = facts_[id].path == Path::none || take_apart(id);
     if (is_understood && has_plain_mean_) return;
     groups_.clear();
     divisors_.clear();
@@ -81,7 +83,7 @@ class BatchMeans {
 
  private:
   /// Whether the loss is linear in a value, and with what kind of factor.
-  enum class Path : std::uint8_t { none, times_data, plain };
+  enum class Path : std::uint8_t { none, times_variable, plain };
 
   struct Facts {
     bool reads_input = false;
@@ -123,8 +125,8 @@ class BatchMeans {
   /// Whether the value is a term, or linear in others, which are then marked.
   bool take_apart(ValueId id) {
     const std::vector<ValueId>& inputs = data_->producer(id).inputs;
-    const auto mark = [&](ValueId input, bool times_data) {
-      facts_[input].path = std::max(facts_[input].path, times_data ? Path::times_data : facts_[id].path);
+    const auto mark = [&](ValueId input, bool times_variable) {
+      facts_[input].path = std::max(facts_[input].path, times_variable ? Path::times_variable : facts_[id].path);
     };
     if (!facts_[id].reads_input) {
       fixed_.push_back(id);
@@ -145,13 +147,15 @@ class BatchMeans {
   }
 
   [[nodiscard]] bool is_factor(ValueId id) const {
-    return is_constant(id) || (!facts_[id].is_trained && data_->type(data_->base_of(id)).count() == 1);
+    return is_constant(id) ||
+           (!facts_[id].is_trained && !facts_[id].reads_input && data_->type(data_->base_of(id)).count() == 1);
   }
 
   /// The batch is the first axis, unless that is kept and only the others have named extents.
   [[nodiscard]] bool is_over_batch(ValueId mean) const {
     const TensorType& kept = data_->type(mean);
-    return kept.shape.empty() || kept.shape[0] == 1 || (kept.count().is_constant() && !items_of_mean(mean).is_constant());
+    return kept.shape.empty() || kept.shape[0] == 1 ||
+           (kept.count().is_constant() && !items_of_mean(mean).is_constant());
   }
 
   /// Takes `total / count` and `total * (1 / count)`. The two may as well both be means.
@@ -159,7 +163,9 @@ class BatchMeans {
     const std::vector<ValueId>& inputs = data_->producer(id).inputs;
     const auto take = [&](ValueId total, ValueId divisor) {
       const Value count = count_under(divisor);
-      if (!count || data_->type(divisor).count() != 1 || !(is<Sum>(count.id()) ? is_made_of<Sum>(total) : is_made_of<Mean>(total))) return false;
+      if (!count || data_->type(divisor).count() != 1 ||
+          !(is<Sum>(count.id()) ? is_made_of<Sum>(total) : is_made_of<Mean>(total)))
+        return false;
       divisors_.push_back(divisor);
       add({{id}, data_->value(divisor), items_of_mean(count.id())});
       return true;
@@ -168,7 +174,7 @@ class BatchMeans {
     for (std::size_t i = 0; is<Multiply>(id) && i < 2; ++i) {
       const std::vector<ValueId>& parts = data_->producer(inputs[i]).inputs;
       if (!is<Divide>(inputs[i]) || !is_constant(parts[0]) || !take(inputs[1 - i], parts[1])) continue;
-      facts_[inputs[i]].path = Path::times_data;
+      facts_[inputs[i]].path = Path::times_variable;
       return true;
     }
     return false;

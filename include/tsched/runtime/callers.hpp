@@ -1,9 +1,8 @@
 #pragma once
 
-#include <algorithm>
-#include <memory>
+#include <set>
+#include <thread>
 #include <utility>
-#include <vector>
 
 namespace tsched::detail {
 
@@ -11,30 +10,17 @@ namespace tsched::detail {
 class Callers {
  public:
   void note_call() {
-    if (is_this_thread(last_)) return;
-    std::erase_if(earlier_, [](const Thread& each) { return each.expired() || is_this_thread(each); });
-    earlier_.push_back(std::exchange(last_, this_thread()));
+    const std::thread::id caller = std::this_thread::get_id();
+    if (std::exchange(last_, caller) != caller) all_.insert(caller);
   }
 
-  [[nodiscard]] bool is_overtaken() const { return std::ranges::any_of(earlier_, is_this_thread); }
-  /// Whether the last caller's thread is still alive. One that has ended may have left its outputs for others to read.
-  [[nodiscard]] bool last_is_running() const { return !last_.expired(); }
+  [[nodiscard]] bool is_overtaken() const {
+    return last_ != std::this_thread::get_id() && all_.contains(std::this_thread::get_id());
+  }
 
  private:
-  /// It expires when its thread ends.
-  using Thread = std::weak_ptr<const char>;
-
-  [[nodiscard]] static const std::shared_ptr<const char>& this_thread() {
-    thread_local const auto token = std::make_shared<const char>();
-    return token;
-  }
-
-  [[nodiscard]] static bool is_this_thread(const Thread& thread) {
-    return !thread.owner_before(this_thread()) && !this_thread().owner_before(thread);
-  }
-
-  Thread last_;
-  std::vector<Thread> earlier_;
+  std::thread::id last_;
+  std::set<std::thread::id> all_;
 };
 
 }  // namespace tsched::detail

@@ -41,7 +41,7 @@ class Compiled final : public Runtime {
   [[nodiscard]] const algo::Schedule& schedule() const override { return cache_.current().planned.plan.schedule; }
 
   std::uint64_t forward(const Request& request) override {
-    membership_->check_parameters();
+    membership_->before_run();
     call(request, Half::forward, [&] {
       const RunKind kind = next_run_kind(cache_.planner(), store());
       const bool suits = cache_.is_ready() && kind == cache_.current().kind && request.sizes.empty() &&
@@ -74,7 +74,7 @@ class Compiled final : public Runtime {
         std::ranges::find_if(cache_.ports(), [&](const Port& each) { return each.kind == kind && each.name == name; });
     if (port == cache_.ports().end())
       fail("the tensor belongs to another graph, or was added after this program was compiled");
-    if (!run && callers_.is_overtaken() && (callers_.last_is_running() || store().is_contended))
+    if (!run && callers_.is_overtaken() && store().is_contended)
       fail(port->title(), " has been overwritten by another thread's call; give each thread a program of its own");
     if (run && *run != runs_)
       fail(port->title(), " has been overwritten by a later run; read it before that, or `keep` it");

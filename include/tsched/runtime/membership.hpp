@@ -27,58 +27,86 @@ class Membership {
  public:
   /// The graph's state has been declared.
   Membership(const Graph& graph, StateStore& store) : store_(&store) {
-    const GraphData& data = data_of(graph);
-    const bool trains = std::ranges::any_of(data.nodes, [&](const Node& node) {
-      const auto* write = node.op.as<WriteState>();
-      if (write != nullptr) return role_of(write->key) == Role::parameter;
-      const auto* by = node.op.as<Gradient>() != nullptr ? data.producer(node.inputs[1]).op.as<ReadState>() : nullptr;
-      return by != nullptr && by->role == Role::parameter;
-    });
-    store.has_model |= trains;
-
+    const std::set<std::string> trained = trained_in(graph);
+    // The first program that trains defines the model, frozen layers and all.
+    const bool defines_model = !trained.empty() && !std::exchange(store.has_model, true);
     std::set<std::string> layers;
-    for (const Node& node : data.nodes) {
+    for (const Node& node : data_of(graph).nodes) {
       const auto* read = node.op.as<ReadState>();
-      if (read == nullptr || read->role != Role::parameter || trains || is_claimed(read->key)) continue;
+      if (read == nullptr || !store.entries.contains(read->key)) continue;
+      if (read->recipe) add_optimizer(read->recipe);
+      StateStore::Entry& entry = store.entries.at(read->key);
+      entry.is_claimed |= defines_model || trained.contains(read->key);
+      if (read->role != Role::parameter || entry.is_claimed) continue;
+      entry.needs_value = true;
       unclaimed_.emplace_back(read->key, node.origin.site);
       layers.insert(layer_of(read->key));
     }
     layers.erase("");
+    // A layer's running statistics go with its weights.
     for (const ReadState* read : states_in(graph)) {
-      const auto entry = store.entries.find(read->key);
-      if (entry == store.entries.end()) continue;
-      // A layer's running statistics go with its weights.
-      entry->second.is_claimed |= trains;
-      entry->second.needs_value |= read->role == Role::parameter || layers.contains(layer_of(read->key));
-      const auto is_it = [&](const auto& known) {
-        return known->name == read->recipe->name && known->parameters == read->recipe->parameters &&
-               known->slots == read->recipe->slots;
-      };
-      if (read->recipe && std::ranges::none_of(store.optimizers, is_it)) store.optimizers.push_back(read->recipe);
+      if (read->role == Role::parameter || !layers.contains(layer_of(read->key))) continue;
+      statistics_.emplace_back(&store.entries.at(read->key))->needs_value = true;
     }
   }
 
-  /// Before a run: if any program trains the state, each parameter of this one must be trained, loaded or set.
-  void check_parameters() {
-    std::erase_if(unclaimed_, [&](const auto& parameter) { return store_->has_model && is_claimed(parameter.first); });
-    if (!store_->has_model || unclaimed_.empty()) return;
-    const auto& [key, site] = unclaimed_[0];
-    const std::string near = nearest_to(key);
-    fail("the parameter '", key, "' at ", site,
-         " has only its first values: no program trains it, and it has not been ", "loaded or set",
-         near.empty() ? "" : cat(". Did you mean '", near, "'?"));
+  void before_run() {
+    check_parameters();
+    for (const std::shared_ptr<const Recipe>& recipe : accumulating_) check_accumulation(recipe);
   }
 
  private:
   [[nodiscard]] static std::string layer_of(const std::string& key) { return key.substr(0, key.rfind('.') + 1); }
 
-  [[nodiscard]] Role role_of(const std::string& key) const {
-    const auto found = store_->entries.find(key);
-    return found == store_->entries.end() ? Role::buffer : found->second.role;
+  /// The parameters that it assigns to, or in training mode takes a gradient by.
+  [[nodiscard]] static std::set<std::string> trained_in(const Graph& graph) {
+    const GraphData& data = data_of(graph);
+    std::set<std::string> parameters;
+    std::set<std::string> trained;
+    for (const Node& node : data.nodes) {
+      const auto* read = node.op.as<ReadState>();
+      if (read != nullptr && read->role == Role::parameter) parameters.insert(read->key);
+      const auto* write = node.op.as<WriteState>();
+      if (write != nullptr && parameters.contains(write->key)) trained.insert(write->key);
+      const auto* by = node.op.as<Gradient>() != nullptr ? data.producer(node.inputs[1]).op.as<ReadState>() : nullptr;
+      if (by != nullptr && by->role == Role::parameter && data.mode == Mode::training) trained.insert(by->key);
+    }
+    return trained;
   }
 
-  [[nodiscard]] bool is_claimed(const std::string& key) const {
-    return !store_->entries.contains(key) || store_->at(key).is_claimed;
+  void add_optimizer(const std::shared_ptr<const Recipe>& recipe) {
+    const auto is_it = [&](const std::shared_ptr<const Recipe>& known) {
+      return known->name == recipe->name && known->parameters == recipe->parameters && known->slots == recipe->slots;
+    };
+    const auto found = std::ranges::find_if(store_->optimizers, is_it);
+    const auto& known = found != store_->optimizers.end() ? *found : store_->optimizers.emplace_back(recipe);
+    if (recipe->accumulates) accumulating_.push_back(known);
+  }
+
+  /// In a state that has a model, each parameter of this program must be trained, loaded or set.
+  void check_parameters() {
+    if (!store_->has_model) return;
+    std::erase_if(unclaimed_, [&](const auto& parameter) { return store_->at(parameter.first).is_claimed; });
+    if (unclaimed_.empty()) {
+      for (StateStore::Entry* entry : std::exchange(statistics_, {})) entry->is_claimed = true;
+      return;
+    }
+    const auto& [key, site] = unclaimed_[0];
+    const std::string near = nearest_to(key);
+    fail("the parameter '", key, "' at ", site,
+         " has only its first values: no program trains it, and it has not been loaded or set",
+         near.empty() ? "" : cat(". Did you mean '", near, "'?"));
+  }
+
+  /// The run that ends an accumulation updates only its own program's parameters.
+  void check_accumulation(const std::shared_ptr<const Recipe>& recipe) const {
+    std::shared_ptr<const Recipe>& last = store_->last_accumulating[recipe->name];
+    if (last && last != recipe && last->parameters != recipe->parameters &&
+        store_->read(optimizer_key(recipe->name, "accumulated")).values<std::int64_t>()[0] > 0) {
+      fail("minimize at ", recipe->site, ": the optimizer at ", last->site,
+           ", which trains other parameters, is in the middle of an accumulation. Finish that, or give each a `name`");
+    }
+    last = recipe;
   }
 
   [[nodiscard]] static std::size_t edit_distance(const std::string& a, const std::string& b) {
@@ -107,6 +135,8 @@ class Membership {
 
   StateStore* store_;
   std::vector<std::pair<std::string, Site>> unclaimed_;
+  std::vector<StateStore::Entry*> statistics_;
+  std::vector<std::shared_ptr<const Recipe>> accumulating_;
 };
 
 }  // namespace tsched::detail

@@ -26,6 +26,7 @@ TSCHED_API void Runtime::write_state(const std::string& name, DType dtype, std::
          dtype);
   }
   store_of(state()).check_rate(name, bytes);
+  store_of(state()).check_rate_is_own(name);
   store_of(state()).write(name, bytes);
 }
 

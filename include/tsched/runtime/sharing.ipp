@@ -21,7 +21,7 @@ inline void check_same_optimizer(const Recipe& added, const Recipe& known, float
   const auto rate = static_cast<float>(added.rate);
   if (added.method != known.method) {
     difference = "is of another type";
-  } else if (rate != static_cast<float>(known.rate) && rate != rate_now) {
+  } else if (rate != rate_now && (rate != static_cast<float>(known.rate) || !added.shares_a_parameter(known))) {
     difference = "has another rate";
   } else if (!added.has_same_schedule(known)) {
     difference = "has another schedule";

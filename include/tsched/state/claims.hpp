@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -19,6 +20,8 @@ struct Claims {
   bool has_model = false;
   /// The optimizers of all its programs, each once.
   std::vector<std::shared_ptr<const Recipe>> optimizers{};
+  /// By name, the one of them that accumulates and has run last.
+  std::map<std::string, std::shared_ptr<const Recipe>> last_accumulating{};
 
   /// Nothing has loaded or trained it, unlike the rest of the model. Usually its name is misspelt.
   [[nodiscard]] bool is_stray(const StateEntry& entry) const {
@@ -28,8 +31,10 @@ struct Claims {
     return entry.role != Role::fault && !is_stray(entry);
   }
 
-  /// If the name is that of an optimizer's rate, throws unless the value is a valid rate for one optimizer alone.
+  /// If the name is that of an optimizer's rate, throws unless the value is a valid rate.
   TSCHED_API void check_rate(const std::string& name, std::span<const std::byte> value) const;
+  /// Throws if the name is that of a rate which two optimizers of different parameters share.
+  TSCHED_API void check_rate_is_own(const std::string& name) const;
 };
 
 }  // namespace tsched::detail

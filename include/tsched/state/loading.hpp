@@ -75,7 +75,7 @@ class Loading {
 
   /// Holds one tensor at a time. It reads them all twice, so that whatever can fail does before anything changes.
   void run() const {
-    for (const auto& [name, tensor] : matches_) static_cast<void>(read_for(store_->at(name), tensor));
+    for (const auto& [name, tensor] : matches_) store_->check_rate(name, read_for(store_->at(name), tensor).bytes());
     try {
       with_memory_to("go on", [&] {
         for (const auto& [name, tensor] : matches_) store_->write(name, read_for(store_->at(name), tensor).bytes());
@@ -122,9 +122,16 @@ class Loading {
 
   /// A file of weights has no optimizer state, and a checkpoint of a run without random ops has no generator state.
   [[nodiscard]] bool may_be_absent(const std::string& name, const StateStore::Entry& entry) const {
-    if (entry.role != Role::progress) return entry.role == Role::counter || store_->is_stray(entry);
+    if (entry.role != Role::progress)
+      return entry.role == Role::counter || (store_->is_stray(entry) && !has_layer_of(name));
     const auto draws = [](const auto& item) { return is_generators(item.first); };
     return !resumes() || (is_generators(name) && std::ranges::none_of(tensors_, draws));
+  }
+
+  [[nodiscard]] bool has_layer_of(const std::string& name) const {
+    const std::string layer = name.substr(0, name.rfind('.') + 1);
+    const auto first = tensors_.lower_bound(layer);
+    return !layer.empty() && first != tensors_.end() && first->first.starts_with(layer);
   }
 
   /// A program that only evaluates needs no optimizer state, and a different number of ranks needs no per-rank terms.

@@ -29,6 +29,7 @@ TSCHED_API void State::set(const std::string& name, const Array& array) {
   detail::with_memory_to("set the state", [&] {
     const Array stored = detail::read_for(entry, tensor);
     store_->check_rate(name, stored.bytes());
+    store_->check_rate_is_own(name);
     store_->write(name, stored.bytes());
   });
 }

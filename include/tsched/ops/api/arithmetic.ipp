@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "tsched/ops/api/arithmetic.hpp"
 #include "tsched/ops/arithmetic.hpp"
 
@@ -26,7 +28,14 @@ TSCHED_API Value arithmetic(Opcode opcode, const Term& a, const Term& b, Site si
 
 TSCHED_API Value selection(Value test, const Term& a, const Term& b, Site site) {
   if (!is_logical(test.dtype())) reject("where", test, site, "the condition is ", test.type(), ", not bool");
-  const Values choices = alike("where", {a, b}, site);
+  // The usual mask of -1e9 would be infinite in fp16, and a softmax over a row of those NaN.
+  const bool is_fp16 = (a.tensor ? a : b).tensor.dtype() == DType::fp16;
+  const auto saturated = [&](Term term) {
+    if (is_fp16 && std::isfinite(term.number) && std::abs(term.number) > 65504)
+      term.number = term.number < 0 ? -65504 : 65504;
+    return term;
+  };
+  const Values choices = alike("where", {saturated(a), saturated(b)}, site);
   return zip(Where{}, {test, choices[0], choices[1]}, choices[0].dtype(), site);
 }
 

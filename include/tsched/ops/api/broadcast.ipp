@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include <algorithm>
 #include <utility>
 
@@ -10,7 +12,10 @@ namespace tsched {
 namespace detail {
 
 TSCHED_API Value add_full(Graph& graph, const TensorType& type, double value, Site site) {
-  if (!can_hold(type.dtype, value)) fail("full at ", site, ": ", type.dtype, " cannot hold ", value);
+  const bool overflows = std::isfinite(value) && with_element(type.dtype, [&]<Element T>(T) {
+                           return std::isinf(convert<float>(convert<T>(value)));
+                         });
+  if (overflows || !can_hold(type.dtype, value)) fail("full at ", site, ": ", type.dtype, " cannot hold ", value);
   return emit(graph, Fill{value}, type, site);
 }
 
