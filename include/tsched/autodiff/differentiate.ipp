@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -19,30 +21,48 @@ namespace tsched::detail {
 class Backpropagation {
  public:
   Backpropagation(Value loss, const Values& targets, const NestedGradient& nested)
-      : data_(&data_of(loss.graph())), nested_(&nested), varies_(data_->entries.size()), grads_(data_->entries.size()) {
+      : data_(&data_of(loss.graph())), nested_(&nested) {
     const std::size_t last = data_->entries[loss.id()].node;
-    for (const Value& target : targets) varies_[target.id()] = true;
-    for (std::size_t i = 0; i <= last; ++i) {
-      const Node& node = data_->nodes[i];
-      if (std::ranges::none_of(node.inputs, [&](ValueId input) -> bool { return varies_[input]; })) continue;
-      for (const ValueId result : node.results) varies_[result] = is_real(data_->type(result).dtype);
+    std::size_t first = last;
+    for (const Value& target : targets) {
+      grads_.try_emplace(target.id());
+      first = std::min(first, data_->entries[target.id()].node);
+    }
+    const std::vector<std::size_t> nodes = ancestors(first, last);
+    for (std::size_t i = nodes.size(); i-- > 0;) {
+      const Node& node = data_->nodes[nodes[i]];
+      if (std::ranges::none_of(node.inputs, [&](ValueId input) { return grads_.contains(input); })) continue;
+      for (const ValueId result : node.results) {
+        if (is_real(data_->type(result).dtype)) grads_.try_emplace(result);
+      }
     }
     {
       const Inheriting inheriting(
           *data_, {.site = data_->nodes[last].origin.site, .op = Gradient::name, .phase = Phase::backward});
       grads_[loss.id()] = emit(loss.graph(), Seed{}, loss.type());
     }
-    for (std::size_t i = last + 1; i-- > 0;) step_back(Node(data_->nodes[i]));
+    for (const std::size_t i : nodes) step_back(Node(data_->nodes[i]));
   }
 
   /// Empty if the loss does not depend on x.
-  [[nodiscard]] Value operator[](Value x) const { return x.id() < grads_.size() ? grads_[x.id()] : Value{}; }
+  [[nodiscard]] Value operator[](Value x) const { return grads_.contains(x.id()) ? grads_.at(x.id()) : Value{}; }
 
  private:
+  /// The nodes from `last` down to `first` that `last` depends on. Where a graph has many losses, they are few of all.
+  [[nodiscard]] std::vector<std::size_t> ancestors(std::size_t first, std::size_t last) const {
+    std::vector<std::size_t> found;
+    for (std::set<std::size_t, std::greater<>> pending{last}; !pending.empty(); pending.erase(pending.begin())) {
+      for (const ValueId input : data_->nodes[found.emplace_back(*pending.begin())].inputs) {
+        if (data_->entries[input].node >= first) pending.insert(data_->entries[input].node);
+      }
+    }
+    return found;
+  }
+
   void step_back(const Node& node) {
     Backward backward{data_->values(node.inputs), data_->values(node.results), {}, {}};
-    for (const ValueId result : node.results) backward.grads.push_back(grads_[result]);
-    for (const ValueId input : node.inputs) backward.wanted.push_back(varies_[input]);
+    for (const ValueId result : node.results) backward.grads.push_back((*this)[data_->value(result)]);
+    for (const ValueId input : node.inputs) backward.wanted.push_back(grads_.contains(input));
     const bool has_grad =
         std::ranges::any_of(backward.grads, [](const Value& grad) { return static_cast<bool>(grad); });
     if (!has_grad || std::ranges::find(backward.wanted, true) == backward.wanted.end()) return;
@@ -83,7 +103,7 @@ class Backpropagation {
     std::int64_t length = 0;
     for (const ValueId part : node.inputs) {
       const std::int64_t begin = std::exchange(length, length + data_->type(part).sizes()[axis]);
-      if (!varies_[part]) continue;
+      if (!grads_.contains(part)) continue;
       const auto* piece = grads_[part] ? producer_of(grads_[part]).op.as<Slice>() : nullptr;
       if (piece == nullptr || piece->axis != axis) return {};
       const std::pair own(producer_of(grads_[part]).inputs[0], piece->begin - begin);
@@ -91,15 +111,16 @@ class Backpropagation {
     }
     const auto [whole, begin] = *place;
     if (begin < 0 || begin + length > data_->type(whole).sizes()[axis]) return {};
-    for (const ValueId part : node.inputs) grads_[part] = {};
+    for (const ValueId part : node.inputs) {
+      if (grads_.contains(part)) grads_[part] = {};
+    }
     return slice(data_->value(whole), axis, begin, begin + length);
   }
 
   GraphData* data_;
   const NestedGradient* nested_;
-  /// Whether each value changes with a target.
-  std::vector<bool> varies_;
-  Values grads_;
+  /// The values that change with a target, each with its gradient so far.
+  std::unordered_map<ValueId, Value> grads_;
 };
 
 TSCHED_API Graph differentiate(const Graph& graph, const NestedGradient& nested) {
