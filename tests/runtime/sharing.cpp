@@ -123,6 +123,7 @@ TEST_CASE("settings that cannot train are refused") {
   ts::Arrays ascent = state.weights();
   ascent.merge(ts::Arrays{{"optimizer.rate", {Floats{-1}, {}}}, {"optimizer.steps", {DType::i64, {}}}});
   CHECK_REFUSED(good.step->state().load(ascent), "not negative");
+  CHECK_REFUSED(good.step->read(g.variable<std::int32_t, Shape<>>("a")), "elements of f32");
   CHECK(good.moves("a") == 1);
 }
 

@@ -74,12 +74,12 @@ class ProgramBase {
 
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Input<T, S>& input) const {
-    return unwrap<T, S>(read_input(input.name()));
+    return unwrap<T, S>(read_input(input.name(), dtype_of<T>));
   }
 
   template <Element T, StaticShape S>
   [[nodiscard]] auto read(const Variable<T, S>& variable) const {
-    return unwrap<T, S>(read_state(variable.name()));
+    return unwrap<T, S>(read_state(variable.name(), dtype_of<T>));
   }
 
   /// Changes state from the next run on, with no wait for the device.
@@ -123,9 +123,9 @@ class ProgramBase {
   [[nodiscard]] std::weak_ptr<Runtime> handle() const { return compiled_; }
 
  private:
-  [[nodiscard]] TSCHED_API Array read_input(const std::string& name) const;
+  [[nodiscard]] TSCHED_API Array read_input(const std::string& name, DType dtype) const;
   [[nodiscard]] TSCHED_API Array read_output(const std::string& name) const;
-  [[nodiscard]] TSCHED_API Array read_state(const std::string& name) const;
+  [[nodiscard]] TSCHED_API Array read_state(const std::string& name, DType dtype) const;
 
   std::shared_ptr<Runtime> compiled_;
 };

@@ -44,19 +44,25 @@ TSCHED_API Runtime::Turn ProgramBase::self() const {
   return Runtime::Turn(compiled_);
 }
 
-TSCHED_API Array ProgramBase::read_input(const std::string& name) const {
-  return self()->read(self()->result(name, true, {}));
+/// A handle from another graph may have the same name and other elements.
+[[nodiscard]] inline Array read_as(DType dtype, const std::string& name, Array array) {
+  if (array.dtype() != dtype) fail("'", name, "' has elements of ", array.dtype(), " in this program, not of ", dtype);
+  return array;
+}
+
+TSCHED_API Array ProgramBase::read_input(const std::string& name, DType dtype) const {
+  return read_as(dtype, name, self()->read(self()->result(name, true, {})));
 }
 
 TSCHED_API Array ProgramBase::read_output(const std::string& name) const {
   return self()->read(self()->result(name, false, {}));
 }
 
-TSCHED_API Array ProgramBase::read_state(const std::string& name) const {
+TSCHED_API Array ProgramBase::read_state(const std::string& name, DType dtype) const {
   const Runtime::Turn turn = self();
   const StateStore& store = store_of(turn->state());
   store.report_faults_before_reading(store.at(name).is_spread());
-  return store.read(name);
+  return read_as(dtype, name, store.read(name));
 }
 
 }  // namespace tsched::detail

@@ -15,8 +15,6 @@ namespace detail {
 /// A scalar reads as its element, and any other tensor as a vector in row-major order.
 template <Element T, StaticShape S>
 [[nodiscard]] auto unwrap(const Array& array) {
-  if (array.dtype() != dtype_of<T> || std::ssize(array.shape()) != S::rank)
-    fail("the handle is another graph's: this program's tensor of that name has another type");
   if constexpr (S::rank == 0) {
     return T{array.values<T>().at(0)};
   } else {
