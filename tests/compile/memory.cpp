@@ -179,4 +179,16 @@ TEST_ON_DEVICES("an impossible budget names the least, which then succeeds") {
   CHECK(report.recomputed > 0);
 }
 
+TEST_CASE("fusion never raises the least budget") {
+  ts::Graph g;
+  const Value x = input(g, "x", {512, 16});
+  const auto term = [&](const char* name) { return matmul(x, parameter(g, name, {16, 16})); };
+  // One kernel for both sums would need all three terms at once.
+  output(matmul(term("a") + term("b") + term("c"), parameter(g, "w", {16, 1})));
+  ts::Options options{.device = Device::host};
+  options.memory_budget = least_budget(g, {.fuse = false, .device = Device::host});
+  CHECK(least_budget(g, options) <= *options.memory_budget);
+  CHECK(ts::compile(g, options).report().arena_bytes < 3 * 512 * 16 * 4);
+}
+
 }  // namespace memory_tests

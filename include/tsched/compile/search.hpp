@@ -78,8 +78,12 @@ class Search final : public Planner {
     };
     const bool has_loops =
         std::ranges::any_of(data_of(graph).nodes, [](const Node& node) { return node.op.as<Control>() != nullptr; });
-    try_offloading({}, best, attempt);
-    if (!best && has_loops) try_offloading({.checkpoints_scans = true}, best, attempt);
+    for (const bool unfused : {false, true}) {
+      // A fused kernel holds all its operands at once. But on a GPU, fusion changes the order of sums.
+      if (best || (unfused && (!options_.fuse || options_.deterministic))) break;
+      try_offloading({.unfused = unfused}, best, attempt);
+      if (!best && has_loops) try_offloading({.unfused = unfused, .checkpoints_scans = true}, best, attempt);
+    }
     if (!best) throw BudgetError(*refusal);
     // What is left of the budget can keep parameters gathered from forward to backward.
     if (options_.memory_budget && options_.sharding.ranks && options_.sharding.stage == 3 &&
@@ -93,6 +97,7 @@ class Search final : public Planner {
  private:
   /// One way of saving memory.
   struct Tactic {
+    bool unfused = false;
     bool checkpoints_scans = false;
     bool optimizer_on_host = false;
     bool parameters_on_host = false;
@@ -138,6 +143,7 @@ class Search final : public Planner {
   [[nodiscard]] Planned run(const Graph& graph, const std::vector<Size>& sizes, std::int64_t room,
                             const Tactic& tactic) const {
     Options options = options_;
+    options.fuse = options.fuse && !tactic.unfused;
     if (distributes_) {
       const auto on_host = [&](const ReadState& state, std::int64_t bytes) {
         if (store_->entries.contains(state.key)) return store_->at(state.key).placement.on_host;
