@@ -14,7 +14,8 @@ write_basic_package_version_file(${made}/tschedConfigVersion.cmake COMPATIBILITY
 install(DIRECTORY include/tsched TYPE INCLUDE)
 install(FILES ${made}/tschedConfig.cmake ${made}/tschedConfigVersion.cmake cmake/Targets.cmake cmake/Dependencies.cmake
         DESTINATION ${package_folder})
-install(FILES LICENSE README.md ARCHITECTURE.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tsched)
+install(FILES LICENSE README.md ARCHITECTURE.md CHANGELOG.md CONTRIBUTING.md
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tsched)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tsched)
 
 if(NOT PROJECT_IS_TOP_LEVEL)

@@ -13,7 +13,7 @@ struct Function {
 };
 
 // clang-format off
-const std::array<Function, 20> functions{{
+const auto functions = std::to_array<Function>({
     {"exp", [](Value x) { return exp(x); }, [](double x) { return std::exp(x); }},
     {"log", [](Value x) { return log(x); }, [](double x) { return std::log(x); }, 0.1},
     {"sqrt", [](Value x) { return sqrt(x); }, [](double x) { return std::sqrt(x); }, 0.1},
@@ -34,7 +34,7 @@ const std::array<Function, 20> functions{{
     {"gelu", [](Value x) { return gelu(x); }, [](double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2; }},
     {"number minus", [](Value x) { return 0.3 - x; }, [](double x) { return 0.3 - x; }},
     {"number over", [](Value x) { return 2 / x; }, [](double x) { return 2 / x; }, 0.5},
-}};
+});
 // clang-format on
 
 TEST_ON_DEVICES("unary functions and their gradients match the reference") {
