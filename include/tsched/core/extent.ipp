@@ -1,12 +1,25 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <mutex>
 #include <utility>
 
 #include "tsched/core/extent.hpp"
 
 namespace tsched {
+namespace detail {
+
+/// The process's one copy of the value.
+template <std::totally_ordered T>
+[[nodiscard]] const T* interned(T value) {
+  static std::mutex mutex;
+  static std::set<T> known;
+  const std::scoped_lock lock(mutex);
+  return &*known.insert(std::move(value)).first;
+}
+
+}  // namespace detail
 
 TSCHED_API Extent Extent::named(std::string_view name) { return Extent(Polynomial{{{std::string(name)}, 1}}); }
 
@@ -63,10 +76,7 @@ TSCHED_API Extent::Extent(Polynomial terms) {
     constant_ = terms.empty() ? 0 : terms.begin()->second;
     return;
   }
-  static std::mutex mutex;
-  static std::set<Polynomial> interned;
-  const std::scoped_lock lock(mutex);
-  terms_ = &*interned.insert(std::move(terms)).first;
+  terms_ = detail::interned(std::move(terms));
 }
 
 TSCHED_API Extent::Polynomial Extent::polynomial() const {
