@@ -6,6 +6,7 @@
 #include "tsched/backend/definitions.ipp"
 #include "tsched/compile/definitions.ipp"
 #include "tsched/core/definitions.ipp"
+#include "tsched/cuda/detect.hpp"
 #include "tsched/dist/definitions.ipp"
 #include "tsched/extend/definitions.ipp"
 #include "tsched/formula/definitions.ipp"
@@ -22,7 +23,6 @@
 #include "tsched/rewrites/definitions.ipp"
 #include "tsched/runtime/definitions.ipp"
 #include "tsched/state/definitions.ipp"
-#include "tsched/cuda/detect.hpp"
 
 #if TSCHED_HAS_CUDA
 #include "tsched/cuda/definitions.ipp"
