@@ -28,6 +28,9 @@ std::vector<Kernel> kernels_of(const ts::Graph& graph) {
   return kernels;
 }
 
+/// Its first sweep has nothing to add in the rows that are not kept.
+Value less_masked_sums(Value x, Value kept) { return x - reshape(sum(where(kept, x, 0), {1}), kept.shape()); }
+
 /// Kernels of every kind, most of them large enough to be offered several tilings.
 std::vector<Kernel> varied_kernels(bool all, DType index_type = DType::i32) {
   ts::Graph g;
@@ -61,6 +64,7 @@ std::vector<Kernel> varied_kernels(bool all, DType index_type = DType::i32) {
     with_gradient(cross_entropy(logits, tensor({270}, DType::i32)), logits);
     const Value odd_rows = tensor({11001, 101}, DType::f32);
     with_gradient(rms_norm(odd_rows, tensor({101}, DType::f32)), odd_rows);
+    output(less_masked_sums(tensor({4096, 768}, DType::f32), tensor({4096, 1}, DType::boolean)));
     normalized({11003, 200}, DType::bf16);
     normalized({90001, 24}, DType::f32);
     normalized({30011, 3}, DType::f32);
@@ -136,6 +140,18 @@ TEST_CASE("kernels compile for an A100, an RTX 4090, an H100 and a B200, in the 
     CHECK(kinds.size() >= 3);
   }
   CHECK(types.size() == static_cast<std::size_t>(DType::bit) + 1);
+}
+
+TEST_CASE("a sweep that adds nothing is skipped, unless a later one uses its loads") {
+  ts::Graph g;
+  output(less_masked_sums(input(g, "x", {4096, 768}), input(g, "kept", {4096, 1}, DType::boolean)));
+  std::set<bool> kinds;
+  for (const cuda::Generated& way : cuda::generate(kernels_of(g).at(0), {}, ts::Effort::high, SIZE_MAX)) {
+    const bool is_resident = way.method.find("resident") != std::string::npos;
+    CHECK((way.source.find("if (needed)") == std::string::npos) == is_resident);
+    kinds.insert(is_resident);
+  }
+  CHECK(kinds.size() == 2);
 }
 
 TEST_CASE("kernels with 64-bit indices compile") {

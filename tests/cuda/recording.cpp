@@ -39,7 +39,7 @@ TEST_ON_GPU("an op that copies from a local array gives its values, and `strict`
     CHECK(step.report().fallbacks.size() == (strict ? 0 : 1));
     return step().read(y);
   };
-  const std::string op = "fill at " + here(-6);
+  const std::string op = "fill at " + here(-7);
   const auto copy = [](cudaStream_t stream, float* to, const float* from) {
     cudaMemcpyAsync(to, from, 4 * sizeof(float), cudaMemcpyDefault, stream);
   };

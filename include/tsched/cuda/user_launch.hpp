@@ -44,12 +44,12 @@ class HostDetour {
     const std::vector<std::byte*> device = user_.addresses(arguments);
     const std::size_t inputs = user_.types().inputs.size();
     for (std::size_t i = 0; i < inputs; ++i)
-      check(cudaMemcpyAsync(at_[i], device[i], bytes_[i], cudaMemcpyDeviceToHost, stream), "read an input back");
+      check(cudaMemcpyAsync(at_[i], device[i], bytes_[i], cudaMemcpyDefault, stream), "read an input back");
     check(cudaStreamSynchronize(stream), "finish the work before it");
     const auto copy = [](void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); };
     user_.op().launch(Internal::make<HostLaunch>(user_.prepare(at_, memory_.get(), copy)));
     for (std::size_t i = inputs; i < at_.size(); ++i)
-      check(cudaMemcpyAsync(device[i], at_[i], bytes_[i], cudaMemcpyHostToDevice, stream), "upload a result");
+      check(cudaMemcpyAsync(device[i], at_[i], bytes_[i], cudaMemcpyDefault, stream), "upload a result");
   }
 
  private:

@@ -49,6 +49,7 @@ inline void resize_together(Queue& queue, const std::vector<Resizing>& wanted) {
       queue.upload(holding->memory.get(), contents[i]);
       holding->live = std::ssize(contents[i]);
     }
+    queue.wait();  // The call's own uploads may go to the same bytes on another stream.
   };
   try {
     take(wanted);

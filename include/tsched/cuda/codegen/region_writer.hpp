@@ -274,7 +274,8 @@ class RegionWriter {
     ScopeWriter scope(*region_, g_.vector, out_);
     out_ += "if (sweeper) {\nconst Index lane = swept;\nconst bool live = true;\n";
     write_invariants(k, scope);
-    if (const std::vector<int> conditions = conditions_of(*region_, stage); !conditions.empty()) {
+    // A resident tiling cannot skip a sweep, since later ones use what it loads.
+    if (const std::vector<int> conditions = conditions_of(*region_, stage); !conditions.empty() && !g_.resident) {
       out_ += "bool needed = false;\n";
       for (const int id : conditions) out_ += cat("EACH(l, ", g_.vector, ") needed |= ", scope.name(id), ";\n");
       out_ += "if (needed)\n";
