@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <tsched/graph/graph.hpp>
 #include <tsched/tsched.hpp>
 #include <utility>
 
