@@ -1,5 +1,6 @@
 #include <set>
 
+#include "support/compile_on.hpp"
 #include "support/transformer_block.hpp"
 #include "tsched/backend/epilogues.hpp"
 #include "tsched/extend/rules.hpp"

@@ -1,5 +1,6 @@
 #include "tsched/compile/invariants.hpp"
 
+#include "support/compile_on.hpp"
 #include "support/testing.hpp"
 
 namespace invariant_tests {

@@ -1,3 +1,4 @@
+#include "support/compile_on.hpp"
 #include "support/random_program.hpp"
 #include "support/setting.hpp"
 

@@ -1,5 +1,6 @@
 #include <sstream>
 
+#include "support/compile_on.hpp"
 #include "support/testing.hpp"
 
 namespace memory_tests {

@@ -1,5 +1,6 @@
 // What is decided for cards and library versions that are not at hand.
 
+#include "support/compile_on.hpp"
 #include "support/testing.hpp"
 
 #if TSCHED_HAS_CUDA

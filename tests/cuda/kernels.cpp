@@ -1,6 +1,7 @@
 #include <map>
 #include <set>
 
+#include "support/compile_on.hpp"
 #include "support/testing.hpp"
 
 #if TSCHED_HAS_CUDA

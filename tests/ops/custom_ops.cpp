@@ -1,6 +1,7 @@
 #include <atomic>
 #include <numeric>
 
+#include "support/compile_on.hpp"
 #include "support/device_buffer.hpp"
 
 namespace custom_op_tests {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tsched/graph/graph.hpp"
 #include "tsched/tsched.hpp"
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): doctest wants the name bare
@@ -91,14 +92,6 @@ template <ts::Element T = float>
 std::vector<T> read(const ts::Program& program, const std::string& name) {
   ts::Graph stand_in;
   return program.read(ts::detail::Internal::make<ts::Output<T, Shape<1>>>(stand_in.input<T, Shape<1>>(name), name));
-}
-
-/// Compiles for a host backend that the test has set up, and checks the invariants after every stage.
-template <std::derived_from<ts::detail::Backend> Backend>
-ts::Program compile_on(const Backend& backend, const ts::Graph& graph, ts::Options options = {}) {
-  options.device = Device::host;
-  return ts::detail::Internal::make<ts::Program>(ts::detail::build_on(
-      ts::detail::copies_of(backend), graph, ts::detail::with_defaults(options), {.checks_invariants = true}));
 }
 
 /// The least memory budget that compiles.

@@ -4,6 +4,7 @@
 
 #include "support/reference.hpp"
 #include "support/testing.hpp"
+#include "tsched/ops/reduce.hpp"
 
 namespace testing {
 
