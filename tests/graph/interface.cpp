@@ -45,7 +45,7 @@ using FieldOrders = std::tuple<
     decltype(ts::nn::ConvTranspose1dOptions{.stride{}, .padding{}, .output_padding{}, .dilation{}, .groups{}, .bias{}}),
     decltype(ts::PoolOptions{.stride{1}, .padding{0}, .ceil{}}),
     decltype(ts::BatchNormOptions{.momentum{}, .epsilon{}, .mode{}}),
-    decltype(ts::AttentionOptions{.causal{}, .dropout{}, .scale{}}),
+    decltype(ts::AttentionOptions{.causal{}, .dropout{}, .scale{}, .mask{}, .bias{}, .key_lengths{}, .window{}, .offset{}}),
     decltype(ts::ScanOptions{.reverse{}, .unroll{}, .keep_every{}}),
     decltype(ts::algo::Task{.name{}, .cost{}, .share{}, .workspace{}, .reads{}, .writes{}, .after{}, .in_place{},
                             .rerun{}, .spare{}}),

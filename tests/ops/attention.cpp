@@ -4,7 +4,11 @@ namespace attention_tests {
 
 using namespace testing;
 
-Twin attention(const Twin& q, const Twin& k, const Twin& v, const ts::AttentionOptions& options) {
+/// Whether query i of a sequence and a head sees key j.
+using Sees = std::function<bool(std::int64_t sequence, std::int64_t head, std::int64_t i, std::int64_t j)>;
+
+Twin attention(const Twin& q, const Twin& k, const Twin& v, const ts::AttentionOptions& options, const Sees& sees = {},
+               const Ref& bias = plain::number(0)) {
   const std::int64_t heads = q.shape()[2];
   const auto by_head = [&](const Twin& x) {
     const Sizes& n = x.shape();
@@ -12,13 +16,20 @@ Twin attention(const Twin& q, const Twin& k, const Twin& v, const ts::AttentionO
     return transpose(reshape(shared, {n[0], n[1], heads, n[3]}), {0, 2, 1, 3});
   };
   const std::int64_t keys = k.shape()[1];
-  Numbers mask(q.shape()[1] * keys);
-  for (std::int64_t i = 0; i < std::ssize(mask); ++i) mask[i] = options.causal && i % keys > i / keys ? -800 : 0;
+  const std::int64_t queries = q.shape()[1];
+  const Sizes all{q.shape()[0], heads, queries, keys};
+  Numbers seen(plain::count(all));
+  for (std::int64_t n = 0; n < std::ssize(seen); ++n) {
+    const std::int64_t i = n / keys % queries;
+    seen[n] = sees ? sees(n / keys / queries / heads, n / keys / queries % heads, i, n % keys)
+                   : !options.causal || n % keys <= i;
+  }
+  const Ref mask = plain::make({all, seen});
   const Ref scale = plain::number(options.scale.value_or(1 / std::sqrt(q.shape()[3])));
-  const Ref scores =
-      matmul(by_head(q), transpose(by_head(k), {0, 1, 3, 2})) * scale + plain::make({{q.shape()[1], keys}, mask});
+  const Ref scores = matmul(by_head(q), transpose(by_head(k), {0, 1, 3, 2})) * scale + bias +
+                     (mask - plain::number(1)) * plain::number(800);
   return q.then(ts::attention(q.value, k.value, v.value, options),
-                transpose(matmul(exp(log_softmax(scores, 3)), by_head(v)), {0, 2, 1, 3}));
+                transpose(matmul(exp(log_softmax(scores, 3)) * mask, by_head(v)), {0, 2, 1, 3}));
 }
 
 /// 16-bit gradients are differences of rounded terms.
@@ -53,6 +64,55 @@ TEST_ON_DEVICES("attention is right when causal, across sequences, with grouped 
                       slack);
     });
   }
+}
+
+/// Each option that hides keys, alone and with the others. Some leave rows with no key.
+void check_hidden_keys(Sheet& s, DType dtype, std::int64_t queries, std::int64_t keys, std::int64_t size) {
+  const Twin q = s.input({2, queries, 2, size}, dtype, -2, 2);
+  const Twin k = s.input({2, keys, 1, size}, dtype);
+  const Twin v = s.input({2, keys, 1, size}, dtype);
+  const auto check = [&](const char* label, const ts::AttentionOptions& options, const Sees& sees) {
+    s.differentiate(label, attention(q, k, v, options, sees), {q, k, v}, slack);
+  };
+  Numbers pattern(2 * queries * keys);
+  for (std::int64_t n = keys; n < std::ssize(pattern); ++n) pattern[n] = ts::detail::mix(1, n) % 3 != 0 ? 1 : 0;
+  const Value mask = s.given({2, queries, keys}, DType::boolean, pattern).value;
+  const auto masked = [&](auto, auto head, auto i, auto j) { return pattern[(head * queries + i) * keys + j] != 0; };
+  const Value counts = s.given({2}, DType::i32, {0, 3}).value;
+  check("mask", {.mask = mask}, masked);
+  check("lengths", {.key_lengths = counts}, [](auto sequence, auto, auto, auto j) { return j < 3 * sequence; });
+  check("causal window", {.causal = true, .window = 3}, [](auto, auto, auto i, auto j) { return j <= i && j > i - 3; });
+  check("window", {.window = 2, .offset = 1}, [](auto, auto, auto i, auto j) { return j >= i && j <= i + 2; });
+  check("negative offset", {.causal = true, .offset = -2}, [](auto, auto, auto i, auto j) { return j <= i - 2; });
+
+  const Twin by_head = s.input({2, queries, keys}, dtype);
+  s.differentiate("bias", attention(q, k, v, {.causal = true, .bias = by_head.value}, {}, by_head.ref),
+                  {q, k, v, by_head}, slack);
+  const Twin by_key = s.input({keys});
+  const ts::AttentionOptions all{
+      .causal = true, .mask = mask, .bias = by_key.value, .key_lengths = counts + 4, .window = 4, .offset = counts};
+  const auto sees = [&](auto sequence, auto head, auto i, auto j) {
+    return masked(sequence, head, i, j) && j < 3 * sequence + 4 && j <= i + 3 * sequence && j > i + 3 * sequence - 4;
+  };
+  s.differentiate("all", attention(q, k, v, all, sees, by_key.ref), {q, k, v, by_key}, slack);
+}
+
+TEST_ON_DEVICES("masks, biases, lengths, windows and offsets hide keys, and a query that sees none gives zeros") {
+  check_script(device, Differences::yes, [](Sheet& s) { check_hidden_keys(s, DType::f32, 4, 7, 2); });
+  check_script(device, Differences::no, [](Sheet& s) { check_hidden_keys(s, DType::bf16, 6, 6, 3); });
+}
+
+TEST_ON_DEVICES("the last queries of causal attention are the same with an offset of a named extent") {
+  constexpr ts::Symbol<"past"> past;
+  ts::Graph g;
+  const auto old = ts::cast<float>(ts::iota<std::int32_t, Shape<1, past, 1, 1>, 1>(g));
+  const auto fresh = ts::full<float, Shape<1, 2, 1, 1>>(g, 9);
+  const auto all = ts::concat<1>(old, fresh);
+  const auto y = g.output(ts::attention(fresh * 0, all, all, {.causal = true, .offset = past.erase()}));
+  ts::Program program = ts::compile(g, {.sizes = {past = 3}, .device = device});
+  program();
+  CHECK(program.read(y)[0] == doctest::Approx(12.0 / 4));
+  CHECK(program.read(y)[1] == doctest::Approx(21.0 / 5));
 }
 
 TEST_ON_DEVICES("a gradient by q is right where q, k and v could be packed") {
@@ -138,6 +198,13 @@ TEST_CASE("wrong operands of attention are refused") {
   CHECK_REFUSED(ts::attention(q, q, k), here(), "the batch, length and heads of v");
   CHECK_REFUSED(ts::attention(q, q, cast(q, DType::bf16)), here(), "one real element type");
   CHECK_REFUSED(ts::attention(q, q, q, {.dropout = 1}), here(), "is not from 0 to below 1");
+  const Value by_token = input(g, "by token", {2, 5});
+  CHECK_REFUSED(ts::attention(q, q, q, {.mask = by_token}), here(), "the mask is f32[2, 5], not bool");
+  CHECK_REFUSED(ts::attention(q, q, q, {.bias = by_token}), here(), "does not broadcast", "[2, 3, 5, 5]");
+  CHECK_REFUSED(ts::attention(q, q, q, {.bias = by_token > 0}), here(), "must have f32 elements");
+  CHECK_REFUSED(ts::attention(q, q, q, {.key_lengths = by_token}), here(), "one for each of the 2 sequences");
+  CHECK_REFUSED(ts::attention(q, q, q, {.window = 0}), here(), "holds no key");
+  CHECK_REFUSED(ts::attention(q, q, q, {.offset = 2}), here(), "without causal or a window");
 }
 
 }  // namespace attention_tests

@@ -21,6 +21,9 @@ struct AttentionProblem {
   KernelOperand result_grad{};
   /// The key and the start, with dropout.
   std::vector<KernelOperand> random{};
+  /// These two have the axes of the scores.
+  std::optional<KernelOperand> bias{};
+  std::optional<KernelOperand> score_grad{};
 
   [[nodiscard]] const Sizes& queries() const { return sources[0].layout.sizes; }
   [[nodiscard]] const Sizes& keys() const { return sources[1].layout.sizes; }
@@ -38,6 +41,7 @@ struct AttentionProblem {
       return operand;
     };
     problem.sources = problem.take_three(next);
+    if (problem.form.biased) problem.bias = with_all_strides(*next++);
     const Sizes q = problem.queries();
     const Sizes mixed{q[0], q[2], q[1], problem.sources[2].layout.sizes[3]};
     const auto take_results = [&] {
@@ -51,6 +55,7 @@ struct AttentionProblem {
     while (problem.form.dropout > 0 && problem.random.size() < 2) problem.random.push_back(take({1, 1, 1, 1}));
     if (problem.backward) {
       problem.grads = problem.take_three(next);
+      if (gradient->by_scores) problem.score_grad = take(problem.scores());
     } else {
       take_results();
     }
@@ -59,13 +64,18 @@ struct AttentionProblem {
 
  private:
   /// An axis of one element has no stride of its own, and gets one that a library will accept.
-  [[nodiscard]] static KernelOperand heads_first(KernelOperand operand) {
+  [[nodiscard]] static KernelOperand with_all_strides(KernelOperand operand) {
     Layout& layout = operand.layout;
     for (std::size_t axis = 3; axis-- > 0;) {
       if (layout.sizes[axis] == 1) layout.strides[axis] = layout.sizes[axis + 1] * layout.strides[axis + 1];
     }
-    std::swap(layout.sizes[1], layout.sizes[2]);
-    std::swap(layout.strides[1], layout.strides[2]);
+    return operand;
+  }
+
+  [[nodiscard]] static KernelOperand heads_first(const KernelOperand& given) {
+    KernelOperand operand = with_all_strides(given);
+    std::swap(operand.layout.sizes[1], operand.layout.sizes[2]);
+    std::swap(operand.layout.strides[1], operand.layout.strides[2]);
     return operand;
   }
 

@@ -14,26 +14,32 @@
 
 namespace tsched::detail {
 
-/// The kernel of attention, or of its gradient, for these sources.
-[[nodiscard]] inline Kernel attention_kernel(const AttentionForm& form, Values sources, bool backward) {
-  sources.resize(form.sources());
-  const Dims first = sources[0].shape();
+/// The kernel of attention, or of its gradient, for these sources and any bias.
+[[nodiscard]] inline Kernel attention_kernel(const AttentionForm& form, Values operands, bool backward,
+                                             bool by_scores = false) {
+  operands.resize(form.operands());
+  const Dims first = operands[0].shape();
   const Extent heads = form.packed_queries == 0 ? first[2] : form.packed_queries;
-  const TensorType result{sources[0].dtype(), {first[0], first[1], heads * sources.back().shape()[3]}};
+  const TensorType result{operands[0].dtype(), {first[0], first[1], heads * operands[form.sources() - 1].shape()[3]}};
   const TensorType log_totals{DType::f32, {first[0], heads, first[1]}};
   std::vector<TensorType> rest(form.dropout > 0 ? 2 : 0, {DType::i64});
-  if (!backward) return library_kernel(op::Attention{form}, sources, {result, log_totals}, rest);
+  if (!backward) return library_kernel(op::Attention{form}, operands, {result, log_totals}, rest);
   rest.insert(rest.begin(), {result, log_totals, result});
   std::vector<TensorType> grads;
-  for (const Value& source : sources) grads.push_back(source.type());
-  return library_kernel(op::AttentionBackward{form}, sources, grads, rest);
+  for (std::size_t i = 0; i < form.sources(); ++i) grads.push_back(operands[i].type());
+  if (by_scores) grads.push_back({operands.back().dtype(), {first[0], heads, first[1], operands.back().shape()[3]}});
+  return library_kernel(op::AttentionBackward{form, by_scores}, operands, grads, rest);
 }
 
-/// A library draws its own dropout mask, so it must then take both directions or neither.
-[[nodiscard]] inline bool keep_attention(const AttentionForm& form, const Call& call, bool backward,
+/// A library draws its own dropout mask, so it must then take both directions or neither. Forward cannot know
+/// whether its bias will get a gradient.
+[[nodiscard]] inline bool keep_attention(const AttentionForm& form, const Call& call, bool backward, bool by_scores,
                                          const KernelTimer& time) {
-  const auto runs = [&](bool direction) { return time(attention_kernel(form, call.inputs, direction)).has_value(); };
-  return form.dropout > 0 ? runs(true) && runs(false) : runs(backward);
+  const auto runs = [&](bool direction, bool scores) {
+    return time(attention_kernel(form, call.inputs, direction, scores)).has_value();
+  };
+  if (form.dropout == 0) return runs(backward, by_scores);
+  return runs(true, false) && runs(false, false) && (!form.biased || runs(true, true));
 }
 
 /// Whether x is a product, with at most `sums` things added to it.
@@ -65,8 +71,9 @@ namespace tsched::detail {
                                      const KernelTimer& time) {
   if (!is_library_candidate(op, call, allowed)) return false;
   if (op.as<op::Norm>() != nullptr) return time(library_kernel(op, call.inputs, call.results)).has_value();
-  if (const auto* forward = op.as<op::Attention>()) return keep_attention(forward->form, call, false, time);
-  if (const auto* backward = op.as<op::AttentionBackward>()) return keep_attention(backward->form, call, true, time);
+  if (const auto* forward = op.as<op::Attention>()) return keep_attention(forward->form, call, false, false, time);
+  if (const auto* backward = op.as<op::AttentionBackward>())
+    return keep_attention(backward->form, call, true, backward->by_scores, time);
   return true;
 }
 

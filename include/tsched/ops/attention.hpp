@@ -18,6 +18,7 @@ class PlainAttention {
  public:
   PlainAttention(const AttentionForm& form, const Values& inputs) : form_(form) {
     if (form.dropout > 0) key_ = inputs[inputs.size() - 2];
+    if (form.biased) bias_ = inputs[form.sources()];
     const auto bounds = form.bounds(inputs[0].shape()[2].value());
     for (std::size_t i = 0; i < 3; ++i) {
       given_[i] = form.packed_queries == 0 ? inputs[i] : slice(inputs[0], 2, bounds[i], bounds[i + 1]);
@@ -31,17 +32,20 @@ class PlainAttention {
   }
 
   /// It reads neither of forward's results: beside a large score, the log of a total is lost in the rounding.
-  [[nodiscard]] Values backward(Value grad) const {
+  [[nodiscard]] Values backward(Value grad, bool by_scores) const {
     Dims heads = given_[0].shape();
     heads[3] = given_[2].shape()[3];
     const Value upstream = stacked(reshape(grad, heads));
     const Value weights = softmax_of(scores()).first;
     const Value weight_grad = dropped(matmul(upstream, turned(stacked(given_[2]))));
-    const Value score_grad = weights * (weight_grad - sum_keeping(weights * weight_grad, {3})) * form_.scale;
-    const Values grads{unstacked(matmul(score_grad, stacked(given_[1])), given_[0]),
-                       unstacked(matmul(turned(score_grad), stacked(given_[0])), given_[1]),
-                       unstacked(matmul(turned(dropped(weights)), upstream), given_[2])};
-    return form_.packed_queries == 0 ? grads : Values{concat(grads, 2)};
+    const Value bias_grad = weights * (weight_grad - sum_keeping(weights * weight_grad, {3}));
+    const Value score_grad = bias_grad * form_.scale;
+    Values grads{unstacked(matmul(score_grad, stacked(given_[1])), given_[0]),
+                 unstacked(matmul(turned(score_grad), stacked(given_[0])), given_[1]),
+                 unstacked(matmul(turned(dropped(weights)), upstream), given_[2])};
+    if (form_.packed_queries != 0) grads = {concat(grads, 2)};
+    if (by_scores) grads.push_back(cast(reshape(bias_grad, by_head()), bias_.dtype()));
+    return grads;
   }
 
  private:
@@ -67,14 +71,21 @@ class PlainAttention {
     return cast(transpose(reshape(x, {n[0], n[2], n[1], x.shape()[3]}), {0, 2, 1, 3}), like.dtype());
   }
 
-  [[nodiscard]] Value scores() const {
-    const Value all = matmul(stacked(given_[0]), turned(stacked(given_[1]))) * form_.scale;
-    if (!form_.causal) return all;
+  /// The scores' shape, when they are not stacked.
+  [[nodiscard]] Dims by_head() const {
     const Dims q = given_[0].shape();
+    return {q[0], q[2], q[1], given_[1].shape()[1]};
+  }
+
+  [[nodiscard]] Value scores() const {
+    constexpr double hidden = -std::numeric_limits<double>::infinity();
+    Value all = matmul(stacked(given_[0]), turned(stacked(given_[1]))) * form_.scale;
+    if (bias_) all = all + reshape(broadcast(cast(bias_, all.dtype()), by_head()), all.shape());
     const auto place = [&](int axis) {
-      return reshape(emit(all.graph(), Iota{axis}, {DType::i32, {q[0], q[2], q[1], all.shape()[3]}}), all.shape());
+      return reshape(emit(all.graph(), Iota{axis}, {DType::i32, by_head()}), all.shape());
     };
-    return where(place(3) <= place(2), all, -std::numeric_limits<double>::infinity());
+    if (form_.causal) all = where(place(3) <= place(2), all, hidden);
+    return form_.window == 0 ? all : where(place(2) - place(3) < form_.window, all, hidden);
   }
 
   [[nodiscard]] Value dropped(Value x) const {
@@ -84,6 +95,7 @@ class PlainAttention {
 
   AttentionForm form_;
   Value key_;
+  Value bias_;
   std::array<Value, 3> given_;
 };
 

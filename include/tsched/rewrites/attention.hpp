@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "tsched/graph/evaluate.hpp"
 #include "tsched/ops/attention.hpp"
@@ -36,6 +37,25 @@ namespace tsched::detail {
   Values inputs{reshape(data.value(base), dims_of(whole))};
   inputs.insert(inputs.end(), call.inputs.begin() + 3, call.inputs.end());
   return data.add(op::Attention{form}, inputs, call.results, {});
+}
+
+/// Flash kernels read heads in 16-byte words. Zeros in q and k change no score, and those in v are cut off again.
+[[nodiscard]] inline std::optional<Values> pad_heads(const op::Attention& op, const Call& call) {
+  if (op.form.packed_queries != 0 || bytes_of(call.inputs[0].dtype()) != 2) return std::nullopt;
+  Values inputs = call.inputs;
+  for (std::size_t i = 0; i < 3; ++i) {
+    if (const std::int64_t rest = inputs[i].shape()[3].value() % 8; rest != 0)
+      inputs[i] = pad(inputs[i], 3, 0, 8 - rest);
+  }
+  if (inputs[0].id() == call.inputs[0].id() && inputs[2].id() == call.inputs[2].id()) return std::nullopt;
+  Dims heads = inputs[0].shape();
+  heads[3] = inputs[2].shape()[3];
+  std::vector<TensorType> types = call.results;
+  types[0].shape[2] = heads[2] * heads[3];
+  Values results = data_of(call.graph).add(op, inputs, types, {});
+  results[0] =
+      reshape(slice(reshape(results[0], heads), 3, 0, call.inputs[2].shape()[3].value()), call.results[0].shape);
+  return results;
 }
 
 }  // namespace tsched::detail

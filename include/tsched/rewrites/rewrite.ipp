@@ -59,6 +59,7 @@ TSCHED_API Rules standard_rewrites() {
   rules.add<detail::Multiply>("norm with weight", &detail::norm_with_weight);
   rules.add<detail::Add>("norm with bias", &detail::norm_with_bias);
   rules.add<op::Attention>("pack attention", &detail::pack_attention);
+  rules.add<op::Attention>("pad heads", &detail::pad_heads);
   return rules;
 }
 

@@ -5,23 +5,36 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <variant>
 
 #include "tsched/graph/api.hpp"
 
 namespace tsched {
 
+/// A query sees the keys that no option hides. If there are none, its result and its gradients are zeros.
 struct AttentionOptions {
-  /// Query i sees keys 0 to i.
+  /// Hides the keys after the query's position.
   bool causal = false;
   /// The chance that a weight is dropped, in training.
   double dropout = 0;
   /// What the scores are multiplied by. The default is 1 / sqrt(head size).
   std::optional<double> scale{};
+  /// Hides a key where it is false. It broadcasts to [batch, heads, queries, keys].
+  Value mask{};
+  /// Is added to the scaled scores, and broadcasts like the mask. Its elements are those of q, or f32.
+  Value bias{};
+  /// Integers, one or [batch]. Hides the keys from that one on.
+  Value key_lengths{};
+  /// Hides the keys that are this far from the query's position, or farther.
+  std::optional<std::int64_t> window{};
+  /// Query i is at position i + offset, as when that many keys come from a cache. As a tensor, it is like the lengths.
+  std::variant<Value, Extent> offset{};
 };
 
 namespace detail {
 
-/// What attention and its gradient share. Their first inputs are q, k and v, or one tensor that holds all three.
+/// What attention and its gradient share. Their first inputs are q, k and v, or one tensor that holds all three,
+/// and then any bias, as [batch or 1, heads or 1, queries or 1, keys]. Where that is -inf, it hides a key.
 /// With dropout their last two are i64 scalars: a random key, and where in its stream cuDNN starts.
 struct AttentionForm {
   bool causal = false;
@@ -31,14 +44,19 @@ struct AttentionForm {
   std::int64_t packed_queries = 0;
   /// Whose rows of the batch these are, for dropout.
   int rank = 0;
+  /// If not 0, a causal query sees only this many keys.
+  std::int64_t window = 0;
+  bool biased = false;
 
   bool operator==(const AttentionForm&) const = default;
   [[nodiscard]] std::size_t sources() const { return packed_queries == 0 ? 3 : 1; }
+  /// The sources and the bias.
+  [[nodiscard]] std::size_t operands() const { return sources() + (biased ? 1 : 0); }
 
   /// Where q, k and v begin among the packed heads, and where they end.
   [[nodiscard]] TSCHED_API std::array<std::int64_t, 4> bounds(std::int64_t heads) const;
 
-  /// Heads may lie anywhere, on whole 16-byte words. Other operands have fewer axes, and must be packed.
+  /// Heads may lie anywhere, on whole 16-byte words. Operands with fewer axes must be packed.
   TSCHED_API static bool accepts(const Layout& layout);
 };
 
@@ -46,10 +64,12 @@ struct AttentionForm {
 
 namespace op {
 
-/// (sources, result, log of the softmax's totals, result's gradient[, key, start]) to the sources' gradients.
+/// (sources[, bias], result, log of the softmax's totals, result's gradient[, key, start]) to the sources' gradients.
 struct AttentionBackward {
   static constexpr std::string_view name = "attention gradient";
   detail::AttentionForm form;
+  /// Whether a last result is the gradient by the [batch, heads, queries, keys] scores, which the bias's adds up.
+  bool by_scores = false;
 
   bool operator==(const AttentionBackward&) const = default;
   TSCHED_API static bool accepts(const detail::Layout& layout);
@@ -57,8 +77,8 @@ struct AttentionBackward {
   [[nodiscard]] TSCHED_API Values decompose(const Call& call) const;
 };
 
-/// (sources[, key, start]) to the [batch, queries, heads * size] result, and the f32 [batch, heads, queries] log of the
-/// softmax's totals.
+/// (sources[, bias][, key, start]) to the [batch, queries, heads * size] result, and the f32 [batch, heads, queries]
+/// log of the softmax's totals.
 struct Attention {
   static constexpr std::string_view name = "attention";
   detail::AttentionForm form;
@@ -73,8 +93,8 @@ struct Attention {
 
 }  // namespace op
 
-/// softmax(q k' scale) v for each head. All four are [batch, length, heads, size]. k and v may have fewer heads than q,
-/// each of which then serves a run of neighbouring query heads.
+/// softmax(q k' scale + bias) v for each head. q, k and v are [batch, length, heads, size]. k and v may have fewer
+/// heads than q, each of which then serves a run of neighbouring query heads.
 TSCHED_API Value attention(Value q, Value k, Value v, const AttentionOptions& options = {},
                            Site site = Site::current());
 

@@ -7,6 +7,7 @@
 
 #include "tsched/ops/api/attention.hpp"
 #include "tsched/ops/attention.hpp"
+#include "tsched/ops/attention_bias.hpp"
 
 namespace tsched {
 namespace detail {
@@ -32,7 +33,7 @@ TSCHED_API bool AttentionBackward::accepts(const detail::Layout& layout) {
 }
 
 TSCHED_API Values AttentionBackward::decompose(const Call& call) const {
-  return detail::PlainAttention(form, call.inputs).backward(call.inputs[form.sources() + 2]);
+  return detail::PlainAttention(form, call.inputs).backward(call.inputs[form.operands() + 2], by_scores);
 }
 
 TSCHED_API bool Attention::accepts(const detail::Layout& layout) { return detail::AttentionForm::accepts(layout); }
@@ -43,10 +44,17 @@ TSCHED_API Values Attention::decompose(const Call& call) const {
 
 TSCHED_API Values Attention::gradient(const Backward& b) const {
   Values inputs = b.inputs;
-  inputs.insert(inputs.begin() + static_cast<std::ptrdiff_t>(form.sources()), {b.result(0), b.result(1), b.grad()});
+  inputs.insert(inputs.begin() + static_cast<std::ptrdiff_t>(form.operands()), {b.result(0), b.result(1), b.grad()});
   std::vector<TensorType> types;
   for (std::size_t i = 0; i < form.sources(); ++i) types.push_back(b.input(i).type());
-  Values grads = detail::data_of(b.input().graph()).add(AttentionBackward{form}, inputs, types, {});
+  const bool by_scores = form.biased && b.wanted[form.sources()];
+  if (by_scores) {
+    types.push_back({b.input(form.sources()).dtype(), b.result(1).shape()});
+    types.back().shape.push_back(b.input(form.sources()).shape()[3]);
+  }
+  Values grads = detail::data_of(b.input().graph()).add(AttentionBackward{form, by_scores}, inputs, types, {});
+  if (by_scores)
+    grads.back() = detail::Broadcast::gradient({{b.input(form.sources())}, {grads.back()}, {grads.back()}, {}})[0];
   grads.resize(b.inputs.size());
   return grads;
 }
@@ -72,11 +80,12 @@ TSCHED_API Value attention(Value q, Value k, Value v, const AttentionOptions& op
   if (!(options.dropout >= 0 && options.dropout < 1)) {
     detail::reject("attention", q, site, "a dropout of ", options.dropout, " is not from 0 to below 1");
   }
-  const detail::AttentionForm form{options.causal, q.graph().mode() == Mode::training ? options.dropout : 0,
-                                   options.scale.value_or(1 / std::sqrt(static_cast<double>(keys[3].value())))};
+  detail::AttentionForm form{options.causal, q.graph().mode() == Mode::training ? options.dropout : 0,
+                             options.scale.value_or(1 / std::sqrt(static_cast<double>(keys[3].value())))};
   if (!std::isfinite(form.scale)) detail::reject("attention", q, site, form.scale, " is no scale");
 
   Values inputs{q, k, v};
+  if (const Value bias = detail::AttentionBias(q, k, options, site).fold(form)) inputs.push_back(bias);
   if (form.dropout > 0) {
     const Value key = detail::random_key(q.graph(), site);
     inputs.insert(inputs.end(), {key, detail::full_like(key, 0, site)});
