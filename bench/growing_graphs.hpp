@@ -11,16 +11,14 @@
 namespace tsched::bench::growing {
 
 inline Value input(Graph& graph, const std::string& name, Dims shape, DType type = DType::f32) {
-  return detail::data_of(graph).declare(detail::ReadInput{name}, {type, std::move(shape)}, {});
+  return graph.input(name, {type, std::move(shape)});
 }
 
 inline Value parameter(Graph& graph, const std::string& name, Dims shape) {
-  return detail::data_of(graph).state(name, {DType::f32, std::move(shape)}, detail::Role::parameter, {0.01}, {});
+  return graph.parameter(name, {DType::f32, std::move(shape)}, {0.01});
 }
 
-inline void output(Value x) {
-  detail::data_of(x.graph()).define(detail::WriteOutput{detail::unique_output_name()}, x, {});
-}
+inline void output(Value x) { x.graph().output(x); }
 
 inline std::string numbered(const char* name, int number) { return name + std::to_string(number); }
 
@@ -41,7 +39,7 @@ inline Graph densenet_block(int layers, bool checkpoints) {
   Graph graph;
   const auto unit = [&](const std::string& name, Value x, int channels, int side) {
     const Value filter = cast(parameter(graph, name, {channels, side, side, x.shape()[3]}), x.dtype());
-    return conv2d(relu(detail::batch_norm_layer(name, x, {}, {})), filter, {}, {.padding = side / 2});
+    return conv2d(relu(nn::batch_norm(name, x)), filter, {}, {.padding = side / 2});
   };
   Values parts{unit("stem", input(graph, "x", {64, 14, 14, 256}, DType::bf16), 256, 1)};
   for (int i = 0; i < layers; ++i) {

@@ -29,7 +29,7 @@ TEST_CASE("a graph that reads ahead, or whose values have lost their producers, 
 
 TEST_CASE("a graph as written breaks each invariant that a stage establishes") {
   ts::Graph named;
-  data_of(named).declare(ts::detail::ReadInput{"x"}, {DType::f32, {ts::Extent::named("rows")}}, {});
+  named.input("x", {DType::f32, {ts::Extent::named("rows")}});
   CHECK_REFUSED(invariant::constant_extents(data_of(named)), "named extent", "rows");
 
   ts::Graph g;

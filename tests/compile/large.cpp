@@ -11,7 +11,7 @@ using ts::detail::mix;
 constexpr std::int64_t two_to(int power) { return std::int64_t{1} << power; }
 
 Value coordinate(ts::Graph& g, const Sizes& shape, int axis, DType dtype = DType::i32) {
-  return ts::detail::emit(g, ts::detail::Iota{axis}, {dtype, dims(shape)});
+  return iota(g, {dtype, dims(shape)}, axis);
 }
 
 double pattern(std::int64_t row, std::int64_t column) { return static_cast<std::int8_t>(7 * row + 13 * column); }

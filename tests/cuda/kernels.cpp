@@ -43,7 +43,7 @@ std::vector<Kernel> varied_kernels(bool all, DType index_type = DType::i32) {
   };
   const auto normalized = [&](const Sizes& shape, DType dtype) {
     const Value x = tensor(shape, dtype);
-    with_gradient(relu(ts::detail::batch_norm_layer(std::to_string(count), x, {}, {})), x);
+    with_gradient(relu(ts::nn::batch_norm(std::to_string(count), x)), x);
   };
 
   if (index_type == DType::i64) output(slice(broadcast(tensor({1}, DType::f32), {std::int64_t{1} << 32}), 0, 0, 1));

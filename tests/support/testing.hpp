@@ -68,30 +68,25 @@ inline void check_says(const std::string& text, const std::vector<std::string>& 
 
 inline ts::Dims dims(const Sizes& sizes) { return {sizes.begin(), sizes.end()}; }
 
-// Inputs, parameters and outputs whose types are values, so that one instantiation serves every shape.
+// Short forms for sweeps over shapes.
 
 inline Value input(ts::Graph& graph, const std::string& name, const Sizes& shape, DType dtype = DType::f32,
                    ts::Site site = ts::Site::current()) {
-  return ts::detail::data_of(graph).declare(ts::detail::ReadInput{name}, {dtype, dims(shape)}, site);
+  return graph.input(name, {dtype, dims(shape)}, site);
 }
 
 inline Value parameter(ts::Graph& graph, const std::string& name, const Sizes& shape,
                        const ts::Initializer& initial = ts::nn::uniform(-0.1, 0.1), DType dtype = DType::f32,
                        ts::Site site = ts::Site::current()) {
-  return ts::detail::data_of(graph).state(name, {dtype, dims(shape)}, ts::detail::Role::parameter, {initial}, site);
+  return graph.parameter(name, {dtype, dims(shape)}, {initial}, site);
 }
 
 /// Returns the name that `read` takes.
-inline std::string output(Value x, ts::Site site = ts::Site::current()) {
-  std::string name = ts::detail::unique_output_name();
-  ts::detail::data_of(x.graph()).define(ts::detail::WriteOutput{name}, x, site);
-  return name;
-}
+inline std::string output(Value x, ts::Site site = ts::Site::current()) { return x.graph().output(x, site).name(); }
 
 template <ts::Element T = float>
 std::vector<T> read(const ts::Program& program, const std::string& name) {
-  ts::Graph stand_in;
-  return program.read(ts::detail::Internal::make<ts::Output<T, Shape<1>>>(stand_in.input<T, Shape<1>>(name), name));
+  return program.read_output(name).values<T>();
 }
 
 /// The least memory budget that compiles.

@@ -13,9 +13,7 @@ struct TransformerBlock {
 
   TransformerBlock(std::int64_t length, int heads, int size, bool recomputes = false) {
     const int width = heads * size;
-    const auto linear = [](const char* name, Value x, int columns) {
-      return ts::detail::linear_layer(name, x, columns, true, {});
-    };
+    using ts::nn::linear;
     const auto norm = [&](const std::string& name, Value x) {
       return layer_norm(x, parameter(graph, name + ".weight", {width}, 1), parameter(graph, name + ".bias", {width}));
     };

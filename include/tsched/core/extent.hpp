@@ -1,7 +1,9 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -18,7 +20,28 @@ struct Size {
   std::int64_t value = 0;
 };
 
-/// The length of one axis: a constant, or sums and products of named sizes.
+class Extent;
+
+namespace detail {
+
+/// What an extent is a polynomial in: a named size, or an operation that no polynomial expresses.
+struct ExtentFactor {
+  enum class Kind : std::uint8_t { named, quotient, least };
+
+  std::string text;
+  Kind kind;
+  std::vector<Extent> operands;
+
+  bool operator==(const ExtentFactor& other) const { return text == other.text && kind == other.kind; }
+  std::strong_ordering operator<=>(const ExtentFactor& other) const {
+    return text != other.text ? text <=> other.text : kind <=> other.kind;
+  }
+};
+
+}  // namespace detail
+
+/// The length of one axis: a constant, or a formula of named sizes. Sums and products have one normal form, so `==`
+/// finds all that are equal. Quotients and minima are simplified only in part.
 class Extent {
  public:
   Extent(std::int64_t constant) : constant_(constant) {}
@@ -31,9 +54,15 @@ class Extent {
 
   [[nodiscard]] TSCHED_API std::int64_t value(const std::vector<Size>& sizes) const;
 
-  friend TSCHED_API Extent operator+(Extent a, Extent b);
+  [[nodiscard]] TSCHED_API bool mentions(std::string_view name) const;
 
+  /// Whether the name is in no quotient and no minimum.
+  [[nodiscard]] TSCHED_API bool is_polynomial_in(std::string_view name) const;
+
+  friend TSCHED_API Extent operator+(Extent a, Extent b);
   friend TSCHED_API Extent operator*(Extent a, Extent b);
+  friend TSCHED_API Extent operator/(Extent a, Extent b);
+  friend TSCHED_API Extent min(Extent a, Extent b);
 
   bool operator==(const Extent&) const = default;
 
@@ -43,15 +72,40 @@ class Extent {
   friend TSCHED_API std::string to_string(Extent extent);
 
  private:
-  using Polynomial = std::map<std::multiset<std::string>, std::int64_t>;
+  using Factor = detail::ExtentFactor;
+  using Monomial = std::multiset<Factor>;
+  using Polynomial = std::map<Monomial, std::int64_t>;
 
   /// Polynomials are interned, so an extent is two words that copy and compare trivially.
   TSCHED_API explicit Extent(Polynomial terms);
 
+  [[nodiscard]] TSCHED_API static Extent of(Factor factor);
+
   [[nodiscard]] TSCHED_API Polynomial polynomial() const;
+
+  /// True only if it is so for all positive sizes.
+  [[nodiscard]] TSCHED_API bool is_never_negative() const;
+
+  /// If the division leaves nothing over, whatever the sizes.
+  [[nodiscard]] TSCHED_API std::optional<Extent> exact_quotient(Extent divisor) const;
+
+  [[nodiscard]] TSCHED_API Extent floor_quotient(std::int64_t divisor) const;
+
+  [[nodiscard]] TSCHED_API Extent unsimplified_quotient(Extent divisor) const;
 
   std::int64_t constant_ = 0;
   const Polynomial* terms_ = nullptr;
 };
+
+TSCHED_API Extent operator+(Extent a, Extent b);
+TSCHED_API Extent operator-(Extent a, Extent b);
+TSCHED_API Extent operator*(Extent a, Extent b);
+
+/// It rounds down, and the divisor must be positive.
+TSCHED_API Extent operator/(Extent a, Extent b);
+TSCHED_API Extent operator%(Extent a, Extent b);
+
+[[nodiscard]] TSCHED_API Extent min(Extent a, Extent b);
+[[nodiscard]] TSCHED_API Extent max(Extent a, Extent b);
 
 }  // namespace tsched

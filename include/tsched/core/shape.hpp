@@ -73,6 +73,12 @@ struct Formula {
   static constexpr bool is_product = IsProduct;
   A left;
   B right;
+
+  operator Extent() const {
+    const Extent a = left;
+    const Extent b = right;
+    return IsProduct ? a * b : a + b;
+  }
 };
 
 template <class T>
@@ -107,6 +113,8 @@ struct Symbol {
   static constexpr bool fixed = false;
   static constexpr std::uint64_t fingerprint = detail::hash_text(Name.text) | 1U;
   static Extent erase() { return Extent::named(Name.text); }
+
+  operator Extent() const { return erase(); }
 
   // NOLINTNEXTLINE(misc-unconventional-assign-operator): `batch = 128` names a value and changes nothing
   [[nodiscard]] Size operator=(std::int64_t value) const { return {Name.text, value}; }

@@ -76,39 +76,41 @@ class Graph {
 
   [[nodiscard]] TSCHED_API Mode mode() const;
 
-  template <Element T, StaticShape S>
-  Input<T, S> input(const std::string& name, Site site = Site::current()) {
-    return detail::Internal::make<Input<T, S>>(add_input(name, Tensor<T, S>::type(), site), name);
-  }
+  TSCHED_API InputValue input(const std::string& name, const TensorType& type, Site site = Site::current());
 
   /// State that `minimize` trains.
-  template <Real T, StaticShape S>
-  Variable<T, S> parameter(const std::string& name, const VariableOptions& options = {}, Site site = Site::current()) {
-    return detail::Internal::make<Variable<T, S>>(add_parameter(name, Tensor<T, S>::type(), options, site), name);
-  }
+  TSCHED_API VariableValue parameter(const std::string& name, const TensorType& type,
+                                     const VariableOptions& options = {}, Site site = Site::current());
 
   /// State that only `assign` changes.
+  TSCHED_API VariableValue variable(const std::string& name, const TensorType& type,
+                                    const VariableOptions& options = {}, Site site = Site::current());
+
+  TSCHED_API OutputValue output(Value x, Site site = Site::current());
+
+  template <Element T, StaticShape S>
+  Input<T, S> input(const std::string& name, Site site = Site::current()) {
+    return detail::Internal::make<Input<T, S>>(input(name, Tensor<T, S>::type(), site), name);
+  }
+
+  template <Real T, StaticShape S>
+  Variable<T, S> parameter(const std::string& name, const VariableOptions& options = {}, Site site = Site::current()) {
+    return detail::Internal::make<Variable<T, S>>(parameter(name, Tensor<T, S>::type(), options, site), name);
+  }
+
   template <Element T, StaticShape S>
   Variable<T, S> variable(const std::string& name, const VariableOptions& options = {}, Site site = Site::current()) {
-    return detail::Internal::make<Variable<T, S>>(add_variable(name, Tensor<T, S>::type(), options, site), name);
+    return detail::Internal::make<Variable<T, S>>(variable(name, Tensor<T, S>::type(), options, site), name);
   }
 
   template <Element T, StaticShape S>
   Output<T, S> output(const Tensor<T, S>& x, Site site = Site::current()) {
-    return detail::Internal::make<Output<T, S>>(x, add_output(x, site));
+    return detail::Internal::make<Output<T, S>>(x, output(Value(x), site).name());
   }
 
  private:
   friend detail::GraphData& detail::data_of(Graph& graph);
   friend const detail::GraphData& detail::data_of(const Graph& graph);
-
-  TSCHED_API Value add_input(const std::string& name, const TensorType& type, Site site);
-  TSCHED_API Value add_parameter(const std::string& name, const TensorType& type, const VariableOptions& options,
-                                 Site site);
-  TSCHED_API Value add_variable(const std::string& name, const TensorType& type, const VariableOptions& options,
-                                Site site);
-  /// Returns the output's name.
-  TSCHED_API std::string add_output(Value x, Site site);
 
   std::unique_ptr<detail::GraphData> data_;
 };
@@ -123,6 +125,9 @@ TSCHED_API Value emit(Graph& graph, Op op, TensorType result, Site site = {});
 
 /// Adds a node with any number of results.
 TSCHED_API Values emit_all(Graph& graph, Op op, const Values& inputs, const std::vector<TensorType>& results);
+
+/// Refuses a type from a user that no tensor can have.
+TSCHED_API void require_valid(std::string_view what, const TensorType& type, Site site);
 
 /// The user's line that made the value.
 [[nodiscard]] TSCHED_API Site line_of(Value x);

@@ -34,27 +34,40 @@ TSCHED_API Graph& Graph::operator=(Graph&& other) noexcept {
 
 TSCHED_API Mode Graph::mode() const { return data_->mode; }
 
-TSCHED_API Value Graph::add_input(const std::string& name, const TensorType& type, Site site) {
-  return data_->declare(detail::ReadInput{name}, type, site);
+TSCHED_API InputValue Graph::input(const std::string& name, const TensorType& type, Site site) {
+  detail::require_valid(detail::cat("input '", name, "'"), type, site);
+  return detail::Internal::make<InputValue>(detail::data_of(*this).declare(detail::ReadInput{name}, type, site), name);
 }
 
-TSCHED_API Value Graph::add_parameter(const std::string& name, const TensorType& type, const VariableOptions& options,
-                                      Site site) {
-  return data_->state(name, type, detail::Role::parameter, options, site);
+TSCHED_API VariableValue Graph::parameter(const std::string& name, const TensorType& type,
+                                          const VariableOptions& options, Site site) {
+  detail::require_valid(detail::cat("parameter '", name, "'"), type, site);
+  if (!detail::is_real(type.dtype)) detail::fail("parameter '", name, "' at ", site, ": ", type, " is not real");
+  const Value state = detail::data_of(*this).state(name, type, detail::Role::parameter, options, site);
+  return detail::Internal::make<VariableValue>(state, name);
 }
 
-TSCHED_API Value Graph::add_variable(const std::string& name, const TensorType& type, const VariableOptions& options,
-                                     Site site) {
-  return data_->state(name, type, detail::Role::buffer, options, site);
+TSCHED_API VariableValue Graph::variable(const std::string& name, const TensorType& type,
+                                         const VariableOptions& options, Site site) {
+  detail::require_valid(detail::cat("variable '", name, "'"), type, site);
+  const Value state = detail::data_of(*this).state(name, type, detail::Role::buffer, options, site);
+  return detail::Internal::make<VariableValue>(state, name);
 }
 
-TSCHED_API std::string Graph::add_output(Value x, Site site) {
-  std::string name = detail::unique_output_name();
-  data_->define(detail::WriteOutput{name}, x, site);
-  return name;
+TSCHED_API OutputValue Graph::output(Value x, Site site) {
+  const std::string name = detail::unique_output_name();
+  detail::data_of(*this).define(detail::WriteOutput{name}, x, site);
+  return detail::Internal::make<OutputValue>(x, name);
 }
 
 namespace detail {
+
+TSCHED_API void require_valid(std::string_view what, const TensorType& type, Site site) {
+  if (type.dtype == DType::bit) fail(what, " at ", site, ": only the planner packs bits; use DType::boolean");
+  for (const Extent extent : type.shape) {
+    if (extent.is_constant() && extent.value() < 1) fail(what, " at ", site, ": ", type, " has no elements");
+  }
+}
 
 TSCHED_API Value emit(Op op, const Values& inputs, TensorType result, Site site) {
   return data_of(inputs.at(0).graph()).add(std::move(op), inputs, {std::move(result)}, site)[0];

@@ -36,6 +36,7 @@ enum class Role : std::uint8_t {
   fault,      ///< a flag that `fail_if` raises; no file holds it
   overflow,   ///< a flag that loss scaling raises, for `guard_updates` alone; it is never stored
   progress,   ///< the optimizer's and the random generator's, which a file of weights need not hold
+  constant,   ///< given with the graph, and named after its contents; no file holds it
 };
 
 /// What an optimizer keeps for each parameter.
@@ -97,6 +98,8 @@ struct ReadState {
   /// run.
   bool is_latched = false;
   PerParameter per_parameter = PerParameter::no;
+  /// Set if the role is `constant`.
+  std::shared_ptr<const Array> contents{};
 
   [[nodiscard]] bool is_slot() const { return per_parameter == PerParameter::slot; }
 };

@@ -46,18 +46,18 @@ concept TypedTensor = requires {
 
 /// A Tensor or a Value. Functions that keep the shape take either.
 template <class X>
-concept TensorLike = TypedTensor<X> || std::same_as<X, Value>;
+concept TensorLike = TypedTensor<X> || std::derived_from<X, Value>;
 
 namespace detail {
 
 /// A tensor that is also known by name, to programs compiled from its graph. The name outlives the graph.
-template <Element T, StaticShape S>
-class NamedTensor : public Tensor<T, S> {
+template <TensorLike Base>
+class NamedTensor : public Base {
  public:
   [[nodiscard]] const std::string& name() const { return name_; }
 
  protected:
-  NamedTensor(Value value, std::string name) : Tensor<T, S>(value), name_(std::move(name)) {}
+  NamedTensor(Value value, std::string name) : Base(value), name_(std::move(name)) {}
 
  private:
   std::string name_;
@@ -80,8 +80,8 @@ template <class X>
 concept RealOrErased = !TypedTensor<X> || Real<typename X::element_type>;
 
 /// A tensor that a call can bind to the caller's memory.
-template <Element T, StaticShape S, bool IsOutput>
-class BoundTensor : public NamedTensor<T, S> {
+template <TensorLike Base, bool IsOutput>
+class BoundTensor : public NamedTensor<Base> {
  public:
   // NOLINTBEGIN(misc-unconventional-assign-operator): `images = x` names an argument and changes nothing
   template <std::ranges::contiguous_range Data>
@@ -113,7 +113,7 @@ class BoundTensor : public NamedTensor<T, S> {
   // NOLINTEND(misc-unconventional-assign-operator)
 
  protected:
-  BoundTensor(Value value, std::string name) : NamedTensor<T, S>(value, std::move(name)) {}
+  BoundTensor(Value value, std::string name) : NamedTensor<Base>(value, std::move(name)) {}
 
  private:
   /// A binding may be kept in a list, and outlive the expression that made it. Nobody could read what is written there.
@@ -128,7 +128,12 @@ class BoundTensor : public NamedTensor<T, S> {
 
   template <class U, std::size_t N>
   [[nodiscard]] Binding bind(std::span<U, N> data, Binding::Kind kind) const {
-    static_assert(std::same_as<std::remove_const_t<U>, T>, "the data must have the tensor's element type");
+    using T = std::remove_const_t<U>;
+    if constexpr (TypedTensor<Base>) {
+      static_assert(std::same_as<T, typename Base::element_type>, "the data must have the tensor's element type");
+    } else {
+      static_assert(Element<T>, "the data must have one of the element types");
+    }
     static_assert(!IsOutput || !std::is_const_v<U>, "an output cannot be written to const data");
     return {this->name(), dtype_of<T>, std::as_bytes(data), kind, !std::is_const_v<U>};
   }
@@ -138,31 +143,56 @@ class BoundTensor : public NamedTensor<T, S> {
 
 /// `x = data` gives it a value for a call.
 template <Element T, StaticShape S>
-class Input : public detail::BoundTensor<T, S, false> {
+class Input : public detail::BoundTensor<Tensor<T, S>, false> {
  public:
-  using detail::BoundTensor<T, S, false>::operator=;
+  using detail::BoundTensor<Tensor<T, S>, false>::operator=;
 
  private:
   friend struct detail::Internal;
-  Input(Value value, std::string name) : detail::BoundTensor<T, S, false>(value, std::move(name)) {}
+  Input(Value value, std::string name) : detail::BoundTensor<Tensor<T, S>, false>(value, std::move(name)) {}
 };
 
 /// Named state. As a tensor it has the value from before the step.
 template <Element T, StaticShape S>
-class Variable : public detail::NamedTensor<T, S> {
+class Variable : public detail::NamedTensor<Tensor<T, S>> {
   friend struct detail::Internal;
-  Variable(Value value, std::string name) : detail::NamedTensor<T, S>(value, std::move(name)) {}
+  Variable(Value value, std::string name) : detail::NamedTensor<Tensor<T, S>>(value, std::move(name)) {}
 };
 
 /// A result that `Program::read` can fetch. `y = data` has a call write it there.
 template <Element T, StaticShape S>
-class Output : public detail::BoundTensor<T, S, true> {
+class Output : public detail::BoundTensor<Tensor<T, S>, true> {
  public:
-  using detail::BoundTensor<T, S, true>::operator=;
+  using detail::BoundTensor<Tensor<T, S>, true>::operator=;
 
  private:
   friend struct detail::Internal;
-  Output(Value value, std::string name) : detail::BoundTensor<T, S, true>(value, std::move(name)) {}
+  Output(Value value, std::string name) : detail::BoundTensor<Tensor<T, S>, true>(value, std::move(name)) {}
+};
+
+// The same three for types that are known only at run time. Each is a Value, and programs check its data in the call.
+
+class InputValue : public detail::BoundTensor<Value, false> {
+ public:
+  using detail::BoundTensor<Value, false>::operator=;
+
+ private:
+  friend struct detail::Internal;
+  InputValue(Value value, std::string name) : BoundTensor(value, std::move(name)) {}
+};
+
+class VariableValue : public detail::NamedTensor<Value> {
+  friend struct detail::Internal;
+  VariableValue(Value value, std::string name) : NamedTensor(value, std::move(name)) {}
+};
+
+class OutputValue : public detail::BoundTensor<Value, true> {
+ public:
+  using detail::BoundTensor<Value, true>::operator=;
+
+ private:
+  friend struct detail::Internal;
+  OutputValue(Value value, std::string name) : BoundTensor(value, std::move(name)) {}
 };
 
 }  // namespace tsched

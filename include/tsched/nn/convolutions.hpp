@@ -33,7 +33,8 @@ struct LayerFilter {
 };
 
 [[nodiscard]] TSCHED_API Value convolution_layer(const std::string& name, const ConvForm& form, Value x,
-                                                 const Dims& filter, bool has_bias, Site site);
+                                                 std::int64_t channels, const AxisValues& size, bool has_bias,
+                                                 Site site);
 
 template <int Channels, auto Size, auto Options, Element T, StaticShape S>
   requires ConvOptionsLike<std::remove_cvref_t<decltype(Options)>>
@@ -41,7 +42,7 @@ auto convolution_layer(const std::string& name, const Tensor<T, S>& x, Site site
   using Rule = LayerFilter<Channels, Size, Options, S>;
   using Filter = ShapeFrom<Rule, Rule::form.axes + 2>;
   return typename Convolved<Options, T, S, T, Filter>::type(
-      convolution_layer(name, Rule::form, x, Filter::erase(), Options.bias, site));
+      convolution_layer(name, Rule::form, x, Channels, Rule::sizes, Options.bias, site));
 }
 
 }  // namespace detail
@@ -54,6 +55,19 @@ using Conv3dOptions = detail::ConvOptionsFor<Triple, true>;
 using ConvTranspose1dOptions = detail::ConvTransposeOptionsFor<int, true>;
 using ConvTranspose2dOptions = detail::ConvTransposeOptionsFor<Pair, true>;
 using ConvTranspose3dOptions = detail::ConvTransposeOptionsFor<Triple, true>;
+
+TSCHED_API Value conv1d(const std::string& name, Value x, std::int64_t channels, int size,
+                        const Conv1dOptions& options = {}, Site site = Site::current());
+TSCHED_API Value conv2d(const std::string& name, Value x, std::int64_t channels, Pair size,
+                        const Conv2dOptions& options = {}, Site site = Site::current());
+TSCHED_API Value conv3d(const std::string& name, Value x, std::int64_t channels, Triple size,
+                        const Conv3dOptions& options = {}, Site site = Site::current());
+TSCHED_API Value conv_transpose1d(const std::string& name, Value x, std::int64_t channels, int size,
+                                  const ConvTranspose1dOptions& options = {}, Site site = Site::current());
+TSCHED_API Value conv_transpose2d(const std::string& name, Value x, std::int64_t channels, Pair size,
+                                  const ConvTranspose2dOptions& options = {}, Site site = Site::current());
+TSCHED_API Value conv_transpose3d(const std::string& name, Value x, std::int64_t channels, Triple size,
+                                  const ConvTranspose3dOptions& options = {}, Site site = Site::current());
 
 template <int Channels, int Size, Conv1dOptions Options = Conv1dOptions{}, Element T, StaticShape S>
 auto conv1d(const std::string& name, const Tensor<T, S>& x, Site site = Site::current()) {

@@ -6,6 +6,9 @@
 
 namespace tsched::nn {
 
+TSCHED_API Value group_norm(const std::string& name, Value x, int groups, const NormOptions& options = {},
+                            Site site = Site::current());
+
 template <int Groups, Element T, StaticShape S>
 auto group_norm(const std::string& name, const Tensor<T, S>& x, const NormOptions& options = {},
                 Site site = Site::current()) {

@@ -11,49 +11,49 @@
 #include "tsched/ops/api/layout.hpp"
 #include "tsched/ops/api/norm/norm.hpp"
 
-namespace tsched {
-namespace detail {
-
-[[nodiscard]] TSCHED_API Value column_parameter(const std::string& name, Value x, double initial, Site site);
-
-}  // namespace detail
-
-namespace nn {
+namespace tsched::nn {
 
 struct EmbeddingOptions {
   Initializer initial = normal(0, 1);
 };
 
-/// Gives elements of type T. A later `linear` of the same name shares the weight.
+/// Gives elements of that type. A later `linear` of the same name shares the weight.
+TSCHED_API Value embedding(const std::string& name, Value indices, std::int64_t rows, std::int64_t width,
+                           DType dtype = DType::f32, const EmbeddingOptions& options = {}, Site site = Site::current());
+
+TSCHED_API Value layer_norm(const std::string& name, Value x, const NormOptions& options = {},
+                            Site site = Site::current());
+
+TSCHED_API Value rms_norm(const std::string& name, Value x, const NormOptions& options = {},
+                          Site site = Site::current());
+
+/// Attention of a sequence to itself. Its input is one projection: the heads of q, then those of k, then those of v.
+/// [batch, length, (heads + 2 key_heads) size] becomes [batch, length, heads size].
+TSCHED_API Value self_attention(Value qkv, int heads, int key_heads, const AttentionOptions& options = {},
+                                Site site = Site::current());
+
 template <int Rows, int Width, Real T = float, Element I, StaticShape S>
 auto embedding(const std::string& name, const Tensor<I, S>& indices, const EmbeddingOptions& options = {},
                Site site = Site::current()) {
   static_assert(Integer<I>, "embedding: the indices must be integers");
-  const Value table =
-      indices.graph().template parameter<float, Shape<Rows, Width>>(name + ".weight", {options.initial}, site);
   return Tensor<T, detail::WithLastAxis<S, detail::Fixed<Width>>>(
-      detail::embedding_as(dtype_of<T>, table, indices, site));
+      embedding(name, Value(indices), Rows, Width, dtype_of<T>, options, site));
 }
 
 template <Element T, StaticShape S>
 Tensor<T, S> layer_norm(const std::string& name, const Tensor<T, S>& x, const NormOptions& options = {},
                         Site site = Site::current()) {
   static_assert(Real<T> && S::rank >= 1, "layer_norm: the input must be real, and no scalar");
-  const Value weight = detail::column_parameter(name + ".weight", x, 1, site);
-  const Value bias = detail::column_parameter(name + ".bias", x, 0, site);
-  return Tensor<T, S>(tsched::layer_norm(Value(x), weight, bias, options, site));
+  return Tensor<T, S>(layer_norm(name, Value(x), options, site));
 }
 
 template <Element T, StaticShape S>
 Tensor<T, S> rms_norm(const std::string& name, const Tensor<T, S>& x, const NormOptions& options = {},
                       Site site = Site::current()) {
   static_assert(Real<T> && S::rank >= 1, "rms_norm: the input must be real, and no scalar");
-  return Tensor<T, S>(
-      tsched::rms_norm(Value(x), detail::column_parameter(name + ".weight", x, 1, site), options, site));
+  return Tensor<T, S>(rms_norm(name, Value(x), options, site));
 }
 
-/// Attention of a sequence to itself. Its input is one projection: the heads of q, then those of k, then those of v.
-/// [batch, length, (Heads + 2 KeyHeads) size] becomes [batch, length, Heads size].
 template <int Heads, int KeyHeads = Heads, Element T, StaticShape S>
 auto self_attention(const Tensor<T, S>& qkv, const AttentionOptions& options = {}, Site site = Site::current()) {
   using Width = detail::At<S, 2>;
@@ -63,12 +63,7 @@ auto self_attention(const Tensor<T, S>& qkv, const AttentionOptions& options = {
   static_assert(KeyHeads > 0 && Heads % KeyHeads == 0, "self_attention: KeyHeads must divide Heads");
   constexpr std::int64_t size = detail::ceil_div(detail::fixed_value<Width>, all);
   using Result = detail::WithExtent<S, 2, detail::Fixed<Heads * size>>;
-  const Value heads = reshape(Value(qkv), {S::erase()[0], S::erase()[1], all, size}, site);
-  const Value mixed = attention(slice(heads, 2, 0, Heads, site), slice(heads, 2, Heads, Heads + KeyHeads, site),
-                                slice(heads, 2, Heads + KeyHeads, all, site), options, site);
-  return Tensor<T, Result>(reshape(mixed, Result::erase(), site));
+  return Tensor<T, Result>(self_attention(Value(qkv), Heads, KeyHeads, options, site));
 }
 
-}  // namespace nn
-
-}  // namespace tsched
+}  // namespace tsched::nn

@@ -16,7 +16,8 @@ struct Sample {
 };
 
 /// The sizes of a call: those it names, those that follow from its data, and for the rest those of the last call.
-/// A size follows from a sample in which it is the only one still open. Data that fits no size changes none.
+/// A size follows from a sample in which it is the only one still open, and which grows with it. A quotient or a
+/// minimum would fit several sizes. Data that fits no size changes none.
 [[nodiscard]] inline std::vector<Size> infer_sizes(std::vector<Size> sizes, std::span<const Size> named,
                                                    const std::vector<Sample>& samples) {
   std::vector<bool> known(sizes.size());
@@ -35,11 +36,13 @@ struct Sample {
     for (const Sample& sample : samples) {
       std::vector<std::size_t> open;
       for (std::size_t i = 0; i < sizes.size(); ++i) {
-        if (!known[i] && count_with(sample, i, 1) != count_with(sample, i, 2)) open.push_back(i);
+        if (!known[i] && sample.declared.mentions(sizes[i].name)) open.push_back(i);
       }
-      if (open.size() != 1) continue;
+      if (open.size() != 1 || !sample.declared.is_polynomial_in(sizes[open[0]].name) ||
+          count_with(sample, open[0], 1) >= count_with(sample, open[0], 2))
+        continue;
       std::int64_t high = 1;
-      while (count_with(sample, open[0], high) < sample.elements) high *= 2;
+      while (high <= INT32_MAX + sample.elements && count_with(sample, open[0], high) < sample.elements) high *= 2;
       for (std::int64_t low = high / 2; low + 1 < high;) {
         const std::int64_t middle = low + (high - low) / 2;
         (count_with(sample, open[0], middle) < sample.elements ? low : high) = middle;

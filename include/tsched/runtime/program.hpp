@@ -82,6 +82,13 @@ class ProgramBase {
     return unwrap<T, S>(read_state(variable.name(), dtype_of<T>));
   }
 
+  [[nodiscard]] Array read(const OutputValue& output) const { return read_output(output.name()); }
+  [[nodiscard]] Array read(const InputValue& input) const { return read_input(input.name(), {}); }
+  [[nodiscard]] Array read(const VariableValue& variable) const { return read_state(variable.name(), {}); }
+
+  /// For code that has kept only an output's name.
+  [[nodiscard]] TSCHED_API Array read_output(const std::string& name) const;
+
   /// Changes state from the next run on, with no wait for the device.
   template <Element T, StaticShape S>
     requires(S::rank == 0)
@@ -94,6 +101,9 @@ class ProgramBase {
   void set(const Variable<T, S>& variable, std::type_identity_t<std::span<const T>> values) {
     self()->write_state(variable.name(), dtype_of<T>, std::as_bytes(values));
   }
+
+  /// The array must have the variable's type, and lie as it does in the graph.
+  TSCHED_API void set(const VariableValue& variable, const Array& values);
 
   /// Returns when every run so far has ended, and throws any fault that they have raised.
   TSCHED_API void wait() const;
@@ -123,9 +133,8 @@ class ProgramBase {
   [[nodiscard]] std::weak_ptr<Runtime> handle() const { return compiled_; }
 
  private:
-  [[nodiscard]] TSCHED_API Array read_input(const std::string& name, DType dtype) const;
-  [[nodiscard]] TSCHED_API Array read_output(const std::string& name) const;
-  [[nodiscard]] TSCHED_API Array read_state(const std::string& name, DType dtype) const;
+  [[nodiscard]] TSCHED_API Array read_input(const std::string& name, std::optional<DType> dtype) const;
+  [[nodiscard]] TSCHED_API Array read_state(const std::string& name, std::optional<DType> dtype) const;
 
   std::shared_ptr<Runtime> compiled_;
 };

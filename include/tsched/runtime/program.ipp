@@ -21,6 +21,14 @@ TSCHED_API Request SortedArguments::request() {
   return {listed_, sizes_, stream_};
 }
 
+TSCHED_API void ProgramBase::set(const VariableValue& variable, const Array& values) {
+  const Runtime::Turn turn = self();
+  const TensorType& wanted = store_of(turn->state()).at(variable.name()).type;
+  const TensorType given{values.dtype(), dims_of(values.shape())};
+  if (given != wanted) fail("state '", variable.name(), "' is ", wanted, ", but was given an array of ", given);
+  turn->write_state(variable.name(), values.dtype(), values.bytes());
+}
+
 TSCHED_API void ProgramBase::wait() const {
   const Runtime::Turn turn = self();
   turn->queue().wait();
@@ -45,12 +53,13 @@ TSCHED_API Runtime::Turn ProgramBase::self() const {
 }
 
 /// A handle from another graph may have the same name and other elements.
-[[nodiscard]] inline Array read_as(DType dtype, const std::string& name, Array array) {
-  if (array.dtype() != dtype) fail("'", name, "' has elements of ", array.dtype(), " in this program, not of ", dtype);
+[[nodiscard]] inline Array read_as(std::optional<DType> dtype, const std::string& name, Array array) {
+  if (dtype && array.dtype() != *dtype)
+    fail("'", name, "' has elements of ", array.dtype(), " in this program, not of ", *dtype);
   return array;
 }
 
-TSCHED_API Array ProgramBase::read_input(const std::string& name, DType dtype) const {
+TSCHED_API Array ProgramBase::read_input(const std::string& name, std::optional<DType> dtype) const {
   return read_as(dtype, name, self()->read(self()->result(name, true, {})));
 }
 
@@ -58,7 +67,7 @@ TSCHED_API Array ProgramBase::read_output(const std::string& name) const {
   return self()->read(self()->result(name, false, {}));
 }
 
-TSCHED_API Array ProgramBase::read_state(const std::string& name, DType dtype) const {
+TSCHED_API Array ProgramBase::read_state(const std::string& name, std::optional<DType> dtype) const {
   const Runtime::Turn turn = self();
   const StateStore& store = store_of(turn->state());
   store.report_faults_before_reading(store.at(name).is_spread());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -22,34 +23,36 @@ template <Element T, StaticShape S>
   }
 }
 
-/// An output on its way to host memory.
-class OutputCopy {
- public:
-  TSCHED_API OutputCopy(State state, const Resident& output);
-
-  [[nodiscard]] TSCHED_API Array read() const;
-
- private:
-  State state_;
-  TensorType type_;
-  Memory copy_;
-};
-
 }  // namespace detail
 
 /// A copy of one run's output, in host memory. It outlives the program.
+class KeptValue {
+ public:
+  /// Waits for the device.
+  [[nodiscard]] TSCHED_API Array read() const;
+
+ private:
+  friend class Run;
+
+  TSCHED_API KeptValue(State state, const detail::Resident& output);
+
+  State state_;
+  TensorType type_;
+  detail::Memory copy_;
+};
+
+/// The same, of a typed output.
 template <Element T, StaticShape S>
 class Kept {
  public:
-  /// Waits for the device.
   [[nodiscard]] auto read() const { return detail::unwrap<T, S>(copy_.read()); }
 
  private:
   friend class Run;
 
-  Kept(State state, const detail::Resident& output) : copy_(std::move(state), output) {}
+  explicit Kept(KeptValue copy) : copy_(std::move(copy)) {}
 
-  detail::OutputCopy copy_;
+  KeptValue copy_;
 };
 
 /// The outputs of one call. Using them after the program's next call is an error.
@@ -64,7 +67,7 @@ class Run {
   /// Starts a copy, and does not wait.
   template <Element T, StaticShape S>
   [[nodiscard]] Kept<T, S> keep(const Output<T, S>& output) const {
-    return {program()->state(), find(output.name())};
+    return Kept<T, S>({program()->state(), find(output.name())});
   }
 
   /// Where the output lies on the device, for work that follows the call on its stream.
@@ -73,6 +76,10 @@ class Run {
     const detail::Resident found = find(output.name());
     return {reinterpret_cast<const T*>(found.data), static_cast<std::size_t>(found.type.elements())};
   }
+
+  [[nodiscard]] TSCHED_API Array read(const OutputValue& output) const;
+  [[nodiscard]] TSCHED_API KeptValue keep(const OutputValue& output) const;
+  [[nodiscard]] TSCHED_API std::span<const std::byte> data(const OutputValue& output) const;
 
  private:
   friend class Program;

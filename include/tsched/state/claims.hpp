@@ -28,7 +28,7 @@ struct Claims {
     return has_model && entry.needs_value && !entry.is_claimed;
   }
   [[nodiscard]] bool is_in_files(const StateEntry& entry) const {
-    return entry.role != Role::fault && !is_stray(entry);
+    return entry.role != Role::fault && entry.role != Role::constant && !is_stray(entry);
   }
 
   /// If the name is that of an optimizer's rate, throws unless the value is a valid rate.

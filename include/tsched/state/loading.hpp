@@ -64,7 +64,7 @@ class Loading {
     file_trains_ = has_optimizer(tensors_);
     state_trains_ = has_optimizer(store.entries);
     for (const auto& [name, entry] : store.entries) {
-      if (entry.role != Role::fault && !is_skipped(name)) match(name, entry);
+      if (entry.role != Role::fault && entry.role != Role::constant && !is_skipped(name)) match(name, entry);
     }
     for (const auto& [name, tensor] : tensors_) {
       if (!store.entries.contains(name) && !is_skipped(name) && !may_be_unused(name)) note(unexpected_, name);

@@ -103,6 +103,10 @@ TSCHED_API void StateStore::declare(const GraphData& graph, std::uint64_t first_
     }
     std::byte*& place = next[entry.placement.on_host ? 1 : 0];
     entry.address = std::exchange(place, place + round_up(entry.held.bytes(), buffer_alignment));
+    if (const std::shared_ptr<const Array>& contents = node->op.as<ReadState>()->contents) {
+      queue->upload(entry.address, contents->bytes());
+      continue;
+    }
     const Array values = on_behalf_of(node->origin, [&] {
       return key == seed_key ? Array(std::vector{static_cast<std::int64_t>(seed.value_or(first_seed))}, {})
                              : first_values(key, initial, entry, first_seed, rank());

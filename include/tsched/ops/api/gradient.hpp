@@ -2,16 +2,12 @@
 
 #include <concepts>
 #include <functional>
-#include <string>
 #include <utility>
 
 #include "tsched/graph/api.hpp"
 
 namespace tsched {
 namespace detail {
-
-/// `dy` is the input called `name`.
-[[nodiscard]] TSCHED_API Value add_outside_loss(Value y, Value dy, const std::string& name, Site site);
 
 /// While it lives, new nodes belong to a new checkpoint region.
 class OpenRegion {
@@ -38,11 +34,12 @@ detail::Like<X> gradient(const Loss& loss, const X& x, Site site = Site::current
 
 /// Stands for a loss that is computed outside the graph, and whose gradient by y arrives in the input `dy`. It goes
 /// wherever a loss does, and those of several outputs add up. See `compile_split`.
+TSCHED_API Value outside_loss(Value y, Value dy, Site site = Site::current());
 template <TypedTensor Y, Real T, StaticShape S>
 Tensor<float, Shape<>> outside_loss(const Y& y, const Input<T, S>& dy, Site site = Site::current()) {
   static_assert(std::same_as<T, typename Y::element_type> && detail::same_shape<S, typename Y::shape_type>,
                 "outside_loss: the gradient must have its tensor's element type and shape");
-  return Tensor<float, Shape<>>(detail::add_outside_loss(y, dy, dy.name(), site));
+  return Tensor<float, Shape<>>(outside_loss(Value(y), Value(dy), site));
 }
 
 /// x, through which no gradient flows.

@@ -6,12 +6,6 @@
 namespace tsched {
 namespace detail {
 
-TSCHED_API Value add_outside_loss(Value y, Value dy, const std::string& name, Site site) {
-  GraphData& data = data_of(dy.graph());
-  data.nodes[data.entries[dy.id()].node].op = ReadInput{name, true};
-  return emit(OutsideLoss{}, {y, dy}, {DType::f32}, site);
-}
-
 TSCHED_API OpenRegion::OpenRegion(Graph& graph) : data_(&data_of(graph)) {
   data_->region_parents.push_back(data_->open_region);
   data_->open_region = static_cast<int>(data_->region_parents.size()) - 1;
@@ -29,6 +23,18 @@ TSCHED_API Value gradient(Value loss, Value x, Site site) {
   if (data.overwritten.contains(data.base_of(by.id())))
     detail::reject("gradient", by, site, "the tensor has been overwritten; take its gradient before that");
   return detail::emit(detail::Gradient{}, {scalar, by}, by.type(), site);
+}
+
+TSCHED_API Value outside_loss(Value y, Value dy, Site site) {
+  const auto* input = detail::producer_of(dy).op.as<detail::ReadInput>();
+  if (input == nullptr) detail::reject("outside_loss", dy, site, "the gradient must be an input of the graph");
+  if (detail::require_real("outside_loss", y, site).type() != dy.type())
+    detail::reject("outside_loss", y, site, "the gradient of ", y.type(), " cannot be ", dy.type());
+  const detail::ReadInput late{input->key, true};
+  const Value loss = detail::emit(detail::OutsideLoss{}, {y, dy}, {DType::f32}, site);
+  detail::GraphData& data = detail::data_of(dy.graph());
+  data.nodes[data.entries[dy.id()].node].op = late;
+  return loss;
 }
 
 TSCHED_API Value stop_gradient(Value x, Site site) { return detail::map(detail::StopGradient{}, x, site); }

@@ -37,7 +37,9 @@ auto matmul(const Tensor<T, A>& a, const Tensor<U, B>& b, Site site = Site::curr
   return Tensor<T, detail::WithExtent<A, -1, detail::At<B, -1>>>(matmul(Value(a), Value(b), site));
 }
 
-/// x by the transposed weight, which is [outputs, inputs] as in PyTorch.
+/// x by the transposed weight, which is [outputs, inputs] as in PyTorch. The bias may be empty.
+TSCHED_API Value linear(Value x, Value weight, Value bias = {}, Site site = Site::current());
+
 template <Element T, StaticShape S, Element U, StaticShape W>
 auto linear(const Tensor<T, S>& x, const Tensor<U, W>& weight, Site site = Site::current()) {
   static_assert(W::rank == 2 && detail::same_extent<detail::At<S, -1>, detail::At<W, 1>>,

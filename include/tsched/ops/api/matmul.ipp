@@ -46,4 +46,14 @@ TSCHED_API Value matmul(Value a, Value b, Site site) {
   return reshape(detail::emit(op::MatMul{}, operands, {a.dtype(), folded(shape)}, site), shape, site);
 }
 
+TSCHED_API Value linear(Value x, Value weight, Value bias, Site site) {
+  detail::require_real("linear", x, site);
+  if (x.rank() < 1 || weight.rank() != 2 || weight.dtype() != x.dtype() || weight.shape()[1] != x.shape().back())
+    detail::reject("linear", x, site, "the weight ", weight.type(), " is not [outputs, inputs] for ", x.type());
+  if (bias && bias.type() != TensorType{x.dtype(), {weight.shape()[0]}})
+    detail::reject("linear", x, site, "the bias ", bias.type(), " does not suit the weight ", weight.type());
+  const Value y = matmul(x, detail::flipped(weight, site), site);
+  return bias ? add(y, bias, site) : y;
+}
+
 }  // namespace tsched
