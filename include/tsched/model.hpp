@@ -22,6 +22,7 @@
 #include "tsched/ops/api/overwrite.hpp"
 #include "tsched/ops/api/random.hpp"
 #include "tsched/ops/api/ranks.hpp"
+#include "tsched/ops/api/rounding.hpp"
 #include "tsched/ops/api/softmax.hpp"
 #include "tsched/ops/api/sum.hpp"
 

@@ -100,18 +100,12 @@ TEST_SUITE("io") {
                            {"重😀", Array(std::vector{1.5F}, {1, 1}).cast(DType::bf16)}});
   }
 
-  TEST_CASE("F64 tensors load as f32, and booleans as 0 or 1") {
+  TEST_CASE("F64 tensors keep their bits, and booleans load as 0 or 1") {
     const Arrays arrays = load(file_of(R"({"d":{"dtype":"F64","shape":[2],"data_offsets":[0,16]},)"
                                        R"("b":{"dtype":"BOOL","shape":[2],"data_offsets":[16,18]}})",
                                        raw({0.1, -3.0}) + raw<std::uint8_t>({0, 7})));
-    CHECK(arrays.at("d") == Array(std::vector{0.1F, -3.0F}, {2}));
+    CHECK(arrays.at("d") == Array(std::vector{0.1, -3.0}, {2}));
     CHECK(arrays.at("b") == Array(std::vector{false, true}, {2}));
-
-    std::string data;
-    std::vector<float> counted;
-    for (int i = 0; i < 70'000; ++i) data += raw<double>({counted.emplace_back(static_cast<float>(i))});
-    const std::string header = R"({"d":{"dtype":"F64","shape":[70000],"data_offsets":[0,560000]}})";
-    CHECK(load(file_of(header, data)).at("d") == Array(counted, {70'000}));
   }
 
   TEST_CASE("safetensors data must be covered exactly once") {
@@ -316,12 +310,6 @@ TEST_SUITE("io") {
     // A header's size may start as any of these do.
     for (const std::size_t size : std::array<std::size_t, 4>{'<', '{', 0x280, 0x8b1f})
       CHECK(load(file_of("{}" + std::string(size - 2, ' '))).empty());
-  }
-
-  TEST_CASE("an F64 value beyond the range of f32 is refused, and infinity is kept") {
-    const std::string header = R"({"d":{"dtype":"F64","shape":[1],"data_offsets":[0,8]}})";
-    check_unreadable(file_of(header, raw({-1e300})), R"(tensor "d": the value -1e+300 does not fit in f32)");
-    CHECK(load(file_of(header, raw({HUGE_VAL}))).at("d") == Array(std::vector{HUGE_VALF}, {1}));
   }
 
   TEST_CASE("a cut safetensors file is refused, and a mutated one loads or is refused") {

@@ -16,6 +16,12 @@ struct Function {
 const auto functions = std::to_array<Function>({
     {"exp", [](Value x) { return exp(x); }, [](double x) { return std::exp(x); }},
     {"log", [](Value x) { return log(x); }, [](double x) { return std::log(x); }, 0.1},
+    {"log1p", [](Value x) { return log1p(x); }, [](double x) { return std::log1p(x); }, -0.7},
+    {"expm1", [](Value x) { return expm1(x); }, [](double x) { return std::expm1(x); }},
+    {"erf", [](Value x) { return erf(x); }, [](double x) { return std::erf(x); }},
+    {"softplus", [](Value x) { return softplus(x, {.beta = 2}); }, [](double x) { return std::log1p(std::exp(2 * x)) / 2; }},
+    {"exponent", [](Value x) { return pow(1.7, x); }, [](double x) { return std::pow(1.7, x); }},
+    {"own power", [](Value x) { return pow(x, x); }, [](double x) { return std::pow(x, x); }, 0.5},
     {"sqrt", [](Value x) { return sqrt(x); }, [](double x) { return std::sqrt(x); }, 0.1},
     {"rsqrt", [](Value x) { return rsqrt(x); }, [](double x) { return 1 / std::sqrt(x); }, 0.1},
     {"square", [](Value x) { return pow(x, 2); }, [](double x) { return x * x; }},
@@ -39,10 +45,12 @@ const auto functions = std::to_array<Function>({
 
 TEST_ON_DEVICES("unary functions and their gradients match the reference") {
   check_script(device, Differences::yes, [](Sheet& s) {
-    for (const DType dtype : reals) {
+    for (const DType dtype : {DType::f64, DType::f32, DType::bf16, DType::fp16}) {
       for (const Function& f : functions) {
         const Twin x = s.input(dtype == DType::bf16 ? Sizes{5, 24} : Sizes{3, 37}, dtype, f.low, f.high);
-        s.differentiate(f.name, x.then(f.node(x.value), map(x.ref, f.plain)), {x});
+        const Twin y = x.then(f.node(x.value), map(x.ref, f.plain));
+        s.differentiate(f.name, y, {x});
+        if (dtype == DType::f64) s.expect(f.name, y, 1e-2);
       }
     }
   });
@@ -102,9 +110,9 @@ TEST_ON_DEVICES("integers wrap, and comparisons are exact") {
 TEST_ON_DEVICES("casts round, truncate, saturate and wrap") {
   check_script(device, Differences::no, [](Sheet& s) {
     for (int from = 0; from <= static_cast<int>(DType::boolean); ++from) {
-      const Twin x = s.input({24}, static_cast<DType>(from), 0, from < 3 ? 127 : 60000);
+      const Twin x = s.input({24}, static_cast<DType>(from), 0, from < 4 ? 127 : 60000);
       for (int to = 0; to <= static_cast<int>(DType::boolean); ++to) {
-        s.expect("cast from " + to_string(x.dtype()), cast(x, static_cast<DType>(to)), 0);
+        s.expect("cast from " + to_string(x.dtype()), cast(x, static_cast<DType>(to)), from == 0 && to == 1 ? 1e-2 : 0);
       }
     }
     const Twin wild = s.given({7}, DType::f32, {-1e30, -200.5, -1.75, 0.5, 300, HUGE_VAL, NAN});

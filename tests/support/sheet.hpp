@@ -43,8 +43,8 @@ class Sheet {
   Twin state(const Sizes& shape, DType dtype = DType::f32, double low = -1, double high = 1) {
     const std::string name = "state" + std::to_string(first_state_.size());
     const ts::Array& first = first_state_[name] = array_of(shape, dtype, draw(shape, dtype, low, high));
-    const Floats now = (occasion_.state.contains(name) ? occasion_.state.at(name) : first).values<float>();
-    Twin x(parameter(graph, name, shape, 0, dtype), plain::make({shape, {now.begin(), now.end()}}), 0);
+    const Numbers now = (occasion_.state.contains(name) ? occasion_.state.at(name) : first).values<double>();
+    Twin x(parameter(graph, name, shape, 0, dtype), plain::make({shape, now}), 0);
     expected_.push_back({name, name, true, x, 0});
     return x;
   }
@@ -97,8 +97,8 @@ class Sheet {
       expect(label + ": gradient " + std::to_string(i), grads[i], std::max(slack, 1.0));
       if (directions_.contains(by[i].ref.get())) slope.parts.emplace_back(expected_.size() - 1, by[i].ref.get());
     }
-    // A nudge is lost in the rounding to 16 bits.
-    if (loss.tolerance >= 1e-3) return;
+    // Only f32 inputs are nudged, and a nudge is lost in the rounding to 16 bits.
+    if (loss.tolerance >= 1e-3 || y.dtype() == DType::f64) return;
     for (const plain::Node* node : backward(loss.ref)) {
       const auto direction = directions_.find(node);
       if (direction == directions_.end() || std::ranges::count(slope.parts, node, &Slope::Part::second) > 0) continue;
@@ -164,8 +164,12 @@ class Sheet {
     program(bindings);
     Results results;
     for (const Expected& each : compiled.expected_) {
-      if (each.is_state || ts::detail::is_real(each.twin.dtype())) {
-        const Floats got = each.is_state ? program.state().get(each.name).values<float>() : read(program, each.name);
+      if (each.is_state) {
+        results.push_back(program.state().get(each.name).values<double>());
+      } else if (each.twin.dtype() == DType::f64) {
+        results.push_back(read<double>(program, each.name));
+      } else if (ts::detail::is_real(each.twin.dtype())) {
+        const Floats got = read(program, each.name);
         results.emplace_back(got.begin(), got.end());
       } else {
         const Sizes got = read<std::int64_t>(program, each.name);
@@ -248,7 +252,7 @@ class Sheet {
   }
 
   static ts::Array array_of(const Sizes& shape, DType dtype, const Numbers& values) {
-    if (ts::detail::is_real(dtype)) return ts::Array(Floats(values.begin(), values.end()), shape).cast(dtype);
+    if (ts::detail::is_real(dtype)) return ts::Array(values, shape).cast(dtype);
     return ts::Array(Sizes(values.begin(), values.end()), shape).cast(dtype);
   }
 

@@ -15,6 +15,7 @@ using plain::Ref;
 /// The nearest value that the type holds. F32 is left alone, so that finite differences can resolve it.
 inline double stored_as(DType dtype, double x) {
   switch (dtype) {
+    case DType::f64:
     case DType::f32: return x;
     case DType::bf16: return ts::bf16(static_cast<float>(x));
     case DType::fp16: return ts::fp16(static_cast<float>(x));
@@ -35,7 +36,10 @@ struct Twin {
 
   Twin() = default;
   Twin(Value node, Ref result, double inherited) : value(node), ref(std::move(result)) {
-    tolerance = std::max(inherited, dtype() == DType::bf16 ? 2e-2 : dtype() == DType::fp16 ? 3e-3 : 3e-5);
+    tolerance = std::max(inherited, dtype() == DType::bf16   ? 2e-2
+                                    : dtype() == DType::fp16 ? 3e-3
+                                    : dtype() == DType::f64  ? 1e-12
+                                                             : 3e-5);
     REQUIRE_MESSAGE(node.type().sizes() == ref->shape, to_string(node.type()), " is not the reference's shape");
     if (dtype() == DType::f32) return;
     Numbers rounded = ref->data;

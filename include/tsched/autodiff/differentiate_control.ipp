@@ -210,7 +210,7 @@ class LoopGradient {
     }
     for (const std::size_t i : summed) {
       made.sums[i] = made.operands.size();
-      made.take(emit(*data_->graph, Fill{}, {DType::f32, b_->input(i).shape()}), false);
+      made.take(emit(*data_->graph, Fill{}, {real_type(b_->input(i).dtype()), b_->input(i).shape()}), false);
     }
     made.carries = made.operands.size();
     for (std::size_t i = op_.carries; i < results_; ++i) {

@@ -92,7 +92,7 @@ class EpilogueFuser {
   [[nodiscard]] bool is_candidate(const Node& node) const {
     if (node.op.as<op::MatMul>() == nullptr) return false;
     const TensorType& type = data_->type(node.results[0]);
-    return type.rank() == 2 && type.dtype != DType::f32 && type.elements() >= least_elements_;
+    return type.rank() == 2 && is_half(type.dtype) && type.elements() >= least_elements_;
   }
 
   /// A reader of x that is an O, and that is saved and recomputed as the product is.

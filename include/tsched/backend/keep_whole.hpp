@@ -55,7 +55,7 @@ namespace tsched::detail {
 [[nodiscard]] inline bool stands_alone(Value x, const LibraryFusions& allowed) {
   if (x.type().elements() < 1 << 20) return false;
   return !producer_of(without_reshapes(x)).op.is_fusible() ||
-         (x.dtype() != DType::f32 && allowed.allows("residual epilogue") && is_product_plus(x, 2));
+         (is_half(x.dtype()) && allowed.allows("residual epilogue") && is_product_plus(x, 2));
 }
 
 /// Whether a library may have a kernel for the whole op, going by the graph alone.

@@ -45,6 +45,7 @@ TSCHED_API std::int64_t Array::size() const { return detail::product(shape_); }
 
 TSCHED_API Array Array::cast(DType dtype) const {
   if (dtype == dtype_) return *this;
+  if (dtype_ == DType::f64) return filled(dtype, values<double>());
   return detail::is_real(dtype_) ? filled(dtype, values<float>()) : filled(dtype, values<std::int64_t>());
 }
 

@@ -20,7 +20,7 @@ template <Element To, class From>
   const To result = convert<To>(value);
   bool fits = true;
   if constexpr (Real<To>) {
-    fits = !std::isinf(static_cast<float>(result)) || std::isinf(value);
+    fits = !std::isinf(convert<double>(result)) || std::isinf(value);
   } else if constexpr (Integer<To> && std::floating_point<From>) {
     fits = std::trunc(value) == value && can_hold(dtype_of<To>, value);
   } else if constexpr (Integer<To>) {
@@ -45,7 +45,9 @@ void fill_checked(Array& array, std::int64_t first, const std::vector<From>& val
 [[nodiscard]] inline Array checked_cast(Array array, DType dtype) {
   if (array.dtype() == dtype) return array;
   Array result(dtype, array.shape());
-  if (is_real(array.dtype())) {
+  if (array.dtype() == DType::f64) {
+    fill_checked(result, 0, array.values<double>());
+  } else if (is_real(array.dtype())) {
     fill_checked(result, 0, array.values<float>());
   } else {
     fill_checked(result, 0, array.values<std::int64_t>());

@@ -57,10 +57,10 @@ struct fp16 {
 };
 
 /// An element type as a value. `bit` is a boolean stored eight to a byte; only the planner makes such tensors.
-enum class DType : std::uint8_t { f32, bf16, fp16, i64, i32, i16, i8, u8, boolean, bit };
+enum class DType : std::uint8_t { f64, f32, bf16, fp16, i64, i32, i16, i8, u8, boolean, bit };
 
 template <class T>
-concept Real = std::same_as<T, float> || std::same_as<T, bf16> || std::same_as<T, fp16>;
+concept Real = std::same_as<T, double> || std::same_as<T, float> || std::same_as<T, bf16> || std::same_as<T, fp16>;
 template <class T>
 concept Integer = std::same_as<T, std::int64_t> || std::same_as<T, std::int32_t> || std::same_as<T, std::int16_t> ||
                   std::same_as<T, std::int8_t> || std::same_as<T, std::uint8_t>;
@@ -68,7 +68,8 @@ template <class T>
 concept Element = Real<T> || Integer<T> || std::same_as<T, bool>;
 
 template <Element T>
-inline constexpr DType dtype_of = std::same_as<T, float>          ? DType::f32
+inline constexpr DType dtype_of = std::same_as<T, double>         ? DType::f64
+                                  : std::same_as<T, float>        ? DType::f32
                                   : std::same_as<T, bf16>         ? DType::bf16
                                   : std::same_as<T, fp16>         ? DType::fp16
                                   : std::same_as<T, std::int64_t> ? DType::i64
@@ -79,18 +80,19 @@ inline constexpr DType dtype_of = std::same_as<T, float>          ? DType::f32
                                                                   : DType::boolean;
 
 inline std::string to_string(DType type) {
-  constexpr std::array names{"f32", "bf16", "fp16", "i64", "i32", "i16", "i8", "u8", "bool", "bit"};
+  constexpr std::array names{"f64", "f32", "bf16", "fp16", "i64", "i32", "i16", "i8", "u8", "bool", "bit"};
   return names[static_cast<std::size_t>(type)];
 }
 
 namespace detail {
 
 [[nodiscard]] constexpr bool is_real(DType type) { return type <= DType::fp16; }
+[[nodiscard]] constexpr bool is_half(DType type) { return type == DType::bf16 || type == DType::fp16; }
 [[nodiscard]] constexpr bool is_integer(DType type) { return type >= DType::i64 && type <= DType::u8; }
 [[nodiscard]] constexpr bool is_logical(DType type) { return type >= DType::boolean; }
 
 [[nodiscard]] constexpr int bits_of(DType type) {
-  constexpr std::array bits{32, 16, 16, 64, 32, 16, 8, 8, 8, 1};
+  constexpr std::array bits{64, 32, 16, 16, 64, 32, 16, 8, 8, 8, 1};
   return bits[static_cast<std::size_t>(type)];
 }
 [[nodiscard]] constexpr int bytes_of(DType type) { return bits_of(type) / 8; }
@@ -99,6 +101,7 @@ namespace detail {
 template <std::invocable<float> Action>
 decltype(auto) with_element(DType type, Action&& action) {
   switch (type) {
+    case DType::f64: return action(double{});
     case DType::f32: return action(float{});
     case DType::bf16: return action(bf16{});
     case DType::fp16: return action(fp16{});
@@ -121,8 +124,8 @@ decltype(auto) with_element(DType type, Action&& action) {
 }
 
 /// `static_cast` that also goes to and from the 16-bit reals. A real saturates as an integer, and NaN becomes 0.
-template <class To, class From>
-  requires(Element<To> || std::same_as<To, double>) && (Element<From> || std::is_arithmetic_v<From>)
+template <Element To, class From>
+  requires Element<From> || std::is_arithmetic_v<From>
 [[nodiscard]] To convert(From value) {
   if constexpr (std::is_class_v<From>) {
     return convert<To>(static_cast<float>(value));

@@ -11,7 +11,7 @@ inline constexpr std::string_view probe_source = R"cuda(
 FN float element(const char* data, int type, i64 i) {
   switch (type) {
 #define CASE(T) case T: return get(load<T, 1>(data, i, true), 0);
-    CASE(F32) CASE(BF16) CASE(FP16) CASE(I64) CASE(I32) CASE(I16) CASE(I8) CASE(U8) CASE(BOOL) CASE(BIT)
+    CASE(F64) CASE(F32) CASE(BF16) CASE(FP16) CASE(I64) CASE(I32) CASE(I16) CASE(I8) CASE(U8) CASE(BOOL) CASE(BIT)
   }
   return 0;
 }
@@ -25,6 +25,7 @@ extern "C" __global__ void fill(char* data, int type, i64 count, u64 key) {
     const float real = 2 * unit_interval(noise) - 1;
     const i64 whole = noise & (type == BIT ? 255 : type == BOOL ? 1 : 3);
     if (type == F32) store<F32, 1>(data, i, &real);
+    else if (type == F64) ((double*)data)[i] = real;
     else if (type == BF16) store<BF16, 1>(data, i, &real);
     else if (type == FP16) store<FP16, 1>(data, i, &real);
     else if (type == I64) store<I64, 1>(data, i, &whole);

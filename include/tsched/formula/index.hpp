@@ -202,9 +202,11 @@ class IndexAlgebra {
     return written_.emplace(atom, scalar(atoms_[atom])).first->second;
   }
 
+  [[nodiscard]] Scalar divided(Scalar x, std::int64_t by) const { return binary(Opcode::divide, x, integer(by)); }
+
   [[nodiscard]] Scalar scalar(const Atom& atom) const {
     if (atom.value >= 0) return record(*code_, Instruction(code_->instructions()[atom.value]));
-    const Scalar quotient = atom.divisor == 1 ? scalar(atom.base) : scalar(atom.base) / integer(atom.divisor);
+    const Scalar quotient = atom.divisor == 1 ? scalar(atom.base) : divided(scalar(atom.base), atom.divisor);
     return atom.modulus == 0 ? quotient : binary(Opcode::remainder, quotient, integer(atom.modulus));
   }
 

@@ -21,8 +21,11 @@ namespace detail {
 // clang-format off
 enum class Opcode : std::uint8_t {
   constant, variable, load,
-  convert, negate, abs, exp, exp2, reciprocal, log, sqrt, rsqrt, tanh, erf, sin, cos, logical_not, uniform,
-  add, subtract, multiply, divide, remainder, min, max, pow, less, less_equal, equal, logical_and, logical_or, mix,
+  convert, negate, abs, floor, ceil, trunc, round,
+  exp, exp2, expm1, reciprocal, log, log1p, sqrt, rsqrt, tanh, erf, sin, cos, logical_not, uniform,
+  add, subtract, multiply, min, max, pow, less, less_equal, equal, logical_and, logical_or, mix,
+  divide, remainder,  // they take integers as unsigned, which suits coordinates
+  quotient, fmod,     // they round towards zero, and an integer divisor of 0 gives 0
   fma, select,
   reduce_sum, reduce_max, reduce_min,
 };
@@ -31,7 +34,7 @@ enum class Opcode : std::uint8_t {
 [[nodiscard]] constexpr bool is_reduction(Opcode opcode) { return opcode >= Opcode::reduce_sum; }
 [[nodiscard]] constexpr bool is_comparison(Opcode opcode) { return opcode >= Opcode::less && opcode <= Opcode::equal; }
 
-/// Reals are computed as floats and integers in 32 or 64 bits; `type` says which values the result can take.
+/// Reals and integers are computed in 32 or 64 bits; `type` says which values the result can take.
 struct Instruction {
   Opcode opcode = Opcode::constant;
   DType type = DType::f32;
@@ -40,7 +43,10 @@ struct Instruction {
   /// A constant's value (a real's bits), a variable's number or a load's slot.
   std::int64_t immediate = 0;
 
-  [[nodiscard]] float real() const { return std::bit_cast<float>(static_cast<std::uint32_t>(immediate)); }
+  [[nodiscard]] double real() const {
+    return type == DType::f64 ? std::bit_cast<double>(immediate)
+                              : std::bit_cast<float>(static_cast<std::uint32_t>(immediate));
+  }
   auto operator<=>(const Instruction&) const = default;
 };
 
@@ -56,8 +62,11 @@ class ScalarCode {
   std::map<Instruction, int> known_;
 };
 
+/// What a function of reals computes in, for an argument of this type.
+[[nodiscard]] constexpr DType real_type(DType type) { return type == DType::f64 ? DType::f64 : DType::f32; }
+
 [[nodiscard]] constexpr DType arithmetic_type(DType type) {
-  return is_real(type) ? DType::f32 : type == DType::i64 ? DType::i64 : DType::i32;
+  return is_real(type) ? real_type(type) : type == DType::i64 ? DType::i64 : DType::i32;
 }
 
 [[nodiscard]] inline Scalar record(ScalarCode& code, const Instruction& instruction);
@@ -109,7 +118,7 @@ inline int id_of(Scalar x) { return x.id_; }
 
 [[nodiscard]] TSCHED_API Scalar real_function(Opcode opcode, Scalar x);
 
-/// One instruction each on a GPU: good to two units in the last place, and zero in place of a subnormal result.
+/// In f32, one instruction each on a GPU: good to two units in the last place, and zero in place of a subnormal result.
 [[nodiscard]] TSCHED_API Scalar quick_exp2(Scalar x);
 [[nodiscard]] TSCHED_API Scalar quick_reciprocal(Scalar x);
 
@@ -125,38 +134,29 @@ concept ScalarPair = (std::same_as<A, Scalar> && (std::same_as<B, Scalar> || std
 [[nodiscard]] TSCHED_API Scalar binary(Opcode opcode, Scalar a, long double b);
 [[nodiscard]] TSCHED_API Scalar binary(Opcode opcode, long double a, Scalar b);
 
+/// One of a pair, as a Scalar.
+template <class A, class B>
+  requires ScalarPair<A, B>
+[[nodiscard]] Scalar beside(A own, [[maybe_unused]] B other) {
+  if constexpr (std::same_as<A, Scalar>) {
+    return own;
+  } else {
+    return other.literal(static_cast<double>(own));
+  }
+}
+
+[[nodiscard]] TSCHED_API Scalar floored_quotient(Scalar a, Scalar b);
+[[nodiscard]] TSCHED_API Scalar floored_remainder(Scalar a, Scalar b);
+[[nodiscard]] TSCHED_API Scalar real_power(Scalar a, Scalar b);
+
+/// The opcode is that of floor, ceil, trunc or round. What is no real stays as it is.
+[[nodiscard]] TSCHED_API Scalar to_whole(Opcode opcode, Scalar x);
+
 /// Random bits from a key and a counter, as `mix` gives them.
 [[nodiscard]] TSCHED_API Scalar mix(Scalar key, Scalar word);
 [[nodiscard]] TSCHED_API Scalar unit_interval(Scalar bits);
 
 }  // namespace detail
-
-// clang-format off
-template <class A, class B> requires detail::ScalarPair<A, B>
-Scalar operator+(A a, B b) { return detail::binary(detail::Opcode::add, a, b); }
-template <class A, class B> requires detail::ScalarPair<A, B>
-Scalar operator-(A a, B b) { return detail::binary(detail::Opcode::subtract, a, b); }
-template <class A, class B> requires detail::ScalarPair<A, B>
-Scalar operator*(A a, B b) { return detail::binary(detail::Opcode::multiply, a, b); }
-/// Between integers, both must be positive or zero.
-template <class A, class B> requires detail::ScalarPair<A, B>
-Scalar operator/(A a, B b) { return detail::binary(detail::Opcode::divide, a, b); }
-template <class A, class B> requires detail::ScalarPair<A, B>
-Scalar operator<(A a, B b) { return detail::binary(detail::Opcode::less, a, b); }
-template <class A, class B> requires detail::ScalarPair<A, B>
-Scalar operator<=(A a, B b) { return detail::binary(detail::Opcode::less_equal, a, b); }
-template <class A, class B> requires detail::ScalarPair<A, B>
-Scalar operator>(A a, B b) { return b < a; }
-template <class A, class B> requires detail::ScalarPair<A, B>
-Scalar operator>=(A a, B b) { return b <= a; }
-template <class A, class B> requires detail::ScalarPair<A, B>
-Scalar equal(A a, B b) { return detail::binary(detail::Opcode::equal, a, b); }
-/// NaN if either is.
-template <class A, class B> requires detail::ScalarPair<A, B>
-Scalar minimum(A a, B b) { return detail::binary(detail::Opcode::min, a, b); }
-template <class A, class B> requires detail::ScalarPair<A, B>
-Scalar maximum(A a, B b) { return detail::binary(detail::Opcode::max, a, b); }
-// clang-format on
 
 TSCHED_API Scalar operator-(Scalar x);
 TSCHED_API Scalar abs(Scalar x);
@@ -168,13 +168,68 @@ TSCHED_API Scalar tanh(Scalar x);
 TSCHED_API Scalar erf(Scalar x);
 TSCHED_API Scalar sin(Scalar x);
 TSCHED_API Scalar cos(Scalar x);
-TSCHED_API Scalar pow(Scalar x, Scalar y);
+TSCHED_API Scalar log1p(Scalar x);
+TSCHED_API Scalar expm1(Scalar x);
+/// log(1 + exp(x)), which does not overflow.
+TSCHED_API Scalar softplus(Scalar x);
+
+TSCHED_API Scalar floor(Scalar x);
+TSCHED_API Scalar ceil(Scalar x);
+TSCHED_API Scalar trunc(Scalar x);
+/// A half goes to the even neighbour.
+TSCHED_API Scalar round(Scalar x);
 
 TSCHED_API Scalar operator!(Scalar x);
 TSCHED_API Scalar operator&&(Scalar a, Scalar b);
 TSCHED_API Scalar operator||(Scalar a, Scalar b);
 
-/// a * b + c, in f32. Kernels contract nothing by themselves, so a recomputed value equals the first.
+// clang-format off
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator+(A a, B b) { return detail::binary(detail::Opcode::add, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator-(A a, B b) { return detail::binary(detail::Opcode::subtract, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator*(A a, B b) { return detail::binary(detail::Opcode::multiply, a, b); }
+/// Between integers it rounds towards zero, and a divisor of 0 gives 0.
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator/(A a, B b) { return detail::binary(detail::Opcode::quotient, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator<(A a, B b) { return detail::binary(detail::Opcode::less, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator<=(A a, B b) { return detail::binary(detail::Opcode::less_equal, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator>(A a, B b) { return b < a; }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator>=(A a, B b) { return b <= a; }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar equal(A a, B b) { return detail::binary(detail::Opcode::equal, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar not_equal(A a, B b) { return !equal(a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar operator!=(A a, B b) { return !equal(a, b); }
+/// NaN if either is.
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar minimum(A a, B b) { return detail::binary(detail::Opcode::min, a, b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar maximum(A a, B b) { return detail::binary(detail::Opcode::max, a, b); }
+template <class A, class B> requires detail::ScalarPair<Scalar, A> && detail::ScalarPair<Scalar, B>
+Scalar clamp(Scalar x, A low, B high) { return minimum(maximum(x, low), high); }
+/// The quotient rounded towards zero, and what that leaves, which has the sign of `a`.
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar trunc_divide(A a, B b) { return trunc(a / b); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar fmod(A a, B b) { return detail::binary(detail::Opcode::fmod, a, b); }
+/// The quotient rounded down, and what that leaves, which has the sign of `b`.
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar floor_divide(A a, B b) { return detail::floored_quotient(detail::beside(a, b), detail::beside(b, a)); }
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar remainder(A a, B b) { return detail::floored_remainder(detail::beside(a, b), detail::beside(b, a)); }
+/// A real, even for integers.
+template <class A, class B> requires detail::ScalarPair<A, B>
+Scalar pow(A a, B b) { return detail::real_power(detail::beside(a, b), detail::beside(b, a)); }
+// clang-format on
+
+/// a * b + c, in f32 or f64. Kernels contract nothing by themselves, so a recomputed value equals the first.
 TSCHED_API Scalar fma(Scalar a, Scalar b, Scalar c);
 
 TSCHED_API Scalar where(Scalar condition, Scalar a, Scalar b);

@@ -31,6 +31,7 @@ TSCHED_API Scalar record_integer(ScalarCode& code, std::int64_t value, DType typ
 TSCHED_API Scalar record_constant(ScalarCode& code, double value, DType type) {
   if (is_logical(type)) return record_integer(code, value != 0 ? 1 : 0, DType::boolean);
   if (is_integer(type)) return record_integer(code, convert<std::int64_t>(value), type);
+  if (type == DType::f64) return record(code, {.type = type, .immediate = std::bit_cast<std::int64_t>(value)});
   const auto real = static_cast<float>(value);
   const float rounded = type == DType::bf16 ? float{bf16(real)} : type == DType::fp16 ? float{fp16(real)} : real;
   return record(code, {.type = type, .immediate = std::bit_cast<std::uint32_t>(rounded)});
@@ -51,13 +52,14 @@ TSCHED_API Scalar promoted(Scalar x, DType type) {
 
 TSCHED_API Scalar binary(Opcode opcode, Scalar a, Scalar b) {
   const DType common = is_logical(common_type(a, b)) ? DType::i32 : common_type(a, b);
+  if (opcode == Opcode::quotient && is_real(common)) opcode = Opcode::divide;
   const bool picks = opcode == Opcode::min || opcode == Opcode::max;
   const DType type = is_comparison(opcode) ? DType::boolean : picks ? common : arithmetic_type(common);
   return compute(opcode, type, promoted(a, common), id_of(promoted(b, common)));
 }
 
 TSCHED_API Scalar real_function(Opcode opcode, Scalar x) {
-  return compute(opcode, DType::f32, promoted(x, DType::f32));
+  return compute(opcode, real_type(x.dtype()), promoted(x, real_type(x.dtype())));
 }
 
 TSCHED_API Scalar quick_exp2(Scalar x) { return real_function(Opcode::exp2, x); }
@@ -69,10 +71,10 @@ TSCHED_API Scalar compare(Opcode opcode, Scalar x, long double number, bool numb
   const auto with = [&](Scalar y) { return number_first ? binary(opcode, y, x) : binary(opcode, x, y); };
   if (is_real(x.dtype())) return with(record_constant(code, static_cast<double>(number), x.dtype()));
 
-  const long double whole = (opcode == Opcode::less) == number_first ? std::floor(number) : std::ceil(number);
-  if (whole >= -0x1p63L && whole < 0x1p63L && (opcode != Opcode::equal || whole == number)) {
-    const DType type = std::abs(whole) < 0x1p31L ? arithmetic_type(x.dtype()) : DType::i64;
-    return with(record_integer(code, static_cast<std::int64_t>(whole), type));
+  const long double bound = (opcode == Opcode::less) == number_first ? std::floor(number) : std::ceil(number);
+  if (bound >= -0x1p63L && bound < 0x1p63L && (opcode != Opcode::equal || bound == number)) {
+    const DType type = std::abs(bound) < 0x1p31L ? arithmetic_type(x.dtype()) : DType::i64;
+    return with(record_integer(code, static_cast<std::int64_t>(bound), type));
   }
   const bool always = opcode != Opcode::equal && (number_first ? number < 0 : number > 0);
   return record_integer(code, always ? 1 : 0, DType::boolean);
@@ -85,6 +87,29 @@ TSCHED_API Scalar binary(Opcode opcode, Scalar a, long double b) {
 TSCHED_API Scalar binary(Opcode opcode, long double a, Scalar b) {
   return is_comparison(opcode) ? compare(opcode, b, a, true) : binary(opcode, b.literal(static_cast<double>(a)), b);
 }
+
+/// Whether rounding down differs from rounding towards zero, given what the latter leaves.
+[[nodiscard]] inline Scalar rounds_past(Scalar left, Scalar divisor) {
+  return left != 0 && (left < 0) != (divisor < 0);
+}
+
+TSCHED_API Scalar floored_quotient(Scalar a, Scalar b) {
+  const Scalar left = fmod(a, b);
+  if (!is_real(left.dtype())) return a / b - rounds_past(left, b);
+  // 1 / 0.1 rounds up to 10, though 0.1 goes into 1 only nine times. So the quotient follows from what is left.
+  const Scalar near = (a - left) / b - rounds_past(left, b);
+  const Scalar count = floor(near) + (near - floor(near) > 0.5);
+  return where(equal(b, 0), a / b, where(equal(near, 0), 0 * (a / b), count));
+}
+
+TSCHED_API Scalar floored_remainder(Scalar a, Scalar b) {
+  const Scalar left = fmod(a, b);
+  return where(rounds_past(left, b), left + b, left);
+}
+
+TSCHED_API Scalar real_power(Scalar a, Scalar b) { return binary(Opcode::pow, a.to(real_type(common_type(a, b))), b); }
+
+TSCHED_API Scalar to_whole(Opcode opcode, Scalar x) { return is_real(x.dtype()) ? compute(opcode, x.dtype(), x) : x; }
 
 TSCHED_API Scalar mix(Scalar key, Scalar word) { return binary(Opcode::mix, key.to(DType::i64), word.to(DType::i64)); }
 
@@ -99,7 +124,7 @@ TSCHED_API Scalar Scalar::literal(double value) const {
     return detail::record_constant(*code_, value, whole ? type : DType::f32);
   }
   const Scalar narrow = detail::record_constant(*code_, value, dtype());
-  const bool is_exact = detail::instruction_of(narrow).real() == static_cast<float>(value);
+  const bool is_exact = dtype() == DType::f64 || detail::instruction_of(narrow).real() == static_cast<float>(value);
   return is_exact ? narrow : detail::record_constant(*code_, value, DType::f32);
 }
 
@@ -127,7 +152,19 @@ TSCHED_API Scalar sin(Scalar x) { return detail::real_function(detail::Opcode::s
 
 TSCHED_API Scalar cos(Scalar x) { return detail::real_function(detail::Opcode::cos, x); }
 
-TSCHED_API Scalar pow(Scalar x, Scalar y) { return detail::binary(detail::Opcode::pow, x.to(DType::f32), y); }
+TSCHED_API Scalar log1p(Scalar x) { return detail::real_function(detail::Opcode::log1p, x); }
+
+TSCHED_API Scalar expm1(Scalar x) { return detail::real_function(detail::Opcode::expm1, x); }
+
+TSCHED_API Scalar softplus(Scalar x) { return maximum(x, 0) + log1p(exp(-abs(x))); }
+
+TSCHED_API Scalar floor(Scalar x) { return detail::to_whole(detail::Opcode::floor, x); }
+
+TSCHED_API Scalar ceil(Scalar x) { return detail::to_whole(detail::Opcode::ceil, x); }
+
+TSCHED_API Scalar trunc(Scalar x) { return detail::to_whole(detail::Opcode::trunc, x); }
+
+TSCHED_API Scalar round(Scalar x) { return detail::to_whole(detail::Opcode::round, x); }
 
 TSCHED_API Scalar operator!(Scalar x) {
   return detail::compute(detail::Opcode::logical_not, DType::boolean, x.to(DType::boolean));
@@ -144,9 +181,9 @@ TSCHED_API Scalar operator||(Scalar a, Scalar b) {
 }
 
 TSCHED_API Scalar fma(Scalar a, Scalar b, Scalar c) {
-  return detail::compute(detail::Opcode::fma, DType::f32, detail::promoted(a, DType::f32),
-                         detail::id_of(detail::promoted(b, DType::f32)),
-                         detail::id_of(detail::promoted(c, DType::f32)));
+  const DType type = detail::real_type(std::min(detail::common_type(a, b), c.dtype()));
+  return detail::compute(detail::Opcode::fma, type, detail::promoted(a, type), detail::id_of(detail::promoted(b, type)),
+                         detail::id_of(detail::promoted(c, type)));
 }
 
 TSCHED_API Scalar where(Scalar condition, Scalar a, Scalar b) {

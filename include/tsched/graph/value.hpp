@@ -43,7 +43,8 @@ concept Number = std::is_arithmetic_v<T>;
 template <class T>
 concept Operand = Number<T> || requires { typename T::is_tensor; };
 
-/// Gives a handle its operators, which forward to the functions of ops/arithmetic.hpp.
+/// Gives a handle its operators, which forward to the functions of ops/api/arithmetic.hpp.
+/// Logic is spelled `& | ^ ~`, since `!` and `&&` ask whether a Value is empty.
 template <class X>
 struct Operators {
   using is_tensor = void;
@@ -57,6 +58,10 @@ struct Operators {
   template <Operand B> friend auto operator>(Located<X> a, const B& b) { return less(b, a.value, a.site); }
   template <Operand B> friend auto operator<=(Located<X> a, const B& b) { return less_equal(a.value, b, a.site); }
   template <Operand B> friend auto operator>=(Located<X> a, const B& b) { return less_equal(b, a.value, a.site); }
+  template <Operand B> friend auto operator!=(Located<X> a, const B& b) { return not_equal(a.value, b, a.site); }
+  template <Operand B> friend auto operator&(Located<X> a, const B& b) { return logical_and(a.value, b, a.site); }
+  template <Operand B> friend auto operator|(Located<X> a, const B& b) { return logical_or(a.value, b, a.site); }
+  template <Operand B> friend auto operator^(Located<X> a, const B& b) { return logical_xor(a.value, b, a.site); }
   template <Number A> friend auto operator+(A a, Located<X> b) { return add(a, b.value, b.site); }
   template <Number A> friend auto operator-(A a, Located<X> b) { return subtract(a, b.value, b.site); }
   template <Number A> friend auto operator*(A a, Located<X> b) { return multiply(a, b.value, b.site); }
@@ -65,6 +70,11 @@ struct Operators {
   template <Number A> friend auto operator>(A a, Located<X> b) { return less(b.value, a, b.site); }
   template <Number A> friend auto operator<=(A a, Located<X> b) { return less_equal(a, b.value, b.site); }
   template <Number A> friend auto operator>=(A a, Located<X> b) { return less_equal(b.value, a, b.site); }
+  template <Number A> friend auto operator!=(A a, Located<X> b) { return not_equal(a, b.value, b.site); }
+  template <Number A> friend auto operator&(A a, Located<X> b) { return logical_and(a, b.value, b.site); }
+  template <Number A> friend auto operator|(A a, Located<X> b) { return logical_or(a, b.value, b.site); }
+  template <Number A> friend auto operator^(A a, Located<X> b) { return logical_xor(a, b.value, b.site); }
+  friend auto operator~(Located<X> a) { return logical_not(a.value, a.site); }
   friend auto operator-(Located<X> a) { return negate(a.value, a.site); }
   // clang-format on
 

@@ -119,20 +119,17 @@ class Interpreter {
     const Instruction& instruction = region_.code[id];
     const DType type = region_.slots[instruction.immediate].dtype;
     const std::byte* memory = memory_[instruction.immediate];
-    const float* guard = instruction.args[1] < 0 ? nullptr : registers.reals(instruction.args[1]);
-    runs(instruction.args[0], registers, tile, [&](std::int64_t at, std::int64_t offset, std::int64_t count) {
-      if (type == DType::f32 && guard == nullptr) {
-        std::memcpy(registers.reals(id) + at, memory + 4 * offset, 4 * count);
-        return;
-      }
-      for (std::int64_t i = 0; i < count; ++i) {
-        const bool inside = guard == nullptr || guard[at + i] != 0;
-        if (is_integer(type)) {
-          registers.integers(id)[at + i] = inside ? read<std::int64_t>(memory, type, offset + i) : 0;
-        } else {
-          registers.reals(id)[at + i] = inside ? read<float>(memory, type, offset + i) : 0;
+    const float* guard = instruction.args[1] < 0 ? nullptr : registers.of<float>(instruction.args[1]);
+    with_register(type, [&]<Register R>(R) {
+      R* values = registers.of<R>(id);
+      runs(instruction.args[0], registers, tile, [&](std::int64_t at, std::int64_t offset, std::int64_t count) {
+        if (type == dtype_of<R> && guard == nullptr) {
+          std::memcpy(values + at, memory + sizeof(R) * offset, sizeof(R) * count);
+          return;
         }
-      }
+        for (std::int64_t i = 0; i < count; ++i)
+          values[at + i] = guard == nullptr || guard[at + i] != 0 ? read<R>(memory, type, offset + i) : 0;
+      });
     });
   }
 
@@ -157,18 +154,15 @@ class Interpreter {
   void store(const Region::Store& target, Registers& registers, const Tile& tile) const {
     const DType type = region_.slots[target.slot].dtype;
     std::byte* memory = memory_[target.slot];
-    runs(target.offset, registers, tile, [&](std::int64_t at, std::int64_t offset, std::int64_t count) {
-      if (type == DType::f32) {
-        std::memcpy(memory + 4 * offset, registers.reals(target.value) + at, 4 * count);
-        return;
-      }
-      for (std::int64_t i = 0; i < count; ++i) {
-        if (is_integer(type)) {
-          write(memory, type, offset + i, registers.integers(target.value)[at + i]);
-        } else {
-          write(memory, type, offset + i, registers.reals(target.value)[at + i]);
+    with_register(type, [&]<Register R>(R) {
+      const R* values = registers.of<R>(target.value);
+      runs(target.offset, registers, tile, [&](std::int64_t at, std::int64_t offset, std::int64_t count) {
+        if (type == dtype_of<R>) {
+          std::memcpy(memory + sizeof(R) * offset, values + at, sizeof(R) * count);
+          return;
         }
-      }
+        for (std::int64_t i = 0; i < count; ++i) write(memory, type, offset + i, values[at + i]);
+      });
     });
   }
 
@@ -212,13 +206,10 @@ class Interpreter {
 
   void sweep(const Stage& stage, Registers& lanes, Registers& elements, Tile tile) const {
     for (const int id : stage.invariants) {
-      for (std::int64_t at = 0; at < height_ * tile.width; at += tile.width) {
-        if (lanes.holds_integers(id)) {
-          std::copy_n(lanes.integers(id), tile.width, elements.integers(id) + at);
-        } else {
-          std::copy_n(lanes.reals(id), tile.width, elements.reals(id) + at);
-        }
-      }
+      with_register(region_.code[id].type, [&]<Register R>(R) {
+        for (std::int64_t at = 0; at < height_ * tile.width; at += tile.width)
+          std::copy_n(lanes.of<R>(id), tile.width, elements.of<R>(id) + at);
+      });
     }
     std::vector<std::vector<double>> reals(stage.reductions.size());
     std::vector<std::vector<std::int64_t>> integers(stage.reductions.size());
@@ -229,8 +220,10 @@ class Interpreter {
         const Instruction& reduction = region_.code[stage.reductions[k]];
         if (is_integer(reduction.type)) {
           accumulate(reduction.opcode, integers[k], elements.integers(reduction.args[0]), tile);
+        } else if (reduction.type == DType::f64) {
+          accumulate(reduction.opcode, reals[k], elements.of<double>(reduction.args[0]), tile);
         } else {
-          accumulate(reduction.opcode, reals[k], elements.reals(reduction.args[0]), tile);
+          accumulate(reduction.opcode, reals[k], elements.of<float>(reduction.args[0]), tile);
         }
       }
     }
@@ -238,7 +231,9 @@ class Interpreter {
       const int id = stage.reductions[k];
       for (std::size_t i = 0; i < integers[k].size(); ++i)
         lanes.integers(id)[i] = wrapped(integers[k][i], region_.code[id].type);
-      for (std::size_t i = 0; i < reals[k].size(); ++i) lanes.reals(id)[i] = static_cast<float>(reals[k][i]);
+      with_register(region_.code[id].type, [&]<Register R>(R) {
+        for (std::size_t i = 0; i < reals[k].size(); ++i) lanes.of<R>(id)[i] = static_cast<R>(reals[k][i]);
+      });
     }
   }
 

@@ -1,9 +1,10 @@
 #pragma once
 
-// Convolutions and matrix products on the host. They compute in f32, and stage other types in the workspace.
+// Convolutions and matrix products on the host. They stage 16-bit types as f32 in the workspace.
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <vector>
@@ -22,18 +23,30 @@ struct F32Routine {
   std::function<void(const std::vector<float*>& operands, float* scratch)> run;
 };
 
+/// A batch of products, on the first elements of the operands.
+template <std::floating_point T>
+void multiply_matrices(const std::vector<KernelOperand>& operands, const T* left, const T* right, T* result) {
+  const MatrixLayout a = *MatrixLayout::of(operands[0].layout);
+  const MatrixLayout b = *MatrixLayout::of(operands[1].layout);
+  const Sizes& sizes = operands[2].layout.sizes;
+  const std::int64_t m = sizes[sizes.size() - 2];
+  const std::int64_t n = sizes.back();
+  for (std::int64_t i = 0; i < product(sizes) / (m * n); ++i) {
+    gemm<T>(m, n, operands[0].layout.sizes.back(), {left + i * a.batch_stride, a.leading, a.transposed},
+            {right + i * b.batch_stride, b.leading, b.transposed}, result + i * m * n, n, false);
+  }
+}
+
+inline void multiply_f64(const std::vector<KernelOperand>& operands, const Arguments& arguments) {
+  const auto at = [&](std::size_t i) {
+    return reinterpret_cast<double*>(arguments.buffers[operands[i].argument]) + operands[i].layout.offset;
+  };
+  multiply_matrices(operands, at(0), at(1), at(2));
+}
+
 [[nodiscard]] inline F32Routine matmul_routine(const Kernel& kernel) {
-  const MatrixLayout a = *MatrixLayout::of(kernel.operands[0].layout);
-  const MatrixLayout b = *MatrixLayout::of(kernel.operands[1].layout);
-  const Sizes sizes = kernel.operands[2].layout.sizes;
-  const std::int64_t k = kernel.operands[0].layout.sizes.back();
-  return {0, [=](const std::vector<float*>& at, float*) {
-            const std::int64_t m = sizes[sizes.size() - 2];
-            const std::int64_t n = sizes.back();
-            for (std::int64_t i = 0; i < product(sizes) / (m * n); ++i) {
-              gemm(m, n, k, {at[0] + i * a.batch_stride, a.leading, a.transposed},
-                   {at[1] + i * b.batch_stride, b.leading, b.transposed}, at[2] + i * m * n, n, false);
-            }
+  return {0, [operands = kernel.operands](const std::vector<float*>& at, float*) {
+            multiply_matrices(operands, at[0], at[1], at[2]);
           }};
 }
 
@@ -131,6 +144,8 @@ class LibraryCall {
     if (const std::optional<ConvProblem> problem = ConvProblem::of(*kernel.op)) {
       const ConvRoutine conv(*problem, kernel);
       routine_ = {conv.scratch(), conv};
+    } else if (kernel.op->as<op::MatMul>() != nullptr && operands_[0].dtype == DType::f64) {
+      unstaged_ = &multiply_f64;
     } else if (kernel.op->as<op::MatMul>() != nullptr) {
       routine_ = matmul_routine(kernel);
     } else if (kernel.op->as<SumByIndex>() != nullptr) {

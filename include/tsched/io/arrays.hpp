@@ -14,7 +14,7 @@ namespace tsched {
 
 using Arrays = std::map<std::string, Array>;
 
-/// Every tensor of a safetensors file, a sharded model's index, or a model's folder. F64 ones are rounded to f32.
+/// Every tensor of a safetensors file, a sharded model's index, or a model's folder.
 /// docs/files.md has the limits. A damaged file throws an Error that names it, and the tensor at fault.
 [[nodiscard]] TSCHED_API Arrays read_safetensors(const std::string& path);
 

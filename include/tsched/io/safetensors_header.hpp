@@ -34,10 +34,9 @@ struct Encoding {
   DType dtype;
 };
 
-/// The first that has a given DType is the one written.
 inline constexpr std::array<Encoding, 10> encodings{{
     {"F32", 4, DType::f32},
-    {"F64", 8, DType::f32},
+    {"F64", 8, DType::f64},
     {"BF16", 2, DType::bf16},
     {"F16", 2, DType::fp16},
     {"I64", 8, DType::i64},

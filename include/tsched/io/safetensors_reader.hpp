@@ -52,21 +52,8 @@ static_assert(std::endian::native == std::endian::little, "tsched reads safetens
   return parse_header(text, file.remaining(), contents);
 }
 
-/// No Array holds F64, so it is converted as it is read.
-[[nodiscard]] inline Array read_f64(InputFile& file, const Sizes& shape, DType dtype) {
-  Array array(dtype, shape);
-  std::vector<double> part;
-  for (std::int64_t first = 0; first < array.size(); first += std::ssize(part)) {
-    part.resize(std::min<std::int64_t>(array.size() - first, 1 << 16));
-    file.read(std::as_writable_bytes(std::span(part)));
-    fill_checked(array, first, part);
-  }
-  return array;
-}
-
 [[nodiscard]] inline Array read_tensor(InputFile& file, const Entry& entry, DType dtype) {
-  check_host_has(product(entry.shape) * bytes_of(dtype));
-  if (entry.type_name == "F64") return read_f64(file, entry.shape, dtype);
+  check_host_has(product(entry.shape) * std::max(bytes_of(dtype), bytes_of(entry.dtype.value())));
   Array array(entry.dtype.value(), entry.shape);
   file.read(array.bytes());
   if (array.dtype() == DType::boolean) {  // kernels count on 0 or 1

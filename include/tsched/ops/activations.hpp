@@ -64,6 +64,21 @@ struct Silu {
   static Values gradient(const Backward& b) { return Chain<Silu>::of(b, b.input()); }
 };
 
+struct Softplus {
+  static constexpr std::string_view name = "softplus";
+  SoftplusOptions options;
+
+  bool operator==(const Softplus&) const = default;
+  Scalar operator()(Scalar x) const {
+    return where(x * options.beta > options.threshold, x, softplus(x * options.beta) / options.beta);
+  }
+  [[nodiscard]] Values gradient(const Backward& b) const {
+    const Value scaled = widen(b.input()) * options.beta;
+    return {
+        where(scaled > options.threshold, b.grad(), cast(widen(b.grad()) * map(Sigmoid{}, scaled), b.grad().dtype()))};
+  }
+};
+
 struct Gelu {
   static constexpr std::string_view name = "gelu";
   static Scalar below(Scalar x) { return 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2))); }

@@ -76,13 +76,35 @@ struct CompareWithNumber {
   Scalar operator()(Scalar x) const { return compare(opcode, x, number, number_first); }
 };
 
+struct Not {
+  static constexpr std::string_view name = "logical_not";
+  Scalar operator()(Scalar x) const { return !x; }
+};
+
+struct Connect {
+  static constexpr std::string_view name = "logic";
+  Connective how = Connective::both;
+
+  bool operator==(const Connect&) const = default;
+  Scalar operator()(Scalar a, Scalar b) const {
+    return how == Connective::both ? a && b : how == Connective::either ? a || b : a != b;
+  }
+};
+
+struct Clamp {
+  static constexpr std::string_view name = "clamp";
+  Scalar operator()(Scalar x, Scalar low, Scalar high) const { return clamp(x, low, high); }
+  static Values gradient(const Backward& b);
+};
+
 struct Where {
   static constexpr std::string_view name = "where";
   Scalar operator()(Scalar condition, Scalar a, Scalar b) const { return where(condition, a, b); }
   static Values gradient(const Backward& b);
 };
 
-[[nodiscard]] inline Value widen(Value x, Site site = {}) { return cast(x, DType::f32, site); }
+/// As f32, unless it is f64.
+[[nodiscard]] inline Value widen(Value x, Site site = {}) { return cast(x, real_type(x.dtype()), site); }
 
 /// a * b + c, rounded once. The result has the elements of `a`.
 [[nodiscard]] inline Value multiply_add(Value a, Value b, Value c, Site site = {}) {
@@ -108,6 +130,14 @@ inline Values Extreme::gradient(const Backward& b) const {
     return where(opcode == Opcode::max ? own < other : other < own, 0, share);
   };
   return {for_side(b.input(0), b.input(1)), for_side(b.input(1), b.input(0))};
+}
+
+inline Values Clamp::gradient(const Backward& b) {
+  const Value x = b.input(0);
+  const Value low = b.input(1);
+  const Value high = b.input(2);
+  return {where((x >= low) & (x <= high), b.grad(), 0), where((x < low) & (low < high), b.grad(), 0),
+          where((x > high) | (high < low), b.grad(), 0)};
 }
 
 inline Values Where::gradient(const Backward& b) {

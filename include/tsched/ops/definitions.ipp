@@ -27,5 +27,6 @@
 #include "tsched/ops/api/random.ipp"
 #include "tsched/ops/api/ranks.ipp"
 #include "tsched/ops/api/reduce.ipp"
+#include "tsched/ops/api/rounding.ipp"
 #include "tsched/ops/api/softmax.ipp"
 #include "tsched/ops/api/sum.ipp"

@@ -78,6 +78,12 @@ inline Value require_real(std::string_view op, Value x, Site site) {
   return x;
 }
 
+/// For an op that computes in f32 at most.
+inline Value require_below_f64(std::string_view op, Value x, Site site) {
+  if (x.dtype() == DType::f64) reject(op, x, site, "it has no f64 form; cast ", x.type(), " to f32");
+  return require_real(op, x, site);
+}
+
 inline void require_epsilon(std::string_view op, Value x, double epsilon, Site site) {
   if (!(epsilon >= 0) || std::isinf(epsilon)) reject(op, x, site, "epsilon cannot be ", epsilon);
 }

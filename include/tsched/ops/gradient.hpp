@@ -50,7 +50,9 @@ struct Watched {
 struct OutsideLoss {
   static constexpr std::string_view name = "outside_loss";
   static Values gradient(const Backward& b) { return {zip(Multiply{}, {b.input(1), b.grad()}, b.input().dtype()), {}}; }
-  static Values decompose(const Call& call) { return {sum(widen(call.inputs[0]) * widen(call.inputs[1]), {})}; }
+  static Values decompose(const Call& call) {
+    return {cast(sum(widen(call.inputs[0]) * widen(call.inputs[1]), {}), DType::f32)};
+  }
 };
 
 }  // namespace tsched::detail

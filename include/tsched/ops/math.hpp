@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numbers>
 #include <string_view>
 
 #include "tsched/ops/api/math.hpp"
@@ -17,6 +18,27 @@ struct Log {
   static constexpr std::string_view name = "log";
   Scalar operator()(Scalar x) const { return log(x); }
   static Values gradient(const Backward& b) { return {b.grad() / b.input()}; }
+};
+
+struct Log1p {
+  static constexpr std::string_view name = "log1p";
+  Scalar operator()(Scalar x) const { return log1p(x); }
+  static Values gradient(const Backward& b) { return {b.grad() / (b.input() + 1)}; }
+};
+
+struct Expm1 {
+  static constexpr std::string_view name = "expm1";
+  Scalar operator()(Scalar x) const { return expm1(x); }
+  static Values gradient(const Backward& b) { return {b.grad() * map(Exp{}, b.input())}; }
+};
+
+struct Erf {
+  static constexpr std::string_view name = "erf";
+  Scalar operator()(Scalar x) const { return erf(x); }
+  static Values gradient(const Backward& b) {
+    const Value x = widen(b.input());
+    return {cast(widen(b.grad()) * (2 * std::numbers::inv_sqrtpi * map(Exp{}, -(x * x))), b.input().dtype())};
+  }
 };
 
 struct Sqrt {
@@ -39,6 +61,20 @@ struct Pow {
   Scalar operator()(Scalar x) const { return exponent == 2 ? x * x : pow(x, x.literal(exponent)); }
   [[nodiscard]] Values gradient(const Backward& b) const {
     return {exponent == 0 ? Value{} : b.grad() * (exponent * map(Pow{exponent - 1}, b.input()))};
+  }
+};
+
+/// With a tensor as the exponent.
+struct Power {
+  static constexpr std::string_view name = "pow";
+  Scalar operator()(Scalar base, Scalar exponent) const { return pow(base, exponent); }
+  /// Where the power is constant along an operand, its slope is 0, though the formula gives 0 times infinity.
+  static Values gradient(const Backward& b) {
+    const Value x = widen(b.input(0));
+    const Value y = widen(b.input(1));
+    const Value by_base = where(equal(y, 0), 0, widen(b.grad()) * (y * combine(Power{}, x, y - 1, {})));
+    const Value by_exponent = widen(b.grad()) * where(equal(x, 0) & (y >= 0), 0, widen(b.result()) * map(Log{}, x));
+    return {cast(by_base, b.grad().dtype()), cast(by_exponent, b.grad().dtype())};
   }
 };
 

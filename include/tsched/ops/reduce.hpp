@@ -55,7 +55,7 @@ struct Extremum {
   /// Ties share the gradient evenly.
   [[nodiscard]] Values gradient(const Backward& b) const {
     const Value hit = zip(Attains{}, {b.input(), b.result()}, DType::boolean);
-    const Value share = widen(b.grad()) / sum_keeping(widen(hit), reduction.axes);
+    const Value share = widen(b.grad()) / sum_keeping(cast(hit, real_type(b.grad().dtype())), reduction.axes);
     return {where(hit, cast(share, b.grad().dtype()), 0)};
   }
 };

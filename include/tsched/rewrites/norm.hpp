@@ -41,6 +41,7 @@ namespace tsched::detail {
 /// The norm of x, if `divisor` is the Root of x's mean square plus a number, repeated along each row.
 template <Operation Root>
 [[nodiscard]] std::optional<Values> normalized_by(Value x, Value divisor) {
+  if (x.dtype() == DType::f64) return std::nullopt;
   const Value root = repeated(divisor, true);
   const Values radicand = root ? inputs_if<Root>(root) : Values{};
   const Values terms = radicand.empty() ? Values{} : inputs_if<Add>(without_reshapes(radicand[0]));

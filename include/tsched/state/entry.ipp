@@ -49,7 +49,7 @@ TSCHED_API Array first_values(const std::string& name, const Initializer& initia
     for (std::int64_t i = 0, count = std::min(array.size(), entry.type.elements() - first); i < count; ++i) {
       const double value = initial(mix(key, first + i));
       values[i] = convert<T>(value);
-      const bool overflows = std::isfinite(value) && std::isinf(convert<float>(values[i]));
+      const bool overflows = std::isfinite(value) && std::isinf(convert<double>(values[i]));
       if (Integer<T> ? !can_hold(entry.held.dtype, value) : overflows)
         fail("'", name, "' is ", entry.type, ", and cannot start at ", value);
     }

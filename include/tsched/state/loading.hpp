@@ -25,7 +25,7 @@ namespace tsched::detail {
 
 [[nodiscard]] inline LazyArray filled(const StateStore::Entry& entry, double number) {
   return {"", "", DType::f32, entry.file_sizes(), [shape = entry.file_sizes(), number](DType dtype) {
-            return Array(std::vector(product(shape), static_cast<float>(number)), shape).cast(dtype);
+            return Array(std::vector(product(shape), number), shape).cast(dtype);
           }};
 }
 

@@ -12,11 +12,12 @@
 namespace tsched::detail::cuda {
 
 [[nodiscard]] inline const char* register_type(DType type) {
-  return is_real(type) ? "float" : is_logical(type) ? "bool" : type == DType::i64 ? "i64" : "int";
+  if (is_real(type)) return type == DType::f64 ? "double" : "float";
+  return is_logical(type) ? "bool" : type == DType::i64 ? "i64" : "int";
 }
 
 [[nodiscard]] inline const char* memory_type(DType type) {
-  constexpr std::array names{"F32", "BF16", "FP16", "I64", "I32", "I16", "I8", "U8", "BOOL", "BIT"};
+  constexpr std::array names{"F64", "F32", "BF16", "FP16", "I64", "I32", "I16", "I8", "U8", "BOOL", "BIT"};
   return names[static_cast<std::size_t>(type)];
 }
 
@@ -68,6 +69,7 @@ struct Spread {
 
 [[nodiscard]] inline std::string conversion(DType from, DType to, const std::string& x) {
   if (is_logical(to)) return cat(x, " != 0");
+  if (to == DType::f64) return cat("(double)", x);
   if (is_real(to)) return cat(to == DType::bf16 ? "to_bf16" : to == DType::fp16 ? "to_fp16" : "", "((float)", x, ")");
   if (is_real(from)) {
     const auto bits = static_cast<unsigned>(to == DType::u8 ? 8 : bits_of(to) - 1);
@@ -89,6 +91,8 @@ struct Spread {
   const auto call = [&](const char* function) {
     return cat(function, "(", args[0], args[1].empty() ? "" : ", ", args[1], ")");
   };
+  const bool is_f64 = instruction.type == DType::f64;
+  const auto math = [&](const char* function) { return call(cat(function, is_f64 ? "" : "f").c_str()); };
   const auto infix = [&](const char* sign) { return cat(args[0], sign, args[1]); };
   // Unsigned arithmetic wraps, and divides by a constant in fewer instructions.
   const auto arithmetic = [&](const char* sign) {
@@ -100,22 +104,31 @@ struct Spread {
   };
   switch (instruction.opcode) {
     case Opcode::constant:
-      return cat(real ? "__uint_as_float(" : "(", static_cast<std::uint64_t>(instruction.immediate), "ULL)");
+      return cat(is_f64 ? "__longlong_as_double((i64)"
+                 : real ? "__uint_as_float("
+                        : "(",
+                 static_cast<std::uint64_t>(instruction.immediate), "ULL)");
     case Opcode::convert: return conversion(region.code[instruction.args[0]].type, instruction.type, a);
     case Opcode::negate: return cat("-", a);
     case Opcode::logical_not: return cat("!", a);
-    case Opcode::abs: return call("fabsf");
-    case Opcode::exp: return call("expf");
-    case Opcode::exp2: return call("quick_exp2");
-    case Opcode::reciprocal: return call("quick_reciprocal");
-    case Opcode::log: return call("logf");
-    case Opcode::sqrt: return call("sqrtf");
-    case Opcode::rsqrt: return call("rsqrtf");
-    case Opcode::tanh: return call("tanhf");
-    case Opcode::erf: return call("erff");
-    case Opcode::sin: return call("sinf");
-    case Opcode::cos: return call("cosf");
-    case Opcode::pow: return call("powf");
+    case Opcode::abs: return math("fabs");
+    case Opcode::floor: return math("floor");
+    case Opcode::ceil: return math("ceil");
+    case Opcode::trunc: return math("trunc");
+    case Opcode::round: return math("rint");
+    case Opcode::exp: return math("exp");
+    case Opcode::exp2: return call(is_f64 ? "exp2" : "quick_exp2");
+    case Opcode::expm1: return math("expm1");
+    case Opcode::reciprocal: return is_f64 ? cat("1 / ", a) : call("quick_reciprocal");
+    case Opcode::log: return math("log");
+    case Opcode::log1p: return math("log1p");
+    case Opcode::sqrt: return math("sqrt");
+    case Opcode::rsqrt: return math("rsqrt");
+    case Opcode::tanh: return math("tanh");
+    case Opcode::erf: return math("erf");
+    case Opcode::sin: return math("sin");
+    case Opcode::cos: return math("cos");
+    case Opcode::pow: return math("pow");
     case Opcode::uniform: return call("unit_interval");
     case Opcode::mix: return call("mix");
     case Opcode::min: return pick("smaller");
@@ -125,12 +138,14 @@ struct Spread {
     case Opcode::multiply: return arithmetic(" * ");
     case Opcode::divide: return arithmetic(" / ");
     case Opcode::remainder: return arithmetic(" % ");
+    case Opcode::quotient: return pick("quotient");
+    case Opcode::fmod: return real ? math("fmod") : pick("left_over");
     case Opcode::less: return infix(" < ");
     case Opcode::less_equal: return infix(" <= ");
     case Opcode::equal: return infix(" == ");
     case Opcode::logical_and: return infix(" & ");
     case Opcode::logical_or: return infix(" | ");
-    case Opcode::fma: return cat("fmaf(", a, ", ", b, ", ", c, ")");
+    case Opcode::fma: return cat(is_f64 ? "fma(" : "fmaf(", a, ", ", b, ", ", c, ")");
     case Opcode::select: return cat(a, " ? ", b, " : ", c);
     default: fail("scalar instruction ", static_cast<int>(instruction.opcode), " is no expression");
   }

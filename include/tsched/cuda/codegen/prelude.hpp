@@ -11,8 +11,8 @@ inline constexpr std::string_view prelude = R"cuda(
 #define EACH(i, n) _Pragma("unroll") for (int i = 0; i < (n); ++i)
 typedef long long i64;
 typedef unsigned long long u64;
-enum { F32, BF16, FP16, I64, I32, I16, I8, U8, BOOL, BIT };
-template <int T> constexpr int bits = T == I64 ? 64 : T == F32 || T == I32 ? 32 : T == BIT ? 1 : T >= I8 ? 8 : 16;
+enum { F64, F32, BF16, FP16, I64, I32, I16, I8, U8, BOOL, BIT };
+template <int T> constexpr int bits = T == F64 || T == I64 ? 64 : T == F32 || T == I32 ? 32 : T == BIT ? 1 : T >= I8 ? 8 : 16;
 
 FN unsigned two_bf16(float low, float high) {
   unsigned w;
@@ -31,6 +31,10 @@ FN float to_fp16(float x) { return from_fp16(one_fp16(x)); }
 FN float quick_exp2(float x) { float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 FN float quick_reciprocal(float x) { float r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 FN i64 saturate(float x, i64 least, i64 most) { return x != x ? 0 : min(max(__float2ll_rz(x), least), most); }
+FN i64 saturate(double x, i64 least, i64 most) { return x != x ? 0 : min(max(__double2ll_rz(x), least), most); }
+
+template <class I> FN I quotient(I a, I b) { return b == 0 ? 0 : b == -1 ? (I)(0 - (u64)a) : a / b; }
+template <class I> FN I left_over(I a, I b) { return b == 0 || b == -1 ? 0 : a % b; }
 
 #if __CUDA_ARCH__ >= 800
 FN float larger(float a, float b) { float r; asm("max.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
@@ -39,6 +43,8 @@ FN float smaller(float a, float b) { float r; asm("min.NaN.f32 %0, %1, %2;" : "=
 FN float larger(float a, float b) { return a > b || a != a ? a : b; }
 FN float smaller(float a, float b) { return a < b || a != a ? a : b; }
 #endif
+FN double larger(double a, double b) { return a > b || a != a ? a : b; }
+FN double smaller(double a, double b) { return a < b || a != a ? a : b; }
 template <class I> FN I larger(I a, I b) { return a > b ? a : b; }
 template <class I> FN I smaller(I a, I b) { return a < b ? a : b; }
 
@@ -80,6 +86,7 @@ template <int T, int V> FN auto get(const Pack<T, V>& p, int l) {
   const unsigned w = p.w[l * bits<T> / 32];
   const int shift = l * bits<T> % 32;
   if constexpr (T == F32) return __uint_as_float(w);
+  else if constexpr (T == F64) return __hiloint2double((int)p.w[2 * l + 1], (int)w);
   else if constexpr (T == BF16) return __uint_as_float(shift ? w & 0xffff0000 : w << 16);
   else if constexpr (T == FP16) return from_fp16(w >> shift);
   else if constexpr (T == I64) return (i64)((u64)p.w[2 * l + 1] << 32 | w);
@@ -96,6 +103,7 @@ template <int T, int V, class I, class R> FN void store(char* memory, I offset, 
     unsigned& w = p.w[l * bits<T> / 32];
     const int shift = l * bits<T> % 32;
     if constexpr (T == F32) w = __float_as_uint(x[l]);
+    else if constexpr (T == F64) w = __double2loint(x[l]), p.w[2 * l + 1] = __double2hiint(x[l]);
     else if constexpr (T == BF16) { if (l % 2 == 0) w = two_bf16(x[l], V > 1 ? x[l + 1] : 0.f); }
     else if constexpr (T == FP16) w |= one_fp16(x[l]) << shift;
     else if constexpr (T == I64) w = (unsigned)x[l], p.w[2 * l + 1] = (u64)x[l] >> 32;

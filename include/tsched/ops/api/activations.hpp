@@ -40,6 +40,21 @@ detail::Like<X> silu(const X& x, Site site = Site::current()) {
   return detail::real_like<X>(silu(Value(x), site));
 }
 
+struct SoftplusOptions {
+  double beta = 1;
+  /// Where `beta * x` is above it, the result is x.
+  double threshold = 20;
+
+  bool operator==(const SoftplusOptions&) const = default;
+};
+
+/// log(1 + exp(beta x)) / beta.
+TSCHED_API Value softplus(Value x, const SoftplusOptions& options = {}, Site site = Site::current());
+template <TensorLike X>
+detail::Like<X> softplus(const X& x, const SoftplusOptions& options = {}, Site site = Site::current()) {
+  return detail::real_like<X>(softplus(Value(x), options, site));
+}
+
 /// The exact form, with the error function.
 TSCHED_API Value gelu(Value x, Site site = Site::current());
 template <TensorLike X>

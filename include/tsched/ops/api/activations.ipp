@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "tsched/ops/activations.hpp"
 #include "tsched/ops/api/activations.hpp"
 
@@ -18,6 +20,12 @@ TSCHED_API Value sigmoid(Value x, Site site) { return detail::map_real(detail::S
 TSCHED_API Value tanh(Value x, Site site) { return detail::map_real(detail::Tanh{}, x, site); }
 
 TSCHED_API Value silu(Value x, Site site) { return detail::map_real(detail::Silu{}, x, site); }
+
+TSCHED_API Value softplus(Value x, const SoftplusOptions& options, Site site) {
+  if (options.beta == 0 || !std::isfinite(options.beta))
+    detail::reject("softplus", x, site, "beta cannot be ", options.beta);
+  return detail::map_real(detail::Softplus{options}, x, site);
+}
 
 TSCHED_API Value gelu(Value x, Site site) { return detail::map_real(detail::Gelu{}, x, site); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 
 #include "tsched/ops/api/elementwise.hpp"
 
@@ -15,6 +16,25 @@ namespace detail {
 [[nodiscard]] TSCHED_API Value arithmetic(Opcode opcode, const Term& a, const Term& b, Site site);
 
 [[nodiscard]] TSCHED_API Value selection(Value test, const Term& a, const Term& b, Site site);
+
+[[nodiscard]] TSCHED_API Value clamped(Value x, const Term& low, const Term& high, Site site);
+
+/// The opcode is that of the maximum or the minimum that enforces the bound.
+[[nodiscard]] TSCHED_API Value clamped_on_one_side(Opcode opcode, Value x, const Term& bound, Site site);
+
+enum class Connective : std::uint8_t { both, either, just_one };
+
+[[nodiscard]] TSCHED_API Value connected(Connective how, const Term& a, const Term& b, Site site);
+
+/// The handle for a result of logic.
+template <class Handle>
+Handle truth(Value result) {
+  if constexpr (TypedTensor<Handle>) {
+    static_assert(std::same_as<typename Handle::element_type, bool>,
+                  "logic needs bool elements; compare or cast the tensor");
+  }
+  return Handle(result);
+}
 
 template <class C, class X>
 struct Selected {
@@ -94,6 +114,52 @@ template <class A, class B>
   requires detail::Operands<A, B>
 auto equal(const A& a, const B& b, Site site = Site::current()) {
   return detail::Join<A, B, bool>(detail::comparison(detail::Opcode::equal, a, b, site));
+}
+
+TSCHED_API Value logical_not(Value x, Site site = Site::current());
+template <TensorLike X>
+detail::Like<X> logical_not(const X& x, Site site = Site::current()) {
+  return detail::truth<detail::Like<X>>(logical_not(Value(x), site));
+}
+
+template <class A, class B>
+  requires detail::Operands<A, B>
+auto not_equal(const A& a, const B& b, Site site = Site::current()) {
+  return logical_not(tsched::equal(a, b, site), site);
+}
+
+template <class A, class B>
+  requires detail::Operands<A, B>
+auto logical_and(const A& a, const B& b, Site site = Site::current()) {
+  return detail::truth<detail::Join<A, B>>(detail::connected(detail::Connective::both, a, b, site));
+}
+
+template <class A, class B>
+  requires detail::Operands<A, B>
+auto logical_or(const A& a, const B& b, Site site = Site::current()) {
+  return detail::truth<detail::Join<A, B>>(detail::connected(detail::Connective::either, a, b, site));
+}
+
+template <class A, class B>
+  requires detail::Operands<A, B>
+auto logical_xor(const A& a, const B& b, Site site = Site::current()) {
+  return detail::truth<detail::Join<A, B>>(detail::connected(detail::Connective::just_one, a, b, site));
+}
+
+/// `minimum(maximum(x, low), high)`, except that x gets the whole gradient where it equals a bound.
+template <TensorLike X, detail::Operand A, detail::Operand B>
+auto clamp(const X& x, const A& low, const B& high, Site site = Site::current()) {
+  return detail::Join<detail::Join<X, A>, B>(detail::clamped(x, low, high, site));
+}
+
+template <TensorLike X, detail::Operand A>
+auto clamp_min(const X& x, const A& low, Site site = Site::current()) {
+  return detail::Join<X, A>(detail::clamped_on_one_side(detail::Opcode::max, x, low, site));
+}
+
+template <TensorLike X, detail::Operand B>
+auto clamp_max(const X& x, const B& high, Site site = Site::current()) {
+  return detail::Join<X, B>(detail::clamped_on_one_side(detail::Opcode::min, x, high, site));
 }
 
 /// `a` where the condition holds, and `b` elsewhere.

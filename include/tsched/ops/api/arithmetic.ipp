@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <string_view>
 
 #include "tsched/ops/api/arithmetic.hpp"
 #include "tsched/ops/arithmetic.hpp"
@@ -39,7 +40,30 @@ TSCHED_API Value selection(Value test, const Term& a, const Term& b, Site site) 
   return zip(Where{}, {test, choices[0], choices[1]}, choices[0].dtype(), site);
 }
 
+TSCHED_API Value clamped(Value x, const Term& low, const Term& high, Site site) {
+  return zip(Clamp{}, alike(Clamp::name, {x, low, high}, site, Literal::rounded), x.dtype(), site);
+}
+
+TSCHED_API Value clamped_on_one_side(Opcode opcode, Value x, const Term& bound, Site site) {
+  if (!is_real(x.dtype())) return arithmetic(opcode, x, bound, site);
+  return opcode == Opcode::max ? clamped(x, bound, HUGE_VAL, site) : clamped(x, -HUGE_VAL, bound, site);
+}
+
+inline Value require_bool(std::string_view op, Value x, Site site) {
+  if (!is_logical(x.dtype())) reject(op, x, site, x.type(), " is not bool; compare or cast it");
+  return x;
+}
+
+TSCHED_API Value connected(Connective how, const Term& a, const Term& b, Site site) {
+  require_bool(Connect::name, (a.tensor ? a : b).tensor, site);
+  return combine(Connect{how}, a, b, site);
+}
+
 }  // namespace detail
+
+TSCHED_API Value logical_not(Value x, Site site) {
+  return detail::map(detail::Not{}, detail::require_bool(detail::Not::name, x, site), site);
+}
 
 TSCHED_API Value cast(Value x, DType dtype, Site site) {
   return dtype == x.dtype() ? x : detail::emit(detail::Cast{}, {x}, {dtype, x.shape()}, site);

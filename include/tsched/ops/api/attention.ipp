@@ -68,6 +68,7 @@ TSCHED_API Value attention(Value q, Value k, Value v, const AttentionOptions& op
   };
   require(detail::is_real(q.dtype()) && q.dtype() == k.dtype() && q.dtype() == v.dtype(),
           "q, k and v must have one real element type");
+  detail::require_below_f64("attention", q, site);
   require(q.rank() == 4 && k.rank() == 4 && v.rank() == 4, "q, k and v must be [batch, length, heads, size]");
   const Dims queries = q.shape();
   const Dims keys = k.shape();

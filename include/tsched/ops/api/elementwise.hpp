@@ -18,10 +18,10 @@ struct Term {
   long double number = 0;
 };
 
-/// The handle for a result like X, of a function that needs real elements.
+/// The handle for a result like X, of a function that needs f64, f32, bf16 or fp16 elements.
 template <TensorLike X>
 Like<X> real_like(Value result) {
-  static_assert(RealOrErased<X>, "this function needs f32, bf16 or fp16 elements; cast the tensor");
+  static_assert(RealOrErased<X>, "this function needs f64, f32, bf16 or fp16 elements; cast the tensor");
   return Like<X>(result);
 }
 

@@ -3,6 +3,11 @@
 #include "tsched/ops/api/arithmetic.hpp"
 
 namespace tsched {
+namespace detail {
+
+[[nodiscard]] TSCHED_API Value power(const Term& base, Value exponent, Site site);
+
+}  // namespace detail
 
 TSCHED_API Value exp(Value x, Site site = Site::current());
 template <TensorLike X>
@@ -14,6 +19,25 @@ TSCHED_API Value log(Value x, Site site = Site::current());
 template <TensorLike X>
 detail::Like<X> log(const X& x, Site site = Site::current()) {
   return detail::real_like<X>(log(Value(x), site));
+}
+
+/// log(1 + x) and exp(x) - 1, which keep their digits near 0.
+TSCHED_API Value log1p(Value x, Site site = Site::current());
+template <TensorLike X>
+detail::Like<X> log1p(const X& x, Site site = Site::current()) {
+  return detail::real_like<X>(log1p(Value(x), site));
+}
+
+TSCHED_API Value expm1(Value x, Site site = Site::current());
+template <TensorLike X>
+detail::Like<X> expm1(const X& x, Site site = Site::current()) {
+  return detail::real_like<X>(expm1(Value(x), site));
+}
+
+TSCHED_API Value erf(Value x, Site site = Site::current());
+template <TensorLike X>
+detail::Like<X> erf(const X& x, Site site = Site::current()) {
+  return detail::real_like<X>(erf(Value(x), site));
 }
 
 TSCHED_API Value sqrt(Value x, Site site = Site::current());
@@ -32,6 +56,11 @@ TSCHED_API Value pow(Value x, double exponent, Site site = Site::current());
 template <TensorLike X>
 detail::Like<X> pow(const X& x, double exponent, Site site = Site::current()) {
   return detail::real_like<X>(pow(Value(x), exponent, site));
+}
+
+template <detail::Operand A, TensorLike B>
+auto pow(const A& base, const B& exponent, Site site = Site::current()) {
+  return detail::real_like<detail::Join<A, B>>(detail::power(base, exponent, site));
 }
 
 TSCHED_API Value abs(Value x, Site site = Site::current());

@@ -6,7 +6,7 @@
 namespace tsched {
 
 TSCHED_API Value mean_over_ranks(Value x, Site site) {
-  return detail::map(detail::MeanOverRanks{}, detail::require_real("mean_over_ranks", x, site), site);
+  return detail::map(detail::MeanOverRanks{}, detail::require_below_f64("mean_over_ranks", x, site), site);
 }
 
 }  // namespace tsched

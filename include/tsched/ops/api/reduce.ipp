@@ -19,6 +19,14 @@ TSCHED_API Value min(Value x, const std::vector<int>& axes, Site site) {
   return detail::extremum(detail::Opcode::reduce_min, x, axes, site);
 }
 
+TSCHED_API Value any(Value x, const std::vector<int>& axes, Site site) {
+  return max(cast(x, DType::boolean, site), detail::reduced_axes("any", x, axes, site), site);
+}
+
+TSCHED_API Value all(Value x, const std::vector<int>& axes, Site site) {
+  return min(cast(x, DType::boolean, site), detail::reduced_axes("all", x, axes, site), site);
+}
+
 TSCHED_API Value argmax(Value x, int axis, Site site) {
   const detail::Axes axes = detail::checked_axes("argmax", x, {axis}, site);
   const Value index = detail::emit(x.graph(), detail::Iota{axes[0]}, {DType::i32, x.shape()}, site);

@@ -9,8 +9,8 @@
 
 namespace tsched {
 
-/// Drops the axes named, or all if none is. Reals are added in f32, and integers in i64. Those of 8 or 16 bits give
-/// i64, and a total that i32 elements cannot hold is an error, as from `fail_if`.
+/// Drops the axes named, or all if none is. Reals are added in f32 or f64, and integers in i64. Those of 8 or 16 bits
+/// give i64, and a total that i32 elements cannot hold is an error, as from `fail_if`.
 TSCHED_API Value sum(Value x, const std::vector<int>& axes, Site site = Site::current());
 
 template <int... Axes, Element T, StaticShape S>

@@ -15,7 +15,7 @@ namespace tsched::detail {
 [[nodiscard]] inline TensorType convolved_type(const ConvForm& form, Value x, Value filter, Value bias, Site site) {
   const std::string name = form.name();
   const Dims w = filter.shape();
-  TensorType result = require_real(name, x, site).type();
+  TensorType result = require_below_f64(name, x, site).type();
   if (x.rank() != form.axes + 2 || filter.rank() != x.rank() || !std::ranges::all_of(w, &Extent::is_constant) ||
       form.groups < 1 || w[0].value() % form.groups != 0 || x.dtype() != filter.dtype() ||
       result.shape.back() != form.inputs(w[0].value(), w.back().value())) {

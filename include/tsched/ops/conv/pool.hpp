@@ -183,7 +183,7 @@ struct SumPool {
 
 [[nodiscard]] inline TensorType pooled_type(std::string_view op, Value x, const Window& window, bool ceil, Site site) {
   if (!pads_under_half(window)) reject(op, x, site, "the padding is more than half the window");
-  return windowed_type(op, require_real(op, x, site), window, x.rank() == 4 ? x.shape()[3] : 1, ceil, site);
+  return windowed_type(op, require_below_f64(op, x, site), window, x.rank() == 4 ? x.shape()[3] : 1, ceil, site);
 }
 
 }  // namespace tsched::detail

@@ -12,10 +12,11 @@ namespace tsched::detail {
 
 inline Value norm(const op::Norm& op, const Values& inputs, Site site = {}) {
   const std::string_view name = op.centered ? "layer_norm" : "rms_norm";
-  const Value x = require_real(name, inputs[0], site);
+  const Value x = require_below_f64(name, inputs[0], site);
   if (x.rank() == 0) reject(name, x, site, x.type(), " has no axis to normalize");
   if (!(op.epsilon >= 0 && std::isfinite(op.epsilon))) reject(name, x, site, op.epsilon, " is no epsilon");
   for (std::size_t i = 1; i < inputs.size(); ++i) {
+    if (inputs[i].dtype() == DType::f64) require_below_f64(name, inputs[i], site);
     if (!is_real(inputs[i].dtype()) || inputs[i].shape() != Dims{x.shape().back()}) {
       reject(name, x, site, inputs[i].type(), " is not one real number for each column of ", x.type());
     }

@@ -49,7 +49,7 @@ TSCHED_API Value batch_norm(Value x, Value weight, Value bias, Value running_mea
   detail::require_epsilon("batch_norm", x, options.epsilon, site);
   if (!(options.momentum >= 0 && options.momentum <= 1))
     detail::reject("batch_norm", x, site, "the momentum must be between 0 and 1, but is ", options.momentum);
-  if (detail::require_real("batch_norm", x, site).rank() < 2)
+  if (detail::require_below_f64("batch_norm", x, site).rank() < 2)
     detail::reject("batch_norm", x, site, x.type(), " is no batch");
   const TensorType channels{DType::f32, {x.shape().back()}};
   for (const Value& each : {weight, bias, running_mean, running_variance}) {

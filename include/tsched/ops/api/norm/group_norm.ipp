@@ -51,7 +51,7 @@ TSCHED_API Value GroupNorm::by_channel(Value statistic, Value x) const {
 }  // namespace op
 
 TSCHED_API Value group_norm(Value x, int groups, Value weight, Value bias, const NormOptions& options, Site site) {
-  const Dims shape = detail::require_real("group_norm", x, site).shape();
+  const Dims shape = detail::require_below_f64("group_norm", x, site).shape();
   detail::require_epsilon("group_norm", x, options.epsilon, site);
   if (x.rank() < 2 || !shape.back().is_constant()) {
     detail::reject("group_norm", x, site, x.type(), " is no batch with a constant number of channels");
