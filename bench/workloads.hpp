@@ -54,7 +54,7 @@ Training language_model(Rate rate) {
   rate ? ts::minimize(own, sgd(*rate)) : ts::minimize(own, ts::AdamW{.rate = 1e-4});
   return {std::move(g),
           [=](ts::Program& step, const ts::Array& x, const ts::Array& y) {
-            step(tokens = x.cast(ts::DType::i32), labels = y);
+            step(tokens = x.cast(ts::DType::i32), labels = y.values<std::int32_t>());
           },
           [=](const ts::Program& step) { return step.read(loss); }};
 }

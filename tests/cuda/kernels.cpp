@@ -155,6 +155,20 @@ TEST_CASE("a sweep that adds nothing is skipped, unless a later one uses its loa
   CHECK(kinds.size() == 2);
 }
 
+TEST_CASE("the sweep that checks statistics from input is one launch, and stores no element") {
+  ts::Graph g;
+  const auto x = g.input<ts::bf16, Shape<1, 100, 128, 8>>("x");
+  g.output(relu(ts::nn::batch_norm("bn", ts::nn::conv2d<512, 1>("conv", x))));
+  std::vector<Kernel> rare = kernels_of(g);
+  std::erase_if(rare, [](const Kernel& kernel) { return kernel.op || !kernel.regions[0].is_rare; });
+  REQUIRE(rare.size() == 1);
+  CHECK(std::ranges::none_of(rare[0].regions[0].stores, &ts::detail::Region::Store::per_element));
+  const std::vector<cuda::Generated> ways = cuda::generate(rare[0], {}, ts::Effort::normal, SIZE_MAX);
+  REQUIRE(ways.size() == 1);
+  CHECK(ways[0].launches.size() == 1);
+  CHECK(ways[0].source.find("if (needed)") != std::string::npos);
+}
+
 TEST_CASE("kernels with 64-bit indices compile") {
   for (const Kernel& kernel : varied_kernels(false, DType::i64)) {
     CHECK(kernel.regions[0].index_type == DType::i64);

@@ -25,6 +25,8 @@ struct Anchor {
   int segment = 0;
   /// It is stored so that its operands can be freed, and so must not be fused into a kernel of a later segment.
   bool frees_operands = false;
+  /// A sum whose terms are all 0 for ordinary data, so that a kernel usually skips its sweep.
+  bool is_rare = false;
 };
 
 /// For each value, its Anchor if it is one.

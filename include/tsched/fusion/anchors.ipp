@@ -5,6 +5,7 @@
 #include "tsched/fusion/anchors.hpp"
 #include "tsched/ops/arithmetic.hpp"
 #include "tsched/ops/layout.hpp"
+#include "tsched/ops/norm/moments.hpp"
 #include "tsched/passes/stored_values.hpp"
 
 namespace tsched::detail {
@@ -61,6 +62,7 @@ class AnchorChooser {
     int work = 0;
     Sizes period{};
     int depth = 0;
+    bool is_rare = false;
   };
 
   [[nodiscard]] bool must_store(ValueId id) const { return stored_[id] >= Stored::result; }
@@ -118,11 +120,14 @@ class AnchorChooser {
         if (std::ranges::find(cost.leaves, leaf) == cost.leaves.end()) cost.leaves.push_back(leaf);
       }
     }
+    const auto is_rare = [&](ValueId input) { return !in_memory(input) && costs_[input].is_rare; };
+    cost.is_rare = node.op.as<RareDistance>() != nullptr || std::ranges::any_of(node.inputs, is_rare);
     if (node.op.is_view() || !(node.op.is_reduction() || is_worth_keeping(id))) return;
     Anchor anchor{
         data_->type(node.op.is_reduction() ? node.inputs[0] : id).sizes(), {}, cost.work, cost.period, cost.depth};
     anchor.segment = segments_[data_->entries[id].node];
     anchor.frees_operands = !node.op.is_reduction() && holds_many_terms(id);
+    anchor.is_rare = node.op.is_reduction() && cost.is_rare;
     anchor.accesses = AccessFinder(*data_, [this](ValueId value) { return in_memory(value); }).find(id);
     anchors_[id] = std::move(anchor);
   }

@@ -19,6 +19,7 @@ class RegionBuilder final : public Evaluator {
         group_(&group),
         stages_(fusion.stages(graph, group)) {
     region_.index_type = index_type;
+    region_.is_rare = fusion.is_rare(group);
     lay_out_loops();
   }
 

@@ -40,6 +40,10 @@ struct Fusion {
     return !data.producer(id).op.is_reduction() && anchors[id]->domain == group.domain;
   }
 
+  [[nodiscard]] bool is_rare(const Group& group) const {
+    return std::ranges::any_of(group.members, [&](ValueId id) { return anchors[id]->is_rare; });
+  }
+
   /// For each member, how many sweeps must end before it is known.
   [[nodiscard]] std::map<ValueId, int> stages(const GraphData& data, const Group& group) const {
     std::map<ValueId, int> stage;

@@ -140,12 +140,20 @@ class Fuser {
            concatenations.size() <= 1;
   }
 
+  /// A sweep that is usually skipped reads nothing, so sharing its kernel would only force a reduction's tiling on
+  /// others.
+  [[nodiscard]] bool mixes_rare_sweeps(const Group& group) const {
+    return fusion_.is_rare(group) && std::ranges::any_of(group.members, [&](ValueId id) {
+             return fusion_.anchors[id]->domain == group.domain && !fusion_.anchors[id]->is_rare;
+           });
+  }
+
   [[nodiscard]] std::optional<Group> joined(const Group& a, const Group& b) const {
     if (a.axes.empty() == b.axes.empty() && (a.domain != b.domain || a.axes != b.axes)) return std::nullopt;
     Group group = a.axes.empty() ? b : a;
     group.members.clear();
     std::ranges::merge(a.members, b.members, std::back_inserter(group.members));
-    if (!is_within_limits(group.members)) return std::nullopt;
+    if (!is_within_limits(group.members) || mixes_rare_sweeps(group)) return std::nullopt;
     const std::map<ValueId, int> stages = fusion_.stages(*data_, group);
     const auto fits_in = [&](ValueId id) { return stages.at(id) <= most_stages && fits(group, id, stages); };
     return std::ranges::all_of(group.members, fits_in) ? std::optional(group) : std::nullopt;

@@ -46,6 +46,8 @@ struct Region {
   std::vector<Instruction> code{};
   std::vector<Slot> slots{};
   std::vector<Store> stores{};
+  /// Its sweep is skipped for ordinary data, and for operands of zeros.
+  bool is_rare = false;
 
   [[nodiscard]] std::int64_t lanes() const { return outer * inner; }
   [[nodiscard]] std::int64_t elements() const { return lanes() * rows * points; }

@@ -131,6 +131,8 @@ class TilingChooser {
     const bool wide_search = effort == algo::Effort::high;
     if (reductions_ == 0) {
       add_streaming(wide_search);
+    } else if (region_->is_rare && target_.has_clusters()) {
+      add(clustered(shaped(512, 4, unroll_), target_.processors, 8));  // One launch is all that it usually costs.
     } else if (has_many_rows()) {
       add_row_wise(wide_search);
     } else {

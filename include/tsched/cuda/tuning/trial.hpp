@@ -39,9 +39,11 @@ class Trial {
       total = checked_add(starts.back(), bytes);
     }
     memory_ = device_memory(total);
+    const bool is_rare = std::ranges::any_of(kernel.regions, &Region::is_rare);
+    if (is_rare) check(cudaMemsetAsync(memory_.get(), 0, total, stream_), "clear memory");
     for (std::size_t i = 0; i < buffers_.size(); ++i) {
       arguments_.buffers.push_back(memory_.get() + starts[i]);
-      if (!buffers_[i].written)
+      if (!buffers_[i].written && !is_rare)
         probe("fill", i, kernel.argument_bytes[i] / std::max(bytes_of(buffers_[i].dtype), 1), probe_key(i));
     }
   }

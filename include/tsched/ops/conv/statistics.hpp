@@ -21,12 +21,6 @@ struct Diagonal {
   static Scalar element(const Cursor& at) { return at.load(0, {at.coordinates()[0], at.coordinates()[0]}); }
 };
 
-/// x - pivot where the flag is set, and otherwise 0.
-struct DistanceIf {
-  static constexpr std::string_view name = "distance";
-  Scalar operator()(Scalar flag, Scalar x, Scalar pivot) const { return where(flag, x - pivot, 0); }
-};
-
 /// (x, filter, weight, bias) to batch norm's four results, then x's mean and the filter times x's covariance.
 struct ConvNorm {
   static constexpr std::string_view name = "conv2d with batch_norm";
@@ -58,7 +52,7 @@ struct ConvNorm {
 
     const Value y = emit(op::Conv2d{}, {x, call.inputs[1]}, call.results[0]);
     const Moments measured =
-        moments_of_distances(zip(DistanceIf{}, {doubtful, y, derived.mean}, DType::f32), first_axes(y.rank() - 1));
+        moments_of_distances(zip(RareDistance{}, {doubtful, y, derived.mean}, DType::f32), first_axes(y.rank() - 1));
     const Value mean = derived.mean + reshape(measured.mean, terms.shape());
     const Value variance = where(doubtful, reshape(measured.variance, terms.shape()), derived.variance);
     const Value inverse = rsqrt(variance + epsilon);

@@ -39,6 +39,12 @@ struct Pivot {
   }
 };
 
+/// x - pivot where the flag is set, and otherwise 0. Ordinary data sets no flag, so its sums are planned as skipped.
+struct RareDistance {
+  static constexpr std::string_view name = "distance";
+  Scalar operator()(Scalar flag, Scalar x, Scalar pivot) const { return where(flag, x - pivot, 0); }
+};
+
 /// In f32. They keep the axes, with extent 1.
 struct Moments {
   Value mean;

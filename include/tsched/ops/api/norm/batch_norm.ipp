@@ -34,7 +34,9 @@ TSCHED_API Values BatchNorm::gradient(const Backward& b) {
   const Value weight_grad = per_channel(grad * zip(Subtract{}, {x, mean}, DType::f32)) * inverse;
   const Value slope = weight_grad * inverse * scale * (-1 / count);
   const Value level = bias_grad * scale * (-1 / count);
-  const Value correction = normalize(x, mean, slope, level, DType::f32);
+  // Folding the mean in saves registers. Its rounding error is far below that of a 16-bit x.
+  const Value correction = bits_of(x.dtype()) > 16 ? normalize(x, mean, slope, level, DType::f32)
+                                                   : zip(MultiplyAdd{}, {x, slope, level - slope * mean}, DType::f32);
   return {multiply_add(b.grad(), scale, correction), weight_grad, bias_grad};
 }
 
