@@ -32,7 +32,7 @@ Value ballast(Value x) {
 }
 
 std::vector<Policy> policies(Device device) {
-  if (device != Device::host) return {Policy::must_recompute};
+  if (device != Device::host || is_sanitized) return {Policy::must_recompute};
   return {Policy::automatic, Policy::must_recompute, Policy::must_save};
 }
 
