@@ -59,10 +59,21 @@ TEST_CASE("flash attention is refused where cuDNN would get it wrong") {
   check_says(why({75, 91900}, usual), {"compute capability 8.0"});
   check_says(why({90, 91001}, usual), {"9.10.2"});
   check_says(why({90, 91900}, {2, 256, 4, 20}), {"a head size of 20"});
-  check_says(why({90, 91900}, {2, 192, 4, 64}), {"192 keys"});
-  CHECK(why({90, 91900}, {2, 192, 4, 64}, 0, true) == "");
-  CHECK(why({90, 91900}, {2, 1000, 4, 64}) == "");
-  check_says(why({90, 91400}, {2, 1000, 4, 64}), {"before 9.16"});
+  check_says(why({90, 91900}, {2, 1, 4, 64}), {"a single key"});
+}
+
+TEST_CASE("attention's gradient is told the lengths where cuDNN would score its padding") {
+  const auto needs = [](std::size_t version, std::int64_t length, bool causal = false) {
+    ts::Graph g;
+    const Value x = input(g, "x", {2, length, 4, 64}, DType::bf16);
+    const Kernel kernel = ts::detail::attention_kernel({causal}, {x, x, x}, true);
+    return cuda::needs_lengths({90, version}, ts::detail::AttentionProblem::of(kernel).value());
+  };
+  CHECK(needs(91900, 192));
+  CHECK(needs(91400, 1000));
+  CHECK(!needs(91900, 192, true));
+  CHECK(!needs(91900, 1000));
+  CHECK(!needs(91400, 1024));
 }
 
 TEST_CASE("no convolution engine that loses precision is taken") {

@@ -8,6 +8,12 @@ namespace flash_tests {
 
 using namespace testing;
 
+std::string fallbacks_of(const ts::Program& program) {
+  std::string text;
+  for (const ts::Report::Fallback& each : program.report().fallbacks) text += each.subject + ": " + each.reason + "\n";
+  return text;
+}
+
 /// Two sequences with four heads of q and two of k. The first element of every other query in the last head meets a
 /// first element of the keys, and gives scores of `sign` times the square of `large`, or twice that for every fifth
 /// key.
@@ -89,8 +95,8 @@ TEST_ON_GPU("flash attention and its gradients are right for rows whose scores a
     std::vector<std::string> names{output(y)};
     for (std::size_t i = 0; i < 3; ++i) names.push_back(output(gradient(loss, x[i])));
     ts::Program step = ts::compile(g, {.device = Device::cuda});
-    CHECK(steps_named(step, "attention") == 1);
-    if (length % 128 == 0) CHECK(steps_named(step, "attention gradient") == 1);
+    CHECK(fallbacks_of(step) == "");
+    CHECK(steps_named(step, "attention gradient") == 1);
 
     for (const auto& [large, sign] : {std::pair{1.0F, -1.0F}, {112, -1}, {1024, -1}, {31744, -1}, {16384, 1}}) {
       const Scores scores{length, large, sign, causal};
@@ -108,6 +114,72 @@ TEST_ON_GPU("flash attention and its gradients are right for rows whose scores a
       }
     }
   }
+}
+
+/// Results and gradients for each way to hide keys, on two sequences. The first has 0 keys where lengths are given.
+class Hiding {
+ public:
+  Hiding(DType dtype, std::int64_t length, std::int64_t size) {
+    const Value q = operand({2, length, 4, size}, dtype);
+    const Value k = operand({2, length, 2, size}, dtype);
+    const Value v = operand({2, length, 2, size}, dtype);
+    const Value weight = operand(q.type().sizes(), dtype);
+    const Value by_head = operand({4, length, length}, dtype);
+    const Value by_key = operand({length}, DType::f32);
+    const Value counts = Value(ts::iota<std::int32_t, Shape<2>>(graph_)) * (length - 3);
+    const auto add = [&](const std::string& label, const ts::AttentionOptions& options) {
+      const Value y = ts::attention(q, k, v, options);
+      const Value loss = sum(y * weight, {});
+      outputs_.emplace_back(label, output(y));
+      for (const Value& x : {q, k, v, options.bias}) {
+        if (x) outputs_.emplace_back(label + ": gradient by " + to_string(x.type()), output(gradient(loss, x)));
+      }
+    };
+    add("lengths", {.key_lengths = counts});
+    add("window", {.causal = true, .window = 20});
+    add("mask and offset", {.causal = true, .mask = by_head > -0.25, .offset = -2});
+    add("causal with a bias", {.causal = true, .bias = by_head});
+    add("f32 bias", {.bias = by_key, .key_lengths = counts});
+    const ts::AttentionOptions cached{.causal = true, .offset = counts + 1};
+    outputs_.emplace_back("one query", output(ts::attention(slice(q, 1, 0, 1), k, v, cached)));
+    outputs_.emplace_back("huge bias",
+                          output(ts::attention(q, k, v, {.bias = by_key - 0x1p15, .key_lengths = counts})));
+  }
+
+  void compare_with_host() const {
+    ts::Program flash = run(Device::cuda);
+    ts::Program plain = run(Device::host);
+    CHECK(fallbacks_of(flash) == "");
+    for (const auto& [label, name] : outputs_) {
+      const std::string what = label + " of " + to_string(values_[0].type());
+      CHECK_MESSAGE(largest_error({read(flash, name)}, {read(plain, name)}) < 0.02, what);
+    }
+  }
+
+  [[nodiscard]] ts::Program run(Device device) const {
+    ts::Program program = ts::compile(graph_, {.device = device});
+    for (std::size_t k = 0; k < values_.size(); ++k) {
+      Floats data(values_[k].type().elements());
+      for (std::size_t i = 0; i < data.size(); ++i) data[i] = 2 * ts::detail::unit_interval(ts::detail::mix(k, i)) - 1;
+      program.state().set(std::to_string(k), ts::Array(data, values_[k].type().sizes()).cast(values_[k].dtype()));
+    }
+    program();
+    return program;
+  }
+
+ private:
+  Value operand(const Sizes& shape, DType dtype) {
+    return values_.emplace_back(parameter(graph_, std::to_string(values_.size()), shape, 0, dtype));
+  }
+
+  ts::Graph graph_;
+  ts::Values values_;
+  std::vector<std::pair<std::string, std::string>> outputs_;
+};
+
+TEST_ON_GPU("flash kernels take masks, biases, lengths, windows and offsets, with 64 keys and any head size") {
+  Hiding(DType::bf16, 64, 20).compare_with_host();
+  Hiding(DType::fp16, 203, 64).compare_with_host();
 }
 
 TEST_ON_GPU("flash attention drops at the rate asked for, with one mask in both directions, whatever the scores") {
@@ -143,13 +215,13 @@ TEST_ON_GPU("attention that misses the flash kernels is reported with its line, 
     return ts::compile(g, {.strict = strict, .device = Device::cuda});
   };
   const std::string line = "attention at " + here(-3);
-  const ts::Program step = compile(20, DType::bf16, false);
+  const ts::Program step = compile(264, DType::bf16, false);
   REQUIRE(step.report().fallbacks.size() == 1);
   CHECK(step.report().fallbacks[0].subject == line);
-  check_says(step.report().fallbacks[0].reason, {"since a head size of 20"});
-  CHECK_REFUSED(compile(20, DType::bf16, true), line, "a head size of 20");
+  check_says(step.report().fallbacks[0].reason, {"since a head size of 264"});
+  CHECK_REFUSED(compile(264, DType::bf16, true), line, "a head size of 264");
   CHECK(compile(64, DType::bf16, true).report().fallbacks.empty());
-  CHECK(compile(20, DType::f32, true).report().fallbacks.empty());
+  CHECK(compile(264, DType::f32, true).report().fallbacks.empty());
 }
 
 }  // namespace flash_tests

@@ -22,7 +22,7 @@ ts::Values gradients_from_given_results(const ts::detail::AttentionForm& form, c
       ts::op::Attention{form}.decompose({result.graph(), sources, {result.type(), log_totals.type()}});
   const Value weights = transpose(exp(own[1] - log_totals), {0, 2, 1});
   ts::Dims heads = weights.shape();
-  heads.push_back(sources.back().shape()[3]);
+  heads.push_back(sources[form.sources() - 1].shape()[3]);
   const Value loss = sum(weights * sum(reshape((own[0] - result) * inputs.back(), heads), {3}), {});
   ts::Values grads;
   for (const Value& source : sources) grads.push_back(gradient(loss, source));
@@ -43,11 +43,13 @@ void check_expectations(const ts::detail::Op& op, const std::vector<TensorType>&
                                                   : ts::detail::data_of(g).add(op, values, results, {});
   for (const Value& result : computed) names.push_back(output(result));
   ts::Program program = ts::compile(g, {.device = Device::host});
+  const auto attention = ts::detail::AttentionProblem::of(kernel);
+  const float amplitude = attention ? cuda::probe_amplitude(*attention) : 1;
   for (std::size_t k = 0; k < inputs.size(); ++k) {
     Floats data;
     for (std::int64_t i = 0; i < inputs[k].elements(); ++i) {
       data.push_back(ts::detail::is_real(inputs[k].dtype)
-                         ? static_cast<float>(cuda::probe_value(kernel.operands[k], i))
+                         ? amplitude * static_cast<float>(cuda::probe_value(kernel.operands[k], i))
                          : static_cast<float>(ts::detail::mix(cuda::probe_key(k), i) % 4));
     }
     program.state().set(std::to_string(k), ts::Array(data, inputs[k].sizes()).cast(inputs[k].dtype));
@@ -104,6 +106,13 @@ TEST_CASE("what autotuning expects of library ops is what the host computes") {
     inputs.insert(inputs.end(), {real({2, 5, 12}), real({2, 4, 5}), real({2, 5, 12})});
     check_expectations(ts::op::AttentionBackward{form}, inputs, sources);
   }
+  const ts::detail::AttentionForm form{.causal = true, .scale = 4, .window = 2, .biased = true};
+  const TensorType heads = real({2, 5, 2, 3});
+  check_expectations(ts::op::Attention{form}, {heads, heads, heads, real({2, 1, 1, 5})},
+                     {real({2, 5, 6}), real({2, 2, 5})});
+  check_expectations(ts::op::AttentionBackward{form, true},
+                     {heads, heads, heads, real({2, 2, 5, 5}), real({2, 5, 6}), real({2, 2, 5}), real({2, 5, 6})},
+                     {heads, heads, heads, real({2, 2, 5, 5})});
 }
 
 TEST_CASE("the kernels for an embedding's gradient and for a norm by itself compile") {

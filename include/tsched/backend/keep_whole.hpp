@@ -27,7 +27,7 @@ namespace tsched::detail {
   rest.insert(rest.begin(), {result, log_totals, result});
   std::vector<TensorType> grads;
   for (std::size_t i = 0; i < form.sources(); ++i) grads.push_back(operands[i].type());
-  if (by_scores) grads.push_back({operands.back().dtype(), {first[0], heads, first[1], operands.back().shape()[3]}});
+  if (by_scores) grads.push_back({result.dtype, {first[0], heads, first[1], operands.back().shape()[3]}});
   return library_kernel(op::AttentionBackward{form, by_scores}, operands, grads, rest);
 }
 
@@ -39,7 +39,7 @@ namespace tsched::detail {
     return time(attention_kernel(form, call.inputs, direction, scores)).has_value();
   };
   if (form.dropout == 0) return runs(backward, by_scores);
-  return runs(true, false) && runs(false, false) && (!form.biased || runs(true, true));
+  return runs(true, false) && runs(false, false) && (!form.may_learn_bias || runs(true, true));
 }
 
 /// Whether x is a product, with at most `sums` things added to it.

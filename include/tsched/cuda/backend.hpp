@@ -183,7 +183,8 @@ class CudaBackend final : public Backend {
     if (!extreme_scores_) extreme_scores_ = load(cat(prelude, extreme_scores_source));
     for (Offer& offer : offers) {
       offer.build = [this, attention, flash = std::move(offer.build)] {
-        return with_extreme_scores(flash(), *attention, extreme_scores_, target_);
+        const Candidate whole = with_extreme_scores(flash(), *attention, extreme_scores_, target_);
+        return needs_lengths(libraries_.platform(), *attention) ? with_lengths(whole, *attention, probes_) : whole;
       };
     }
     return offers;

@@ -44,7 +44,7 @@ class PlainAttention {
                  unstacked(matmul(turned(score_grad), stacked(given_[0])), given_[1]),
                  unstacked(matmul(turned(dropped(weights)), upstream), given_[2])};
     if (form_.packed_queries != 0) grads = {concat(grads, 2)};
-    if (by_scores) grads.push_back(cast(reshape(bias_grad, by_head()), bias_.dtype()));
+    if (by_scores) grads.push_back(cast(reshape(bias_grad, by_head()), grad.dtype()));
     return grads;
   }
 

@@ -25,6 +25,7 @@ class AttentionBias {
       if (options_.bias.dtype() != q_.dtype() && options_.bias.dtype() != DType::f32)
         refuse("the bias is ", options_.bias.type(), ", and must have f32 elements or those of q, ", q_.dtype());
       bias_ = per_score("bias", options_.bias);
+      form.may_learn_bias = true;
     }
     if (options_.mask) {
       if (!is_logical(options_.mask.dtype()))

@@ -2,6 +2,7 @@
 
 // What a library op must give on the operands of a trial, one element at a time.
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <optional>
@@ -18,13 +19,21 @@ namespace tsched::detail::cuda {
 /// An element of one result, by its offset. Nothing if only the library knows it.
 using Expectation = std::function<std::optional<double>(std::int64_t)>;
 
+/// A power of two for a trial's reals that keeps the scores as small as the usual scale does. Backward is given log
+/// totals that are not its scores', so large ones would overflow fp16.
+[[nodiscard]] inline float probe_amplitude(const AttentionProblem& problem) {
+  const double excess = std::abs(problem.form.scale) * std::sqrt(static_cast<double>(problem.keys()[3]));
+  return static_cast<float>(std::exp2(-std::round(std::log2(std::max(excess, 1.0)) / 2)));
+}
+
 class DefinedAttention {
  public:
-  explicit DefinedAttention(AttentionProblem problem) : p_(std::move(problem)) {}
+  explicit DefinedAttention(AttentionProblem problem) : p_(std::move(problem)), amplitude_(probe_amplitude(p_)) {}
 
-  [[nodiscard]] double log_total(std::int64_t offset) const {
-    const Sizes& q = p_.queries();
-    return log_total({offset / q[2] / q[1], offset / q[2] % q[1], offset % q[2]});
+  [[nodiscard]] double log_total(std::int64_t offset) const { return log_total(query_at(offset)); }
+
+  [[nodiscard]] double score_gradient(std::int64_t offset) const {
+    return score_gradient(query_at(offset / p_.keys()[2]), offset % p_.keys()[2]);
   }
 
   [[nodiscard]] double result(std::int64_t offset) const {
@@ -45,13 +54,13 @@ class DefinedAttention {
     double sum = 0;
     if (which == 0) {
       for (std::int64_t j = 0; j < seen_by(row); ++j)
-        sum += score_gradient(row, j) * at(p_.sources[1], key(row, j), column);
+        sum += p_.form.scale * score_gradient(row, j) * at(p_.sources[1], key(row, j), column);
       return sum;
     }
     for (std::int64_t head = row.head * group(); head < (row.head + 1) * group(); ++head) {
       for (Row query{row.batch, head, p_.form.causal ? row.position : 0}; query.position < p_.queries()[2];
            ++query.position) {
-        sum += which == 1 ? score_gradient(query, row.position) * at(p_.sources[0], query, column)
+        sum += which == 1 ? p_.form.scale * score_gradient(query, row.position) * at(p_.sources[0], query, column)
                           : weight(query, row.position) * at(p_.result_grad, query, column);
       }
     }
@@ -69,12 +78,19 @@ class DefinedAttention {
     return {{row / n[1] / n[2], row % n[1], row / n[1] % n[2]}, offset % n[3]};
   }
 
-  static double at(const KernelOperand& x, const Row& row, std::int64_t column) {
-    const Sizes& strides = x.layout.strides;
-    return probe_value(x, row.batch * strides[0] + row.head * strides[1] + row.position * strides[2] + column);
+  [[nodiscard]] Row query_at(std::int64_t offset) const {
+    const Sizes& q = p_.queries();
+    return {offset / q[2] / q[1], offset / q[2] % q[1], offset % q[2]};
   }
 
-  static double dot(const KernelOperand& a, const Row& left, const KernelOperand& b, const Row& right) {
+  [[nodiscard]] double at(const KernelOperand& x, const Row& row, std::int64_t column) const {
+    const auto along = [&](std::size_t axis, std::int64_t i) {
+      return x.layout.sizes[axis] == 1 ? 0 : i * x.layout.strides[axis];
+    };
+    return amplitude_ * probe_value(x, along(0, row.batch) + along(1, row.head) + along(2, row.position) + column);
+  }
+
+  [[nodiscard]] double dot(const KernelOperand& a, const Row& left, const KernelOperand& b, const Row& right) const {
     double sum = 0;
     for (std::int64_t i = 0; i < a.layout.sizes[3]; ++i) sum += at(a, left, i) * at(b, right, i);
     return sum;
@@ -86,7 +102,9 @@ class DefinedAttention {
     return p_.form.causal ? std::min(query.position + 1, p_.keys()[2]) : p_.keys()[2];
   }
   [[nodiscard]] double score(const Row& query, std::int64_t j) const {
-    return p_.form.scale * dot(p_.sources[0], query, p_.sources[1], key(query, j));
+    if (j >= seen_by(query) || (p_.form.window != 0 && query.position - j >= p_.form.window)) return -HUGE_VAL;
+    return p_.form.scale * dot(p_.sources[0], query, p_.sources[1], key(query, j)) +
+           (p_.bias ? at(*p_.bias, query, j) : 0);
   }
   [[nodiscard]] double log_total(const Row& query) const {
     double sum = 0;
@@ -97,19 +115,22 @@ class DefinedAttention {
     return std::exp(score(query, j) - at(p_.log_totals, query, 0));
   }
   [[nodiscard]] double score_gradient(const Row& query, std::int64_t j) const {
-    return p_.form.scale * weight(query, j) *
+    return weight(query, j) *
            (dot(p_.result_grad, query, p_.sources[2], key(query, j)) - dot(p_.result_grad, query, p_.result, query));
   }
 
   AttentionProblem p_;
+  double amplitude_;
 };
 
 [[nodiscard]] inline std::vector<Expectation> attention_expectations(const AttentionProblem& problem) {
   const DefinedAttention defined(problem);
   std::vector<Expectation> results;
-  for (std::size_t i = 0; i < (problem.backward ? problem.form.sources() : 1); ++i) {
+  const std::size_t gradients = problem.form.sources() + (problem.score_grad ? 1 : 0);
+  for (std::size_t i = 0; i < (problem.backward ? gradients : 1); ++i) {
     results.emplace_back([=](std::int64_t offset) -> std::optional<double> {
       if (problem.form.dropout > 0) return std::nullopt;
+      if (i == problem.form.sources()) return defined.score_gradient(offset);
       return problem.backward ? defined.gradient(i, offset) : defined.result(offset);
     });
   }

@@ -39,12 +39,14 @@ class Trial {
       total = checked_add(starts.back(), bytes);
     }
     memory_ = device_memory(total);
+    const std::optional<AttentionProblem> attention = kernel.op ? AttentionProblem::of(kernel) : std::nullopt;
+    const float amplitude = attention ? probe_amplitude(*attention) : 1;
     const bool is_rare = std::ranges::any_of(kernel.regions, &Region::is_rare);
     if (is_rare) check(cudaMemsetAsync(memory_.get(), 0, total, stream_), "clear memory");
     for (std::size_t i = 0; i < buffers_.size(); ++i) {
       arguments_.buffers.push_back(memory_.get() + starts[i]);
       if (!buffers_[i].written && !is_rare)
-        probe("fill", i, kernel.argument_bytes[i] / std::max(bytes_of(buffers_[i].dtype), 1), probe_key(i));
+        probe("fill", i, kernel.argument_bytes[i] / std::max(bytes_of(buffers_[i].dtype), 1), probe_key(i), amplitude);
     }
   }
 
@@ -154,12 +156,12 @@ class Trial {
     bool written = false;
   };
 
-  template <class Last>
-    requires std::is_scalar_v<Last>
-  void probe(const char* name, std::size_t argument, std::int64_t count, Last last) {
+  template <class... Rest>
+    requires(std::is_scalar_v<Rest> && ...)
+  void probe(const char* name, std::size_t argument, std::int64_t count, Rest... rest) {
     int type = static_cast<int>(buffers_[argument].dtype);
-    std::array<void*, 4> parameters{static_cast<void*>(&arguments_.buffers[argument]), &type, &count,
-                                    static_cast<void*>(&last)};
+    std::array<void*, 3 + sizeof...(Rest)> parameters{static_cast<void*>(&arguments_.buffers[argument]), &type, &count,
+                                                      static_cast<void*>(&rest)...};
     const dim3 blocks(static_cast<unsigned>(std::min<std::int64_t>(ceil_div(count, 256), 1024)));
     check(cudaLaunchKernel(probes_->kernel(name), blocks, dim3(256), parameters.data(), 0, stream_), "launch a kernel");
   }

@@ -47,6 +47,8 @@ struct AttentionForm {
   /// If not 0, a causal query sees only this many keys.
   std::int64_t window = 0;
   bool biased = false;
+  /// Whether the bias holds one of the user's, which may get a gradient, and not only hidden keys.
+  bool may_learn_bias = false;
 
   bool operator==(const AttentionForm&) const = default;
   [[nodiscard]] std::size_t sources() const { return packed_queries == 0 ? 3 : 1; }

@@ -47,14 +47,17 @@ TSCHED_API Values Attention::gradient(const Backward& b) const {
   inputs.insert(inputs.begin() + static_cast<std::ptrdiff_t>(form.operands()), {b.result(0), b.result(1), b.grad()});
   std::vector<TensorType> types;
   for (std::size_t i = 0; i < form.sources(); ++i) types.push_back(b.input(i).type());
-  const bool by_scores = form.biased && b.wanted[form.sources()];
+  const bool by_scores = form.may_learn_bias && b.wanted[form.sources()];
   if (by_scores) {
-    types.push_back({b.input(form.sources()).dtype(), b.result(1).shape()});
+    types.push_back({b.input().dtype(), b.result(1).shape()});
     types.back().shape.push_back(b.input(form.sources()).shape()[3]);
   }
   Values grads = detail::data_of(b.input().graph()).add(AttentionBackward{form, by_scores}, inputs, types, {});
-  if (by_scores)
-    grads.back() = detail::Broadcast::gradient({{b.input(form.sources())}, {grads.back()}, {grads.back()}, {}})[0];
+  if (by_scores) {
+    const Value bias = b.input(form.sources());
+    const Value each = cast(grads.back(), bias.dtype());
+    grads.back() = detail::Broadcast::gradient({{bias}, {each}, {each}, {true}})[0];
+  }
   grads.resize(b.inputs.size());
   return grads;
 }
