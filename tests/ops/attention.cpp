@@ -108,7 +108,7 @@ TEST_ON_DEVICES("the last queries of causal attention are the same with an offse
   const auto old = ts::cast<float>(ts::iota<std::int32_t, Shape<1, past, 1, 1>, 1>(g));
   const auto fresh = ts::full<float, Shape<1, 2, 1, 1>>(g, 9);
   const auto all = ts::concat<1>(old, fresh);
-  const auto y = g.output(ts::attention(fresh * 0, all, all, {.causal = true, .offset = past.erase()}));
+  const auto y = g.output(ts::attention(fresh * 0, all, all, {.causal = true, .offset = past}));
   ts::Program program = ts::compile(g, {.sizes = {past = 3}, .device = device});
   program();
   CHECK(program.read(y)[0] == doctest::Approx(12.0 / 4));

@@ -41,7 +41,7 @@ namespace tsched::detail {
 
 /// Flash kernels read heads in 16-byte words. Zeros in q and k change no score, and those in v are cut off again.
 [[nodiscard]] inline std::optional<Values> pad_heads(const op::Attention& op, const Call& call) {
-  if (op.form.packed_queries != 0 || bytes_of(call.inputs[0].dtype()) != 2) return std::nullopt;
+  if (op.form.packed_queries != 0 || !is_half(call.inputs[0].dtype())) return std::nullopt;
   Values inputs = call.inputs;
   for (std::size_t i = 0; i < 3; ++i) {
     if (const std::int64_t rest = inputs[i].shape()[3].value() % 8; rest != 0)
