@@ -34,8 +34,7 @@ void check_expectations(const ts::detail::Op& op, const std::vector<TensorType>&
                         const std::vector<TensorType>& results) {
   ts::Graph g;
   ts::Values values;
-  for (const TensorType& type : inputs)
-    values.push_back(parameter(g, std::to_string(values.size()), type.sizes(), 0, type.dtype));
+  for (const TensorType& type : inputs) values.push_back(g.variable(std::to_string(values.size()), type));
   const Kernel kernel = ts::detail::library_kernel(op, values, results);
   std::vector<std::string> names;
   const auto* backward = op.as<ts::op::AttentionBackward>();
