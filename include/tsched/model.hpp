@@ -17,6 +17,7 @@
 #include "tsched/ops/api/conv/upsample.hpp"
 #include "tsched/ops/api/custom/task.hpp"
 #include "tsched/ops/api/gradient.hpp"
+#include "tsched/ops/api/losses.hpp"
 #include "tsched/ops/api/math.hpp"
 #include "tsched/ops/api/matmul.hpp"
 #include "tsched/ops/api/overwrite.hpp"

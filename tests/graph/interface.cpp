@@ -46,6 +46,8 @@ using FieldOrders = std::tuple<
     decltype(ts::PoolOptions{.stride{1}, .padding{0}, .ceil{}}),
     decltype(ts::BatchNormOptions{.momentum{}, .epsilon{}, .mode{}}),
     decltype(ts::AttentionOptions{.causal{}, .dropout{}, .scale{}, .mask{}, .bias{}, .key_lengths{}, .window{}, .offset{}}),
+    decltype(ts::CrossEntropyOptions{.ignore_index{}, .weight{}, .label_smoothing{}}),
+    decltype(ts::BinaryCrossEntropyOptions{.weight{}, .pos_weight{}}),
     decltype(ts::ScanOptions{.reverse{}, .unroll{}, .keep_every{}}),
     decltype(ts::algo::Task{.name{}, .cost{}, .share{}, .workspace{}, .reads{}, .writes{}, .after{}, .in_place{},
                             .rerun{}, .spare{}}),

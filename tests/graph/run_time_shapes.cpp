@@ -142,6 +142,16 @@ TEST_ON_DEVICES("a constant is in no file, and nothing changes it") {
   CHECK(program().read(y).values<float>() == Floats{9, 16});
 }
 
+TEST_CASE("a scan's number of steps may be an extent") {
+  const Extent n = Extent::named("n");
+  ts::Graph g;
+  const auto y = g.output(scan(full(g, {DType::f32}, 1), n - 2, [](Value x) { return 2 * x; }));
+  ts::Program program = compile(g, {.sizes = {{"n", 5}}, .device = Device::host});
+  CHECK(program().read(y).values<float>() == Floats{8});
+  CHECK(program(ts::Size{"n", 2}).read(y).values<float>() == Floats{1});
+  CHECK_REFUSED(program(ts::Size{"n", 1}), "scan", "cannot take -1 steps");
+}
+
 TEST_CASE("extents simplify") {
   const Extent n = Extent::named("n");
   CHECK((n + 1) * batch * 8 / ((n + 1) * 4) == batch * 2);

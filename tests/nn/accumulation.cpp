@@ -40,6 +40,27 @@ TEST_ON_DEVICES("a run counts by its labelled rows, even if it has none") {
   check_as_one_batch(device, over_labelled, {-1, -1, 1, 2, -1, -1, 0, -1}, {2, 2, 2, 2});
 }
 
+TEST_CASE("a run counts by its labels' weights") {
+  for (const std::optional<std::int64_t> ignored : {std::optional<std::int64_t>{}, {1}}) {
+    const Loss weighted = [&](Value y, Value labels) {
+      return cross_entropy(y, labels, {ignored, constant(y.graph(), {Floats{0.5, 2, 7}, {3}}), 0.1});
+    };
+    check_as_one_batch(Device::host, weighted, {0, 0, 1, 1, 1, 2, 0}, {3, 2, 2});
+  }
+}
+
+TEST_CASE("every loss counts by its items") {
+  const Loss all = [](Value y, Value labels) {
+    const Value target =
+        cast(equal(iota(y.graph(), {DType::i32, y.shape()}, 1), reshape(labels, {batch, 1})), y.dtype());
+    return mse_loss(y, target) + huber_loss(y, target) +
+           binary_cross_entropy_with_logits(y, target, {.weight = target}) +
+           kl_div(log_softmax(y, 1), target, {}, ts::Reduce::batch_mean) + cross_entropy(y, target) +
+           cross_entropy(y, labels, {.label_smoothing = 0.2});
+  };
+  check_as_one_batch(Device::host, all, {0, 1, 2, 2, 1}, {4, 1});
+}
+
 TEST_CASE("a short last batch counts by its rows") {
   const Labels classes{0, 1, 2, 2, 1};
   check_as_one_batch(Device::host, [](Value y, Value labels) { return cross_entropy(y, labels); }, classes, {4, 1});

@@ -211,7 +211,10 @@ inline void ranks_count_by_their_labelled_rows(const ts::Ranks& ranks, ts::Devic
     ts::Graph g;
     const auto x = g.input<float, Shape<batch, 2>>("x");
     const auto labels = g.input<std::int32_t, Shape<batch>>("labels");
-    const auto own = cross_entropy(ts::nn::linear<3>("fc", x), labels, {.ignore_index = -1});
+    const auto logits = ts::nn::linear<3>("fc", x);
+    const auto weight = ts::constant<float, Shape<3>>(g, {0.5, 2, 7});
+    const auto own = cross_entropy(logits, labels, {.ignore_index = -1}) +
+                     cross_entropy(-logits, labels, {.ignore_index = -1, .weight = weight, .label_smoothing = 0.1});
     const auto loss = g.output(mean_over_ranks(own));
     ts::minimize(own, ts::Sgd{.rate = 1, .momentum = 0.5}, {.accumulate = accumulate});
     const auto trained = [&](const ts::Options& options, int first, int rows) {

@@ -18,6 +18,7 @@
 #include "tsched/ops/api/embedding.ipp"
 #include "tsched/ops/api/gradient.ipp"
 #include "tsched/ops/api/layout.ipp"
+#include "tsched/ops/api/losses.ipp"
 #include "tsched/ops/api/math.ipp"
 #include "tsched/ops/api/matmul.ipp"
 #include "tsched/ops/api/norm/batch_norm.ipp"

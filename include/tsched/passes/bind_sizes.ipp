@@ -34,6 +34,7 @@ TSCHED_API Graph bind_sizes(const Graph& graph, const std::vector<Size>& sizes) 
     if (const auto* control = node.op.as<Control>()) {
       Control bound = *control;
       bound.length = control->length.value(sizes);
+      if (bound.length.value() < 0) fail(node.origin, ": it cannot take ", bound.length, " steps");
       for (Body& body : bound.bodies) body = std::make_shared<const Graph>(bind_sizes(*body, sizes));
       rebuild.to().nodes.back().op = bound;
     }

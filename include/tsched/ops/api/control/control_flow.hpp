@@ -195,6 +195,13 @@ auto scan(const Carries& first, Steps<Count> /*steps*/, const Step& step, const 
   return detail::typed_scan<detail::FixedOrOne<Count>, detail::Plainly<Carries>>(first, {}, Count, step, options, site);
 }
 
+/// For a number of steps that is known only at run time, or has a name. What it stacks must be Values.
+template <detail::Pack Carries, std::copy_constructible Step>
+auto scan(const Carries& first, Extent steps, const Step& step, const ScanOptions& options = {},
+          Site site = Site::current()) {
+  return detail::typed_scan<void, detail::Plainly<Carries>>(first, {}, steps, step, options, site);
+}
+
 /// While `test(carries)`, a bool scalar, holds, the carries become `step(carries)`. It gives the last ones.
 template <detail::Pack Carries, std::invocable<detail::Plainly<Carries>> Test,
           std::invocable<detail::Plainly<Carries>> Step>
