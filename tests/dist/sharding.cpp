@@ -257,6 +257,56 @@ TEST_CASE("each of several optimizers accumulates over its own number of runs") 
   });
 }
 
+TEST_CASE("groups, the norm, averages and frozen bf16 weights are those of one rank when sharded and offloaded") {
+  const io_test::Scratch scratch;
+  const auto build = [](ts::Graph& g) {
+    const Value x = g.input<float, Shape<cases::batch, 3>>("x");
+    return mean(sin(x * weight(x, "a") + weight(x, "frozen")) * weight(x, "b"), {});
+  };
+  ts::Graph g;
+  const auto x = g.input<float, Shape<cases::batch, 3>>("x");
+  const auto norm = g.output(ts::minimize(build(g), ts::Sgd{.rate = 1, .momentum = 0.5},
+                                          {.accumulate = 2,
+                                           .clip_norm = 0.1,
+                                           .loss_scaling = ts::LossScaling{},
+                                           .only = {"a", "b"},
+                                           .groups = {{.match = {"b"}, .rate = 3, .weight_decay = 0.1}},
+                                           .ema_decay = 0.75})
+                                 .gradient_norm);
+  ts::Graph evaluation;
+  const auto y = evaluation.output(ts::Tensor<float, Shape<>>(mean_over_ranks(build(evaluation))));
+
+  const auto results = [&](ts::Options options) {
+    const ts::Ranks ranks = options.sharding.ranks;
+    options.sizes = {cases::batch = ranks ? 1 : 2};
+    options.frozen_dtype = DType::bf16;
+    const Floats data = !ranks ? Floats{1, 2, 3, 4, 5, 6} : ranks->rank() == 0 ? Floats{1, 2, 3} : Floats{4, 5, 6};
+    ts::Program step = ts::compile(g, options);
+    step.state().set("a", {Floats{1, -1, 2}, {3}});
+    Floats numbers;
+    for (int run = 0; run < 4; ++run) {
+      numbers.push_back(step(x = data).read(norm));
+      if (run != 2) continue;
+      step.state().save(scratch.path("run"), {.trained_only = true});
+      step = ts::compile(g, options);
+      step.state().load(scratch.path("run"), {.partial = true});
+    }
+    ts::Program evaluate = ts::compile(evaluation, {.sizes = options.sizes, .state = step.state(), .averaged = true});
+    numbers.push_back(evaluate(x = data).read(y));
+    ts::Arrays all = step.state().weights({.averaged = true});
+    all["numbers"] = {numbers, {5}};
+    return all;
+  };
+  const ts::Arrays wanted = results({.device = Device::host});
+  on_ranks(2, [&](const ts::Ranks& ranks, Device device) {
+    for (const int stage : {1, 3}) {
+      const ts::Offload offload{.optimizer = stage == 3, .parameters = stage == 3};
+      cases::require_close(results({.device = device, .sharding = {ranks, stage}, .offload = offload}), wanted,
+                           "as one rank");
+    }
+  });
+}
+
 TEST_CASE("ranks offload their parts of whole values, and draw the same numbers for weights and their updates") {
   on_ranks(4, cases::parts_of_whole_values);
 }

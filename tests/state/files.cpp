@@ -320,7 +320,7 @@ TEST_CASE("saving and loading need memory for one tensor, and report a lack of i
   constexpr std::int64_t bytes = 65 << 20;
   ts::Graph g;
   parameter(g, "a", {}, 1);
-  for (const char* name : {"b", "c"}) parameter(g, name, {bytes / 8}, 0, DType::i64);
+  for (const char* name : {"b", "c"}) g.variable(name, {DType::i64, {bytes / 8}});
   ts::State state = ts::compile(g, {.device = Device::host}).state();
   const io_test::Scratch scratch;
   const std::string path = scratch.path("run");

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "tsched/compile/compile.hpp"
@@ -10,6 +11,7 @@
 #include "tsched/host/factory.hpp"
 #include "tsched/io/safetensors.hpp"
 #include "tsched/runtime/compiled.hpp"
+#include "tsched/runtime/held_weights.hpp"
 #include "tsched/state/store.hpp"
 
 #if TSCHED_HAS_CUDA
@@ -53,7 +55,9 @@ namespace tsched::detail {
                                                        const Options& options, CompileMode mode) {
   check_sharing(graph, options);
   return with_memory_to("plan the graph", [&] {
-    return make_runtime(graph, options, std::make_unique<Search>(backends, graph, options, mode));
+    const std::optional<Graph> changed = with_held_weights(graph, options);
+    const Graph& source = changed ? *changed : graph;
+    return make_runtime(source, options, std::make_unique<Search>(backends, source, options, mode));
   });
 }
 
@@ -83,7 +87,8 @@ TSCHED_API tsched::Report tsched::simulate(const Graph& graph, Options options, 
   options.state.reset();
   options = detail::with_defaults(options);
   Report report = detail::with_memory_to("plan the graph", [&] {
-    const detail::Search search(detail::copies_of(detail::SimulatedGpu()), graph, options, {});
+    const std::optional<Graph> changed = detail::with_held_weights(graph, options);
+    const detail::Search search(detail::copies_of(detail::SimulatedGpu()), changed ? *changed : graph, options, {});
     return search.fastest(options.sizes, detail::RunKind::updating, INT64_MAX).report;
   });
   report.device = "simulated";

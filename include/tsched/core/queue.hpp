@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -74,6 +75,8 @@ class Queue {
   virtual void leave() noexcept = 0;
   /// The caller is capturing the stream that was entered.
   [[nodiscard]] virtual bool is_recording() const = 0;
+  /// Lets the action copy and wait on the queue's own stream, though this thread may be capturing another.
+  virtual void beside_capture(const std::function<void()>& action) { action(); }
   /// While recording: the caller's graph shares in owning the object.
   virtual void share_with_capture(const std::shared_ptr<const void>& /*object*/) {}
   /// Frees what was shared with the caller's CUDA graphs, once those are destroyed.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <new>
 #include <optional>
@@ -184,6 +185,12 @@ class CudaQueue final : public Queue {
     }
     recording_ = captures;
     guest_ = caller;
+  }
+
+  void beside_capture(const std::function<void()>& action) override {
+    const OnDevice current(device_);
+    const RelaxedCapture relaxed;
+    action();
   }
 
   void leave() noexcept override {

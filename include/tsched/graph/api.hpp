@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tsched/core/array.hpp"
 #include "tsched/graph/op.hpp"
 #include "tsched/graph/tensor.hpp"
 
@@ -18,7 +19,23 @@ namespace tsched {
 /// What batch norm and dropout do.
 enum class Mode : std::uint8_t { training, evaluation };
 
-/// The first values of a state tensor.
+class Initializer;
+
+namespace detail {
+
+/// Either `draw` gives each element, or `make` gives them all.
+struct FirstValues {
+  std::function<double(std::uint64_t)> draw{};
+  std::function<Array()> make{};
+  bool is_constant = false;
+};
+
+inline const FirstValues& first_values_of(const Initializer& initial);
+
+}  // namespace detail
+
+/// The first values of a state tensor. A function is called when the tensor is first used, and never if the tensor is
+/// loaded or set before that.
 class Initializer {
  public:
   TSCHED_API Initializer(double constant = 0);
@@ -26,16 +43,26 @@ class Initializer {
   /// `draw` turns 64 random bits into one element. The bits depend on the seed, the name and the index alone.
   TSCHED_API explicit Initializer(std::function<double(std::uint64_t)> draw);
 
-  double operator()(std::uint64_t bits) const { return draw_(bits); }
+  /// The whole tensor, as `State::set` takes it. It counts as loaded.
+  TSCHED_API Initializer(Array values);
+  TSCHED_API explicit Initializer(std::function<Array()> make);
 
  private:
-  std::function<double(std::uint64_t)> draw_;
+  friend const detail::FirstValues& detail::first_values_of(const Initializer& initial);
+
+  detail::FirstValues values_;
 };
+
+inline const detail::FirstValues& detail::first_values_of(const Initializer& initial) { return initial.values_; }
 
 struct VariableOptions {
   Initializer initial{};
   /// Axis i in files, and in what State gives and takes, is axis `file_axes[i]` in the graph. Empty means the same.
   std::vector<int> file_axes{};
+  /// Off, a variable is in no file, as suits a cache or a table that the program can make again.
+  bool persistent = true;
+  /// Further names of a tied tensor. A file of weights gets it under each, and may give it under any.
+  std::vector<std::string> aliases{};
 };
 
 /// Whether a forward value that backward needs is saved in memory or rematerialized.

@@ -8,9 +8,15 @@
 
 namespace tsched {
 
-TSCHED_API Initializer::Initializer(double constant) : draw_([constant](std::uint64_t) { return constant; }) {}
+TSCHED_API Initializer::Initializer(double constant)
+    : values_{.draw = [constant](std::uint64_t) { return constant; }, .is_constant = true} {}
 
-TSCHED_API Initializer::Initializer(std::function<double(std::uint64_t)> draw) : draw_(std::move(draw)) {}
+TSCHED_API Initializer::Initializer(std::function<double(std::uint64_t)> draw) : values_{.draw = std::move(draw)} {}
+
+TSCHED_API Initializer::Initializer(Array values)
+    : values_{.make = [shared = std::make_shared<const Array>(std::move(values))] { return *shared; }} {}
+
+TSCHED_API Initializer::Initializer(std::function<Array()> make) : values_{.make = std::move(make)} {}
 
 TSCHED_API std::string to_string(Policy policy) {
   constexpr std::array names{"automatic", "must_save", "prefer_save", "must_recompute", "prefer_recompute"};

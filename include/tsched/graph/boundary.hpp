@@ -100,6 +100,10 @@ struct ReadState {
   PerParameter per_parameter = PerParameter::no;
   /// Set if the role is `constant`.
   std::shared_ptr<const Array> contents{};
+  /// The parameter whose moving average this slot is, if it is one.
+  std::string average_of{};
+  /// It was declared in f32, and is held in `Options::frozen_dtype`.
+  bool is_narrowed = false;
 
   [[nodiscard]] bool is_slot() const { return per_parameter == PerParameter::slot; }
 };

@@ -123,6 +123,8 @@ struct GraphData : ValueTable {
     if (!options.file_axes.empty() && !is_permutation(options.file_axes, declared.shape.size())) {
       fail("state '", key, "' at ", site, ": [", join(options.file_axes), "] does not reorder the axes of ", declared);
     }
+    if (role == Role::parameter && !options.persistent)
+      fail("parameter '", key, "' at ", site, " must be persistent, or files would lose it; make it a variable");
     ReadState read{std::move(key), role, std::move(options)};
     read.per_parameter = per_parameter;
     if (const auto known = named.find(title_of(read)); known != named.end())

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -18,6 +19,12 @@ inline constexpr std::string_view optimizer_prefix = "optimizer.";
   return cat(optimizer_prefix, optimizer, optimizer.empty() ? "" : "_", scalar);
 }
 
+inline constexpr std::string_view average_slot = "weight_ema";
+
+[[nodiscard]] inline std::string average_key(const std::string& parameter) {
+  return cat(optimizer_prefix, average_slot, ".", parameter);
+}
+
 /// What one call of `minimize` asked for. Programs that share a state tell their optimizers apart by it.
 struct Recipe {
   std::string name;
@@ -32,8 +39,18 @@ struct Recipe {
   std::set<std::string> parameters{};
   /// The keys of what it keeps for each parameter.
   std::set<std::string> slots{};
+  /// The first rates of the groups that have their own, by their keys.
+  std::map<std::string, double> group_rates{};
 
-  [[nodiscard]] std::string rate_key() const { return optimizer_key(name, "rate"); }
+  [[nodiscard]] bool has_rate(const std::string& key) const {
+    return key == optimizer_key(name, "rate") || group_rates.contains(key);
+  }
+
+  [[nodiscard]] bool agrees_on_group_rates(const Recipe& other) const {
+    return std::ranges::all_of(group_rates, [&](const auto& group) {
+      return !other.group_rates.contains(group.first) || other.group_rates.at(group.first) == group.second;
+    });
+  }
 
   [[nodiscard]] bool shares_a_parameter(const Recipe& other) const {
     return std::ranges::any_of(parameters, [&](const std::string& each) { return other.parameters.contains(each); });

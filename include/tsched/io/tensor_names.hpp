@@ -14,12 +14,6 @@
 
 namespace tsched::detail {
 
-/// Whether the prefix is the whole name, or its start up to a dot.
-[[nodiscard]] inline bool is_under(std::string_view name, std::string_view prefix) {
-  return name.starts_with(prefix) &&
-         (name.size() == prefix.size() || prefix.ends_with('.') || name[prefix.size()] == '.');
-}
-
 /// With its dot, if it has one.
 [[nodiscard]] inline std::string_view first_part(std::string_view name) {
   return name.substr(0, std::min(name.find('.'), name.size()) + 1);

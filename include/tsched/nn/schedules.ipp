@@ -19,6 +19,15 @@ TSCHED_API RateSchedule warmup_cosine(std::int64_t warmup, std::int64_t total, d
   };
 }
 
+TSCHED_API RateSchedule warmup_linear(std::int64_t warmup, std::int64_t total) {
+  if (warmup < 0 || total <= warmup)
+    detail::fail("warmup_linear: a warm-up of ", warmup, " does not fit in ", total, " updates");
+  return [=](Value updates) {
+    const Value falling = maximum((total - updates) / (total - warmup), 0);
+    return warmup == 0 ? falling : minimum(updates / warmup, falling);
+  };
+}
+
 TSCHED_API RateSchedule step_decay(std::int64_t period, double factor) {
   if (period < 1 || !(factor > 0) || std::isinf(factor))
     detail::fail("step_decay: the period ", period, " and the factor ", factor, " must be positive");

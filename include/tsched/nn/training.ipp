@@ -4,34 +4,18 @@
 #include <concepts>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "tsched/graph/recipe.hpp"
+#include "tsched/nn/selection.hpp"
 #include "tsched/nn/training.hpp"
 #include "tsched/ops/api/math.hpp"
 #include "tsched/ops/batch_means.hpp"
-#include "tsched/ops/control/reach.hpp"
 #include "tsched/ops/ranks.hpp"
 
 namespace tsched::detail {
-
-/// The parameters that a gradient of the loss can reach.
-[[nodiscard]] inline Values parameters_of(Value loss) {
-  GraphData& data = data_of(loss.graph());
-  loss = data.latest(loss.id());
-  std::vector<bool> reached(data.entries.size());
-  reached[loss.id()] = true;
-  spread_gradient(data, reached);
-  Values parameters;
-  for (std::size_t i = data.nodes.size(); i-- > 0;) {
-    const Node& node = data.nodes[i];
-    const auto* state = node.op.as<ReadState>();
-    if (state != nullptr && state->role == Role::parameter && reached[node.results[0]])
-      parameters.push_back(data.value(node.results[0]));
-  }
-  return parameters;
-}
 
 /// Builds an update around the optimizer's formula: gradients, accumulation, loss scaling, clipping and the schedule.
 class Trainer {
@@ -50,7 +34,16 @@ class Trainer {
       refuse("the loss scale and its growth interval must be positive, and the scale at most 2^100");
     }
     if (options.name.find('.') != std::string::npos) refuse("the name '", options.name, "' has a dot");
-    choose_parameters();
+    if (const double decay = options.ema_decay.value_or(0); !(decay >= 0 && decay < 1))
+      refuse("the decay of the average must be at least 0 and below 1, not ", decay);
+    for (const ParameterGroup& group : options.groups) {
+      require_amount(loss_, "rate", group.rate.value_or(0));
+      require_amount(loss_, "weight decay", group.weight_decay.value_or(0));
+    }
+    for (const Value& parameter : trained_parameters(loss_, options)) {
+      require_below_f64("minimize", parameter, site);
+      trained_.push_back({producer_of(parameter).op.as<ReadState>()->key, parameter, widen(parameter), {}});
+    }
   }
 
   Training run(std::type_index method, double first_rate, const UpdateRule& next) {
@@ -62,24 +55,37 @@ class Trainer {
     if (options_->loss_scaling) scale_ = counter("loss_scale", DType::f32, options_->loss_scaling->initial);
 
     const Values own = options_->accumulate > 1 ? accumulate() : take_gradients();
-    if (scale_) skip_overflow(scale_, own);
-    if (options_->clip_norm) clip(*options_->clip_norm);
+    const Value squares = squared_norm(gradients());
+    if (scale_) skip_overflow(squares, own);
+    const Value norm = sqrt(squares);
+    if (options_->clip_norm) clip(norm, *options_->clip_norm);
 
     const Value increment = updates_ ? cast(updates_, DType::i64) : one_per_backward();
     assign(steps, steps + increment);
-    const Value now = options_->schedule ? rate * scheduled_factor(steps, recipe) : rate;
-    for (Trained& p : trained_) update(p, next, now, increment);
+    const Value factor = options_->schedule ? scheduled_factor(steps, recipe) : Value{};
+    const Training::Group base = scheduled(rate, factor);
+    std::vector<Training::Group> groups;
+    for (const ParameterGroup& group : options_->groups) {
+      const std::string name = cat("rate", groups.size());
+      if (group.rate) recipe.group_rates[key(name)] = *group.rate;
+      groups.push_back(group.rate ? scheduled(counter(name, DType::f32, *group.rate), factor) : base);
+    }
+    for (Trained& p : trained_) {
+      const std::optional<std::size_t> group = group_giving(&ParameterGroup::rate, p.variable, options_->groups);
+      update(p, next, (group ? groups[*group] : base).scheduled_rate, increment);
+    }
 
     recipe.accumulates = options_->accumulate > 1;
     recipe.counts_runs = options_->schedule || recipe.accumulates || scale_;
     for (const Trained& p : trained_) recipe.parameters.insert(p.name);
     for (const Node& node : std::span(data_->nodes).subspan(first_node)) {
       const auto* read = node.op.as<ReadState>();
-      if (read != nullptr && read->per_parameter != PerParameter::no) recipe.slots.insert(read->key);
+      if (read != nullptr && read->per_parameter != PerParameter::no && read->average_of.empty())
+        recipe.slots.insert(read->key);
     }
     amended(rate, [&](ReadState& read) { read.recipe = std::make_shared<const Recipe>(std::move(recipe)); });
-    return {Internal::make<decltype(Training::rate)>(rate, key("rate")),
-            Internal::make<decltype(Training::steps)>(steps, key("steps"))};
+    return {base.rate, Internal::make<decltype(Training::steps)>(steps, key("steps")), base.scheduled_rate,
+            Tensor<float, Shape<>>(norm), std::move(groups)};
   }
 
  private:
@@ -119,6 +125,11 @@ class Trainer {
     return factor;
   }
 
+  [[nodiscard]] Training::Group scheduled(Value rate, Value factor) const {
+    return {Internal::make<decltype(Training::rate)>(rate, node_of(rate).op.as<ReadState>()->key),
+            Tensor<float, Shape<>>(factor ? rate * factor : rate)};
+  }
+
   /// The constant 1. In a split step it is computed in backward, so that a forward alone does not count as a run.
   [[nodiscard]] Value one_per_backward() const {
     const bool is_split =
@@ -126,27 +137,9 @@ class Trainer {
     return is_split ? cast(gradient(loss_, loss_), DType::i64) : emit(loss_.graph(), Fill{1}, {DType::i64});
   }
 
-  void choose_parameters() {
-    for (const Value& parameter : parameters_of(loss_)) {
-      trained_.push_back({producer_of(parameter).op.as<ReadState>()->key, parameter, widen(parameter), {}});
-    }
-    const auto is_under = [](const Trained& p, const std::string& entry) {
-      return p.name == entry || p.name.starts_with(entry.ends_with('.') ? entry : entry + ".");
-    };
-    for (const std::string& entry : options_->frozen) {
-      if (std::ranges::none_of(trained_, [&](const Trained& p) { return is_under(p, entry); })) {
-        refuse("the loss depends on no parameter '", entry, "' to freeze");
-      }
-    }
-    for (const std::string& entry : options_->frozen)
-      std::erase_if(trained_, [&](const Trained& p) { return is_under(p, entry); });
-    if (trained_.empty())
-      refuse("the loss depends on no parameter", options_->frozen.empty() ? "" : " that is not frozen");
-  }
-
   /// In f32, and without the loss scale.
   [[nodiscard]] Values gradients_of(Value loss) const {
-    if (scale_) loss = widen(loss) * scale_;
+    if (scale_) loss = cast(loss, DType::f32) * scale_;
     Values all;
     for (const Trained& p : trained_) {
       const Value grad = widen(gradient(loss, p.variable));
@@ -220,14 +213,13 @@ class Trainer {
   }
 
   /// Skips the update and adjusts the scale on overflow. A run that only accumulates checks `own`, this rank's sums.
-  void skip_overflow(Value scale, const Values& own) {
-    const auto are_finite = [](const Values& all) {
-      return squared_norm(all) < std::numeric_limits<double>::infinity();
-    };
+  void skip_overflow(Value squares, const Values& own) {
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    const Value scale = scale_;
     const Value streak = counter("updates_at_scale", DType::i64, 0);
-    const Value finite = are_finite(gradients());
+    const Value finite = squares < infinity;
     assign(data_->state(key("overflow"), {DType::i32}, Role::overflow, {}, {}),
-           1 - cast(updates_ ? are_finite(own) : finite, DType::i32));
+           1 - cast(updates_ ? squared_norm(own) < infinity : finite, DType::i32));
     const Value grows = streak + 1 >= options_->loss_scaling->growth_interval;
     const Value next_scale =
         where(finite, where(grows, minimum(scale * 2, most_scale), scale), maximum(scale * 0.5, 1 / most_scale));
@@ -243,7 +235,11 @@ class Trainer {
                                      {}, PerParameter::update_count);
     const Value step = widen(count + 1);
     p.updates = updates_;
-    p.set(p.variable, cast(next(p, rate, step), p.variable.dtype()));
+    const std::optional<std::size_t> group = group_giving(&ParameterGroup::weight_decay, p.variable, options_->groups);
+    const Value updated =
+        cast(next(p, rate, step, group ? options_->groups[*group].weight_decay : std::nullopt), p.variable.dtype());
+    p.set(p.variable, updated);
+    if (options_->ema_decay) average(p, updated, *options_->ema_decay);
     const auto reads_step = [&](const Node& node) { return std::ranges::count(node.inputs, step.id()) > 0; };
     if (std::ranges::any_of(std::span(data_->nodes).subspan(data_->entries[step.id()].node), reads_step)) {
       assign(standing_in(count, {key("steps")}), count + increment);
@@ -253,8 +249,17 @@ class Trainer {
     }
   }
 
-  void clip(double most) {
-    const Value factor = minimum(most / (sqrt(squared_norm(gradients())) + 1e-6), 1);
+  /// A checkpoint that has no average starts it from the parameter, as a new state does.
+  void average(const Trained& p, Value updated, double decay) const {
+    const Value slot = amended(p.slot(std::string(average_slot)), [&](ReadState& read) {
+      read.average_of = p.name;
+      read.stand_in = StandIn{p.name};
+    });
+    p.set(slot, slot + (1 - decay) * (cast(updated, slot.dtype()) - slot));
+  }
+
+  void clip(Value norm, double most) {
+    const Value factor = minimum(most / (norm + 1e-6), 1);
     for (Trained& p : trained_) p.grad = p.grad * factor;
   }
 

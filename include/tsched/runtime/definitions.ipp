@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tsched/runtime/compiled.ipp"
+#include "tsched/runtime/held_weights.ipp"
 #include "tsched/runtime/program.ipp"
 #include "tsched/runtime/run.ipp"
 #include "tsched/runtime/runtime.ipp"

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <iterator>
+#include <map>
 #include <memory>
 #include <numeric>
 #include <set>
@@ -32,15 +34,20 @@ class Membership {
     const bool defines_model = !trained.empty() && !std::exchange(store.has_model, true);
     std::set<std::string> layers;
     for (const Node& node : data_of(graph).nodes) {
+      if (const auto* write = node.op.as<WriteState>()) note_assigned(write->key);
       const auto* read = node.op.as<ReadState>();
       if (read == nullptr || !store.entries.contains(read->key)) continue;
       if (read->recipe) add_optimizer(read->recipe);
       StateStore::Entry& entry = store.entries.at(read->key);
+      if (entry.pending || entry.follows_parameter) unready_.emplace(read->key, false);
       entry.is_claimed |= defines_model || trained.contains(read->key);
       if (read->role != Role::parameter || entry.is_claimed) continue;
       entry.needs_value = true;
       unclaimed_.emplace_back(read->key, node.origin.site);
       layers.insert(layer_of(read->key));
+    }
+    for (const auto& overwrite : data_of(graph).overwritten) {
+      if (const auto* read = data_of(graph).producer(overwrite.first).op.as<ReadState>()) note_assigned(read->key);
     }
     layers.erase("");
     // A layer's running statistics go with its weights.
@@ -52,6 +59,7 @@ class Membership {
 
   void before_run() {
     check_parameters();
+    initialize();
     for (const std::shared_ptr<const Recipe>& recipe : accumulating_) check_accumulation(recipe);
   }
 
@@ -74,9 +82,29 @@ class Membership {
     return trained;
   }
 
+  void note_assigned(const std::string& key) {
+    const auto entry = store_->entries.find(key);
+    if (entry == store_->entries.end()) return;
+    entry->second.is_assigned = true;
+    if (entry->second.follows_parameter) unready_[key] = true;
+  }
+
+  /// An average starts from its parameter as that is just before the first run that updates the average.
+  void initialize() {
+    for (auto next = unready_.begin(); next != unready_.end();) {
+      StateStore::Entry& entry = store_->entries.at(next->first);
+      // Other programs' runs may have changed the parameter unnoted.
+      if (next->second && entry.follows_parameter) store_->entries.at(entry.average_of).changed = ++store_->clock;
+      store_->initialize(next->first);
+      entry.follows_parameter = entry.follows_parameter && !next->second;
+      next = entry.follows_parameter ? std::next(next) : unready_.erase(next);
+    }
+  }
+
   void add_optimizer(const std::shared_ptr<const Recipe>& recipe) {
     const auto is_it = [&](const std::shared_ptr<const Recipe>& known) {
-      return known->name == recipe->name && known->parameters == recipe->parameters && known->slots == recipe->slots;
+      return known->name == recipe->name && known->parameters == recipe->parameters && known->slots == recipe->slots &&
+             known->group_rates == recipe->group_rates;
     };
     const auto found = std::ranges::find_if(store_->optimizers, is_it);
     const auto& known = found != store_->optimizers.end() ? *found : store_->optimizers.emplace_back(recipe);
@@ -136,6 +164,8 @@ class Membership {
   StateStore* store_;
   std::vector<std::pair<std::string, Site>> unclaimed_;
   std::vector<StateStore::Entry*> statistics_;
+  /// The tensors that may still lack their first values, and whether each is an average that this program updates.
+  std::map<std::string, bool> unready_;
   std::vector<std::shared_ptr<const Recipe>> accumulating_;
 };
 

@@ -77,10 +77,14 @@ struct Options {
   Partitioner partitioner{};
   /// How many sizes of the named extents keep their plans. The least recently used goes first.
   int cached_plans = 4;
-  /// A program that shares state and leaves these unset has those of the first. They come last, since g++ 12
-  /// wrongly warns of a nested aggregate that is followed by anything that may throw.
+  /// A program that shares state and leaves these unset has those of the first. Only plain values may follow,
+  /// since g++ 12 wrongly warns of a nested aggregate that is followed by anything that may throw.
   Sharding sharding{};
   Offload offload{};
+  /// The type in which the state holds the new f32 parameters that this program does not train.
+  DType frozen_dtype = DType::f32;
+  /// Reads each parameter from its average, where the shared state has one.
+  bool averaged = false;
 };
 
 }  // namespace tsched

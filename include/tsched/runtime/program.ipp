@@ -23,7 +23,9 @@ TSCHED_API Request SortedArguments::request() {
 
 TSCHED_API void ProgramBase::set(const VariableValue& variable, const Array& values) {
   const Runtime::Turn turn = self();
-  const TensorType& wanted = store_of(turn->state()).at(variable.name()).type;
+  const StateEntry& entry = store_of(turn->state()).at(variable.name());
+  const TensorType wanted{entry.is_narrowed && values.dtype() == DType::f32 ? DType::f32 : entry.type.dtype,
+                          entry.type.shape};
   const TensorType given{values.dtype(), dims_of(values.shape())};
   if (given != wanted) fail("state '", variable.name(), "' is ", wanted, ", but was given an array of ", given);
   turn->write_state(variable.name(), values.dtype(), values.bytes());
@@ -71,6 +73,8 @@ TSCHED_API Array ProgramBase::read_state(const std::string& name, std::optional<
   const Runtime::Turn turn = self();
   const StateStore& store = store_of(turn->state());
   store.report_faults_before_reading(store.at(name).is_spread());
+  if (store.at(name).is_narrowed && dtype != store.at(name).type.dtype)
+    return read_as(dtype, name, store.read(name).cast(DType::f32));
   return read_as(dtype, name, store.read(name));
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <utility>
 
+#include "tsched/core/checked_cast.hpp"
 #include "tsched/runtime/runtime.hpp"
 #include "tsched/state/store.hpp"
 
@@ -21,6 +23,11 @@ TSCHED_API Array Runtime::read(const Resident& tensor) const {
 
 TSCHED_API void Runtime::write_state(const std::string& name, DType dtype, std::span<const std::byte> bytes) const {
   const StateStore::Entry& entry = store_of(state()).at(name);
+  if (entry.is_narrowed && dtype == DType::f32 && std::ssize(bytes) == entry.type.elements() * bytes_of(dtype)) {
+    Array wide(dtype, entry.type.sizes());
+    std::ranges::copy(bytes, wide.bytes().begin());
+    return store_of(state()).write(name, checked_cast(std::move(wide), entry.type.dtype).bytes());
+  }
   if (dtype != entry.type.dtype || std::ssize(bytes) != entry.type.bytes()) {
     fail("state '", name, "' is ", entry.type, ", but was given ", bytes.size() / bytes_of(dtype), " elements of ",
          dtype);

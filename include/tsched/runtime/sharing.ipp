@@ -23,6 +23,8 @@ inline void check_same_optimizer(const Recipe& added, const Recipe& known, float
     difference = "is of another type";
   } else if (rate != rate_now && (rate != static_cast<float>(known.rate) || !added.shares_a_parameter(known))) {
     difference = "has another rate";
+  } else if (!added.agrees_on_group_rates(known)) {
+    difference = "has another rate for a group";
   } else if (!added.has_same_schedule(known)) {
     difference = "has another schedule";
   } else if ((added.counts_runs || known.counts_runs) && !added.shares_a_parameter(known)) {

@@ -27,9 +27,7 @@ struct Claims {
   [[nodiscard]] bool is_stray(const StateEntry& entry) const {
     return has_model && entry.needs_value && !entry.is_claimed;
   }
-  [[nodiscard]] bool is_in_files(const StateEntry& entry) const {
-    return entry.role != Role::fault && entry.role != Role::constant && !is_stray(entry);
-  }
+  [[nodiscard]] bool is_in_files(const StateEntry& entry) const { return entry.is_persistent && !is_stray(entry); }
 
   /// If the name is that of an optimizer's rate, throws unless the value is a valid rate.
   TSCHED_API void check_rate(const std::string& name, std::span<const std::byte> value) const;

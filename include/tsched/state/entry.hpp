@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tsched/graph/graph.hpp"
 
@@ -20,7 +22,19 @@ struct StateEntry {
   Placement placement;
   std::optional<StandIn> stand_in{};
   std::optional<Fault> fault{};
+  /// Files hold it.
+  bool is_persistent = true;
+  std::vector<std::string> aliases{};
+  /// As `ReadState` has them.
+  std::string average_of{};
+  bool is_narrowed = false;
   std::byte* address = nullptr;
+  /// Makes what this rank holds of it. Set for as long as nothing has used or written the tensor.
+  std::function<Array()> pending{};
+  /// An average that has had no update and no value of its own, and so equals its parameter.
+  bool follows_parameter = false;
+  /// A program assigns to it.
+  bool is_assigned = false;
   /// Its value is intended: it has been set or loaded, or a program that trains has declared it.
   bool is_claimed = false;
   /// It is a parameter, or of a layer whose parameters no program trains.
@@ -34,6 +48,9 @@ struct StateEntry {
   [[nodiscard]] TSCHED_API Sizes file_sizes() const;
 
   [[nodiscard]] TSCHED_API Array in_file_layout(Array array) const;
+
+  /// What a rank holds of the whole tensor.
+  [[nodiscard]] TSCHED_API Array held_part(Array whole, int rank) const;
 };
 
 /// One node for each state tensor, even if it is read in pieces.
@@ -41,8 +58,9 @@ struct StateEntry {
 
 [[nodiscard]] TSCHED_API StateEntry entry_for(const GraphData& graph, const Node& node);
 
-/// An element's value follows from its index in the whole tensor, so a rank makes only its own part.
-[[nodiscard]] TSCHED_API Array first_values(const std::string& name, const Initializer& initial,
+/// What a rank holds at first. A drawn element follows from its index in the whole tensor, so a rank draws only its
+/// own.
+[[nodiscard]] TSCHED_API Array first_values(const std::string& name, const FirstValues& initial,
                                             const StateEntry& entry, std::uint64_t seed, int rank);
 
 }  // namespace tsched::detail

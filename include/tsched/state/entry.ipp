@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "tsched/state/conversion.hpp"
 #include "tsched/state/entry.hpp"
 
 namespace tsched::detail {
@@ -16,6 +17,14 @@ TSCHED_API Sizes StateEntry::file_sizes() const {
 
 TSCHED_API Array StateEntry::in_file_layout(Array array) const {
   return file_axes.empty() ? std::move(array) : array.transpose(file_axes);
+}
+
+TSCHED_API Array StateEntry::held_part(Array whole, int rank) const {
+  if (!placement.part_of) return whole;
+  Array part(held.dtype, held.sizes());
+  const auto rest = whole.bytes().subspan(std::min(rank * part.bytes().size(), whole.bytes().size()));
+  std::copy_n(rest.begin(), std::min(rest.size(), part.bytes().size()), part.bytes().begin());
+  return part;
 }
 
 TSCHED_API std::map<std::string, const Node*> state_declarations(const GraphData& graph) {
@@ -36,22 +45,28 @@ TSCHED_API StateEntry entry_for(const GraphData& graph, const Node& node) {
           declared.options.file_axes,
           placement,
           declared.stand_in,
-          declared.fault};
+          declared.fault,
+          declared.options.persistent && declared.role != Role::fault && declared.role != Role::constant,
+          declared.options.aliases,
+          declared.average_of,
+          declared.is_narrowed};
 }
 
-TSCHED_API Array first_values(const std::string& name, const Initializer& initial, const StateEntry& entry,
+TSCHED_API Array first_values(const std::string& name, const FirstValues& initial, const StateEntry& entry,
                               std::uint64_t seed, int rank) {
+  if (initial.make) return entry.held_part(converted_for(entry, name, initial.make()), rank);
   Array array(entry.held.dtype, entry.held.sizes());
   const std::uint64_t key = hash_text(name, seed);
   const std::int64_t first = entry.placement.part_of ? rank * array.size() : 0;
   with_element(entry.held.dtype, [&]<Element T>(T) {
     auto* values = reinterpret_cast<T*>(array.bytes().data());
     for (std::int64_t i = 0, count = std::min(array.size(), entry.type.elements() - first); i < count; ++i) {
-      const double value = initial(mix(key, first + i));
+      const double value = initial.draw(mix(key, first + i));
       values[i] = convert<T>(value);
       const bool overflows = std::isfinite(value) && std::isinf(convert<double>(values[i]));
       if (Integer<T> ? !can_hold(entry.held.dtype, value) : overflows)
         fail("'", name, "' is ", entry.type, ", and cannot start at ", value);
+      if (initial.is_constant) return void(std::fill_n(values + 1, count - 1, values[0]));
     }
   });
   return array;

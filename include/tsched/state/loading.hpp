@@ -7,9 +7,11 @@
 #include <utility>
 #include <vector>
 
-#include "tsched/core/checked_cast.hpp"
+#include "tsched/core/pattern.hpp"
 #include "tsched/io/arrays.hpp"
 #include "tsched/io/tensor_names.hpp"
+#include "tsched/state/conversion.hpp"
+#include "tsched/state/state.hpp"
 #include "tsched/state/store.hpp"
 
 namespace tsched::detail {
@@ -17,54 +19,19 @@ namespace tsched::detail {
 /// What a checkpoint calls one rank's term of an accumulated gradient.
 [[nodiscard]] inline std::string term_name(const std::string& name, int rank) { return cat(name, "@", rank); }
 
-/// The array must outlive it.
-[[nodiscard]] inline LazyArray lazy(const std::string& name, const Array& array) {
-  return {name, to_string(array.dtype()), array.dtype(), array.shape(),
-          [&array](DType dtype) { return checked_cast(array, dtype); }};
-}
-
-[[nodiscard]] inline LazyArray filled(const StateStore::Entry& entry, double number) {
-  return {"", "", DType::f32, entry.file_sizes(), [shape = entry.file_sizes(), number](DType dtype) {
-            return Array(std::vector(product(shape), number), shape).cast(dtype);
-          }};
-}
-
-/// Why the tensor's type or shape does not suit the entry, or an empty string if they do.
-[[nodiscard]] inline std::string mismatch(const StateStore::Entry& entry, const LazyArray& tensor) {
-  const DType wanted = entry.type.dtype;
-  if (!tensor.dtype)
-    return cat("\"", tensor.name, "\" is ", tensor.type_name, ", which tsched lacks: convert it to ", wanted);
-  const bool converts = is_integer(wanted) || is_real(*tensor.dtype) == is_real(wanted);
-  if (converts && tensor.shape == entry.file_sizes()) return {};
-  return cat("\"", tensor.name, "\" is ", *tensor.dtype, "[", join(tensor.shape), "], not ", wanted, "[",
-             join(entry.file_sizes()), "]");
-}
-
-/// The tensor as the entry holds it. A value that does not fit is an Error.
-[[nodiscard]] inline Array read_for(const StateStore::Entry& entry, const LazyArray& tensor) try {
-  if (entry.role == Role::counter && tensor.dtype == DType::fp16) {
-    // Casting a whole model to fp16 turns a long run's count into infinity, which says only that it is large.
-    std::vector<float> counts = tensor.read(DType::f32).values<float>();
-    for (float& count : counts) count = std::min(count, 65504.0F);
-    return checked_cast({counts, tensor.shape}, entry.type.dtype);
-  }
-  Array array = tensor.read(entry.type.dtype);
-  return entry.file_axes.empty() ? std::move(array) : array.transpose(inverse(entry.file_axes));
-} catch (const Error& error) {
-  fail("tensor \"", tensor.name, "\": ", error.what());
-}
-
 /// Pairs a file's tensors with a state's, or throws an Error that lists all that do not pair.
 class Loading {
  public:
-  Loading(StateStore& store, LazyArrays tensors, const std::vector<std::string>& skip)
-      : store_(&store), tensors_(under_own_names(std::move(tensors), store.entries)), skip_(&skip) {
+  Loading(StateStore& store, LazyArrays tensors, const LoadOptions& options)
+      : store_(&store), tensors_(under_own_names(std::move(tensors), store.own_names)), options_(&options) {
     if (store.entries.empty() && !tensors_.empty())
       fail("the state is empty: load it after compiling a program with it");
+    join_aliases();
+    if (options.averaged) take_averages();
     file_trains_ = has_optimizer(tensors_);
     state_trains_ = has_optimizer(store.entries);
     for (const auto& [name, entry] : store.entries) {
-      if (entry.role != Role::fault && entry.role != Role::constant && !is_skipped(name)) match(name, entry);
+      if (entry.is_persistent && !is_skipped(name)) match(name, entry);
     }
     for (const auto& [name, tensor] : tensors_) {
       if (!store.entries.contains(name) && !is_skipped(name) && !may_be_unused(name)) note(unexpected_, name);
@@ -76,6 +43,7 @@ class Loading {
   /// Holds one tensor at a time. It reads them all twice, so that whatever can fail does before anything changes.
   void run() const {
     for (const auto& [name, tensor] : matches_) store_->check_rate(name, read_for(store_->at(name), tensor).bytes());
+    for (const auto& [name, twin] : twins_) check_tied(name, twin);
     try {
       with_memory_to("go on", [&] {
         for (const auto& [name, tensor] : matches_) store_->write(name, read_for(store_->at(name), tensor).bytes());
@@ -84,22 +52,58 @@ class Loading {
       fail("the state is only partly loaded: ", error.what());
     }
     store_->passed_over_optimizer = file_trains_ && !state_trains_;
-    for (auto& [name, entry] : store_->entries) entry.is_claimed |= !store_->is_stray(entry) || is_skipped(name);
+    for (auto& [name, entry] : store_->entries)
+      entry.is_claimed |= (!options_->partial && !store_->is_stray(entry)) || is_skipped(name);
     store_->has_model = true;
   }
 
  private:
+  /// Leaves each tied tensor under the state's name for it.
+  void join_aliases() {
+    for (const auto& [alias, name] : store_->own_names) {
+      if (alias == name || !tensors_.contains(alias)) continue;
+      const LazyArray tensor = tensors_.extract(alias).mapped();
+      if (!tensors_.emplace(name, tensor).second) twins_.emplace_back(name, tensor);
+    }
+  }
+
+  void check_tied(const std::string& name, const LazyArray& twin) const {
+    const StateEntry& entry = store_->at(name);
+    const auto first = matches_.find(name);
+    if (first != matches_.end() &&
+        (!mismatch(entry, twin).empty() || read_for(entry, twin) != read_for(entry, first->second)))
+      fail("\"", first->second.name, "\" and \"", twin.name,
+           "\" differ, but are tied in the state, so none was loaded");
+  }
+
+  /// Puts each average in its parameter's place, and drops the rest of the optimizer.
+  void take_averages() {
+    const std::string prefix = average_key("");
+    LazyArrays averages;
+    for (const auto& [name, tensor] : tensors_) {
+      if (name.starts_with(prefix)) averages[name.substr(prefix.size())] = tensor;
+    }
+    if (averages.empty())
+      fail("there is no average of the weights to load: that takes a checkpoint of a run with `ema_decay`");
+    std::erase_if(tensors_, [&](const auto& item) { return is_optimizers(item.first); });
+    averages.merge(tensors_);
+    tensors_ = std::move(averages);
+    twins_.clear();
+  }
+
   /// An entry of `skip` may spell a name as the state does or as the file does.
   [[nodiscard]] bool is_named_by(const std::string& name, const std::string& prefix) const {
-    if (!store_->entries.contains(name)) return is_under(unwrapped(name, prefix), prefix);
+    if (!store_->entries.contains(name)) return matches_pattern(unwrapped(name, prefix), prefix);
     const auto given = tensors_.find(name);
-    return is_under(name, prefix) || (given != tensors_.end() && is_under(given->second.name, prefix));
+    const auto matches = [&](const std::string& each) { return matches_pattern(each, prefix); };
+    return matches(name) || std::ranges::any_of(store_->at(name).aliases, matches) ||
+           (given != tensors_.end() && matches(given->second.name));
   }
 
   /// A slot, optimizer.KIND.PARAMETER, is skipped with its parameter.
   [[nodiscard]] bool is_skipped(const std::string& name) const {
     const std::size_t dot = is_optimizers(name) ? name.find('.', optimizer_prefix.size()) : std::string::npos;
-    return std::ranges::any_of(*skip_, [&](const std::string& prefix) {
+    return std::ranges::any_of(options_->skip, [&](const std::string& prefix) {
       return is_named_by(name, prefix) || (dot != std::string::npos && is_named_by(name.substr(dot + 1), prefix));
     });
   }
@@ -123,7 +127,7 @@ class Loading {
   /// A file of weights has no optimizer state, and a checkpoint of a run without random ops has no generator state.
   [[nodiscard]] bool may_be_absent(const std::string& name, const StateStore::Entry& entry) const {
     if (entry.role != Role::progress)
-      return entry.role == Role::counter || (store_->is_stray(entry) && !has_layer_of(name));
+      return options_->partial || entry.role == Role::counter || (store_->is_stray(entry) && !has_layer_of(name));
     const auto draws = [](const auto& item) { return is_generators(item.first); };
     return !resumes() || (is_generators(name) && std::ranges::none_of(tensors_, draws));
   }
@@ -186,14 +190,16 @@ class Loading {
     add("of the wrong shape or type", unsuited_, "; ");
     if (optimizers_differ_)
       text += "\n  To start a new optimizer from these weights, load with {.skip = {\"optimizer\"}}.";
+    if (!optimizers_differ_ && !missing_.empty() && unexpected_.empty() && unsuited_.empty())
+      text += "\n  To load a part of a model, such as its trained tensors, pass {.partial = true}.";
     if (!text.empty()) fail("the tensors do not match the state, so none was loaded", text);
   }
 
   /// A misspelt name would load what was to be left alone.
   void check_skips() const {
-    for (const std::string& prefix : *skip_) {
+    for (const std::string& prefix : options_->skip) {
       const auto is_named = [&](const auto& item) { return is_named_by(item.first, prefix); };
-      const bool is_progress = is_under(optimizer_prefix, prefix) || is_under("random.", prefix);
+      const bool is_progress = matches_pattern(optimizer_prefix, prefix) || matches_pattern("random.", prefix);
       if (!is_progress && std::ranges::none_of(tensors_, is_named) && std::ranges::none_of(store_->entries, is_named))
         fail("there is no tensor \"", prefix, "\" to skip");
     }
@@ -201,7 +207,9 @@ class Loading {
 
   StateStore* store_;
   LazyArrays tensors_;
-  const std::vector<std::string>* skip_;
+  const LoadOptions* options_;
+  /// Further copies of tied tensors, by the state's names.
+  std::vector<std::pair<std::string, LazyArray>> twins_;
   bool file_trains_ = false;
   bool state_trains_ = false;
   bool optimizers_differ_ = false;

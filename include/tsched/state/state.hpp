@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -21,10 +22,22 @@ inline StateStore& store_of(const State& state);
 }  // namespace detail
 
 struct LoadOptions {
-  /// Tensors to leave alone, in the file and in the state: each entry is a whole name, or its start up to a dot.
+  /// Tensors to leave alone, in the file and in the state: each entry is a whole name, or its start up to a dot,
+  /// where `*` stands for anything.
   /// A parameter's optimizer slots are left alone with it.
   /// "fc" keeps a new head, and "optimizer" takes a checkpoint's weights without resuming its run.
   std::vector<std::string> skip{};
+  /// The file may lack some of the model's tensors, as one of the trained tensors does. Those keep their values.
+  bool partial = false;
+  /// Takes a checkpoint's averages as the weights, and not its optimizer.
+  bool averaged = false;
+};
+
+struct SaveOptions {
+  /// Leaves out the tensors of the model that no program on the state changes, such as frozen weights.
+  bool trained_only = false;
+  /// Gives the model alone, with its averages as the weights.
+  bool averaged = false;
 };
 
 /// Parameters, statistics and optimizer state, by name. It is a handle: copies refer to the same tensors, which live
@@ -42,11 +55,11 @@ class State {
   TSCHED_API void set(const std::string& name, const Array& array);
 
   /// The model alone, as PyTorch's `state_dict` has it.
-  [[nodiscard]] TSCHED_API Arrays weights() const;
+  [[nodiscard]] TSCHED_API Arrays weights(const SaveOptions& options = {}) const;
 
   /// Writes a checkpoint: the model, with the optimizer's and the random generator's state. After a failure or a crash
   /// the old file is still whole. With several ranks all call it and the first writes; all wait, and share any error.
-  TSCHED_API void save(const std::string& path) const;
+  TSCHED_API void save(const std::string& path, const SaveOptions& options = {}) const;
 
   /// Takes a model's tensors, with all of its optimizer's or none. One error lists those that are missing, unexpected
   /// or of the wrong type, and then nothing changes.
@@ -63,16 +76,21 @@ class State {
 
   static constexpr const char* saving = "save the state";
 
+  /// For each name in a file, the tensor of the state that it gets.
+  using Contents = std::map<std::string, std::string>;
+
+  [[nodiscard]] TSCHED_API Contents contents(const SaveOptions& options, bool is_checkpoint) const;
+
   [[nodiscard]] TSCHED_API Array read(const std::string& name) const;
 
   /// Each rank's term of a tensor that is their mean, if they differ. The mean serves any number of ranks, but only the
   /// terms themselves give the same bits again.
   [[nodiscard]] TSCHED_API std::vector<Array> terms_to_save(const std::string& name) const;
 
-  [[nodiscard]] TSCHED_API detail::TensorTypes checkpoint_types() const;
+  [[nodiscard]] TSCHED_API detail::TensorTypes checkpoint_types(const Contents& sources) const;
 
   /// One tensor at a time. The ranks meet after each, so that all stop at the same place if the writer fails.
-  TSCHED_API void write_checkpoint(const std::string& path) const;
+  TSCHED_API void write_checkpoint(const std::string& path, const Contents& sources) const;
 
   std::shared_ptr<detail::StateStore> store_;
 };

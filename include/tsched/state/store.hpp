@@ -34,6 +34,8 @@ struct StateStore : Turns, Claims {
   /// Null with one rank.
   std::shared_ptr<RollCall> roll_call{};
   std::map<std::string, Entry> entries{};
+  /// The key in `entries` for each of their names and aliases.
+  std::map<std::string, std::string> own_names{};
   FaultFlags faults{};
   std::vector<Memory> blocks{};
   /// On the device, and in pinned host memory.
@@ -59,6 +61,16 @@ struct StateStore : Turns, Claims {
     if (found == entries.end()) fail("there is no state named '", name, "'");
     return found->second;
   }
+
+  /// Resolves an alias.
+  [[nodiscard]] const std::string& own_name(const std::string& name) const {
+    const auto found = own_names.find(name);
+    if (found == own_names.end()) fail("there is no state named '", name, "'");
+    return found->second;
+  }
+
+  /// Gives the tensor its first values, unless it has values already. No other rank takes part.
+  TSCHED_API void initialize(const std::string& name) const;
 
   /// The whole tensor, in the graph's layout. Where the ranks hold parts or terms of it, all must call this.
   [[nodiscard]] TSCHED_API Array read(const std::string& name) const;
@@ -101,11 +113,14 @@ struct StateStore : Turns, Claims {
   /// agree with them.
   [[nodiscard]] TSCHED_API std::int64_t missing_bytes(const GraphData& graph, bool on_host = false) const;
 
-  /// Allocates and initializes the graph's new state.
+  /// Allocates the graph's new state. Only constants are filled in now, since the rest may yet be loaded.
   TSCHED_API void declare(const GraphData& graph, std::uint64_t first_seed);
 
  private:
-  [[nodiscard]] TSCHED_API Array held_by_this_rank(const Entry& entry) const;
+  [[nodiscard]] TSCHED_API Array held_by_this_rank(const std::string& name) const;
+
+  /// The entries' names and aliases. Each must be new, and stand for one tensor.
+  [[nodiscard]] TSCHED_API std::map<std::string, std::string> names_of(const std::map<std::string, Entry>& added) const;
 
   [[nodiscard]] TSCHED_API static Array mean_of(const std::vector<Array>& terms);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <functional>
 #include <utility>
 
 #include "tsched/state/store.hpp"
@@ -16,10 +17,27 @@ TSCHED_API void StateStore::watch(const Ranks& ranks) {
   queue->watch(roll_call);
 }
 
+TSCHED_API void StateStore::initialize(const std::string& name) const {
+  auto& entry = const_cast<Entry&>(at(name));
+  const auto fill = [&](const std::function<Array()>& values) {
+    queue->beside_capture(
+        [&] { queue->upload(entry.address, with_memory_to("initialize the state", values).bytes()); });
+    entry.pending = nullptr;
+  };
+  if (!entry.follows_parameter) return entry.pending ? fill(entry.pending) : void();
+  const Entry& parameter = at(entry.average_of);
+  if (!entry.pending && parameter.changed <= entry.changed) return;
+  fill([&] {
+    Array own = held_by_this_rank(entry.average_of).cast(entry.held.dtype);
+    return parameter.placement.part_of ? own : entry.held_part(std::move(own), rank());
+  });
+  entry.changed = parameter.changed;
+}
+
 TSCHED_API Array StateStore::read(const std::string& name) const {
   const Entry& entry = at(name);
   if (entry.placement.averaged) return mean_of(terms(name));
-  Array own = held_by_this_rank(entry);
+  Array own = held_by_this_rank(name);
   if (!entry.placement.part_of) return own;
 
   const std::vector<std::byte> all = sharding.ranks->exchange(own.bytes());
@@ -29,7 +47,7 @@ TSCHED_API Array StateStore::read(const std::string& name) const {
 }
 
 TSCHED_API std::vector<Array> StateStore::terms(const std::string& name) const {
-  const Array own = held_by_this_rank(at(name));
+  const Array own = held_by_this_rank(name);
   const std::vector<std::byte> all = sharding.ranks->exchange(own.bytes());
   std::vector<Array> result(sharding.ranks->size(), own);
   for (std::size_t rank = 0; rank < result.size(); ++rank)
@@ -41,7 +59,11 @@ TSCHED_API void StateStore::write(const std::string& name, std::span<const std::
   auto& entry = const_cast<Entry&>(at(name));
   const auto size = static_cast<std::size_t>(entry.held.bytes());
   const std::size_t first = std::min(entry.placement.part_of ? rank() * size : 0, whole.size());
-  queue->upload(entry.address, whole.subspan(first, std::min(size, whole.size() - first)));
+  const std::span<const std::byte> own = whole.subspan(first, std::min(size, whole.size() - first));
+  queue->upload(entry.address, own);
+  if (own.size() < size) queue->upload(entry.address + own.size(), std::vector<std::byte>(size - own.size()));
+  entry.pending = nullptr;
+  entry.follows_parameter = false;
   counted.erase(name);
   entry.is_claimed = true;
   entry.changed = ++clock;
@@ -91,7 +113,7 @@ TSCHED_API void StateStore::declare(const GraphData& graph, std::uint64_t first_
     const Node* node = declaration.second;
     if (entries.contains(key)) continue;
     Entry& entry = added[key] = entry_for(graph, *node);
-    const Initializer& initial = node->op.as<ReadState>()->options.initial;
+    const FirstValues& initial = first_values_of(node->op.as<ReadState>()->options.initial);
     if (passed_over_optimizer && entry.role == Role::progress && key.starts_with(optimizer_prefix)) {
       fail("a checkpoint was loaded into this state before it had an optimizer. To resume, load it after compiling; ",
            R"(to start a new optimizer, load it with {.skip = {"optimizer"}})");
@@ -107,13 +129,22 @@ TSCHED_API void StateStore::declare(const GraphData& graph, std::uint64_t first_
       queue->upload(entry.address, contents->bytes());
       continue;
     }
-    const Array values = on_behalf_of(node->origin, [&] {
-      return key == seed_key ? Array(std::vector{static_cast<std::int64_t>(seed.value_or(first_seed))}, {})
-                             : first_values(key, initial, entry, first_seed, rank());
-    });
-    queue->upload(entry.address, values.bytes());
+    const auto values = [key, initial, layout = entry, origin = node->origin, first_seed, own = rank()] {
+      return on_behalf_of(origin, [&] { return first_values(key, initial, layout, first_seed, own); });
+    };
+    entry.is_claimed = static_cast<bool>(initial.make);
+    entry.follows_parameter = !entry.average_of.empty();
+    if (key == seed_key) {
+      queue->upload(entry.address,
+                    Array(std::vector{static_cast<std::int64_t>(seed.value_or(first_seed))}, {}).bytes());
+    } else if (initial.is_constant && !entry.follows_parameter) {
+      queue->upload(entry.address, values().bytes());
+    } else {
+      entry.pending = values;
+    }
   }
   if (added.empty()) return;
+  own_names.merge(names_of(added));
   blocks.insert(blocks.end(), fresh.begin(), fresh.end());
   for (const auto& [key, entry] : added) {
     if (entry.fault) faults.add(*entry.fault, entry.address);
@@ -124,7 +155,22 @@ TSCHED_API void StateStore::declare(const GraphData& graph, std::uint64_t first_
   host_bytes += missing[1];
 }
 
-TSCHED_API Array StateStore::held_by_this_rank(const Entry& entry) const {
+TSCHED_API std::map<std::string, std::string> StateStore::names_of(const std::map<std::string, Entry>& added) const {
+  std::map<std::string, std::string> names;
+  for (const auto& [key, entry] : added) {
+    std::vector<std::string> all = entry.aliases;
+    all.push_back(key);
+    for (const std::string& name : all) {
+      if (own_names.contains(name) || names.emplace(name, key).first->second != key)
+        fail("'", name, "' is an alias of one tensor, and a name of another");
+    }
+  }
+  return names;
+}
+
+TSCHED_API Array StateStore::held_by_this_rank(const std::string& name) const {
+  initialize(name);
+  const Entry& entry = at(name);
   Array own(entry.held.dtype, entry.held.sizes());
   queue->download(own.bytes(), entry.address);
   return own;

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "tsched/extend/transform.hpp"
+#include "tsched/graph/rebuild.hpp"
+#include "tsched/graph/recipe.hpp"
+#include "tsched/ops/api/arithmetic.hpp"
+#include "tsched/ops/arithmetic.hpp"
+#include "tsched/ops/gradient.hpp"
+#include "tsched/runtime/held_weights.hpp"
+#include "tsched/state/store.hpp"
+
+namespace tsched::detail {
+
+/// Chooses the tensor of the state that each parameter of a graph is read from.
+class HeldWeights {
+ public:
+  HeldWeights(const GraphData& data, const Options& options) : options_(&options), store_(&store_of(*options.state)) {
+    for (const Node& node : data.nodes) {
+      if (node.op.as<WriteState>() != nullptr) trained_.insert(key_of(node.op));
+      if (node.op.as<Gradient>() != nullptr) trained_.insert(key_of(data.producer(node.inputs[1]).op));
+    }
+    for (const Node& node : data.nodes) {
+      const auto* read = node.op.as<ReadState>();
+      if (read != nullptr && read->role == Role::parameter) choose(*read, data.type(node.results[0]), node.origin.site);
+    }
+    if (options.averaged && !reads_an_average_)
+      fail("the state has no average of this graph's weights: share that of a program that trains with `ema_decay`");
+  }
+
+  [[nodiscard]] bool empty() const { return sources_.empty(); }
+
+  [[nodiscard]] Graph applied_to(const Graph& graph) const {
+    std::map<std::uint32_t, Value> held;
+    return transform(graph, [&](const NodeView& node, const Call& call) -> std::optional<Values> {
+      // A layer that casts its weight to the type in which it is held then reads it where it lies.
+      if (node.op.as<Cast>() != nullptr && held.contains(node.inputs[0].id()))
+        return Values{cast_again(held.at(node.inputs[0].id()), call.results[0].dtype)};
+      const auto found = sources_.find(node.key);
+      if (node.op.as<ReadState>() == nullptr || found == sources_.end()) return std::nullopt;
+      const auto& [read, type] = found->second;
+      const Value stored = with_op(node, read).repeat({call.graph, {}, {type}})[0];
+      if (read.is_narrowed) held[node.results[0].id()] = stored;
+      return Values{cast_again(stored, call.results[0].dtype)};
+    });
+  }
+
+ private:
+  /// Saving a wider copy of every weight for backward would undo the gain.
+  [[nodiscard]] static Value cast_again(Value stored, DType dtype) {
+    if (stored.dtype() == dtype) return stored;
+    const Value x = cast(stored, dtype);
+    data_of(x.graph()).nodes.back().origin.policy = Policy::prefer_recompute;
+    return x;
+  }
+
+  void choose(ReadState read, TensorType type, Site site) {
+    const std::string key = read.key;
+    const bool is_trained = trained_.contains(key);
+    const auto known = store_->entries.find(key);
+    if (options_->averaged && store_->entries.contains(average_key(key))) {
+      if (is_trained) fail("'", key, "' at ", site, " is trained, so the program cannot be compiled with `averaged`");
+      reads_an_average_ = true;
+      read.key = average_key(key);
+      read.role = Role::progress;
+      read.per_parameter = PerParameter::slot;
+      type.dtype = store_->at(read.key).type.dtype;
+    } else if (type.dtype == DType::f32 &&
+               (known == store_->entries.end() ? options_->frozen_dtype != DType::f32 && !is_trained
+                                               : known->second.is_narrowed)) {
+      type.dtype = known == store_->entries.end() ? options_->frozen_dtype : known->second.type.dtype;
+      if (is_trained) {
+        fail("'", key, "' at ", site, " is trained, but the shared state holds it frozen in ", type.dtype,
+             "; compile the program that trains it first");
+      }
+      read.is_narrowed = true;
+    } else {
+      return;
+    }
+    sources_.emplace(key, std::pair(std::move(read), std::move(type)));
+  }
+
+  const Options* options_;
+  const StateStore* store_;
+  std::set<std::string> trained_;
+  std::map<std::string, std::pair<ReadState, TensorType>> sources_;
+  bool reads_an_average_ = false;
+};
+
+TSCHED_API std::optional<Graph> with_held_weights(const Graph& graph, const Options& options) {
+  if (!is_real(options.frozen_dtype) || bytes_of(options.frozen_dtype) > bytes_of(DType::f32))
+    fail("frozen weights can be held in f32, bf16 or fp16, not in ", options.frozen_dtype);
+  const HeldWeights weights(data_of(graph), options);
+  if (weights.empty()) return std::nullopt;
+  return weights.applied_to(functionalize(graph));
+}
+
+}  // namespace tsched::detail
