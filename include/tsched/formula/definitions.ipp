@@ -1,3 +1,4 @@
 #pragma once
 
+#include "tsched/formula/gathering.ipp"
 #include "tsched/formula/scalar.ipp"

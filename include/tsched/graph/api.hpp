@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tsched/core/array.hpp"
@@ -28,6 +29,9 @@ struct FirstValues {
   std::function<double(std::uint64_t)> draw{};
   std::function<Array()> make{};
   bool is_constant = false;
+  /// The offsets, in row-major order, of a run of elements that are zero and not drawn.
+  std::int64_t zeros_begin = 0;
+  std::int64_t zeros_end = 0;
 };
 
 inline const FirstValues& first_values_of(const Initializer& initial);
@@ -48,7 +52,10 @@ class Initializer {
   TSCHED_API explicit Initializer(std::function<Array()> make);
 
  private:
+  friend struct detail::Internal;
   friend const detail::FirstValues& detail::first_values_of(const Initializer& initial);
+
+  explicit Initializer(detail::FirstValues values) : values_(std::move(values)) {}
 
   detail::FirstValues values_;
 };

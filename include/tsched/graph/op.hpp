@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "tsched/formula/gathering.hpp"
 #include "tsched/formula/scalar.hpp"
 #include "tsched/graph/launch.hpp"
 #include "tsched/graph/value.hpp"
@@ -89,6 +90,12 @@ concept HostLaunchable = Operation<T> && requires(const T& op, const HostLaunch&
 template <class T>
 concept Pointwise = Operation<T> && (detail::scalar_arity<T>() > 0);
 
+/// A formula that chooses where it reads its inputs. Every backend fuses it.
+template <class T>
+concept GatheringFormula = Operation<T> && requires(const T& op, const Gathering& at) {
+  { op.element(at) } -> std::same_as<Scalar>;
+};
+
 namespace detail {
 
 class Cursor;
@@ -136,6 +143,7 @@ struct OpAbilities {
   bool pointwise = false;
   bool (*equal)(const void*, const void*) = nullptr;
   Scalar (*element)(const void*, const Cursor&) = nullptr;
+  Scalar (*gather)(const void*, const Gathering&) = nullptr;
   int (*taps)(const void*) = nullptr;
   Sizes (*period)(const void*) = nullptr;
   Reduction (*reduction)(const void*) = nullptr;
@@ -153,7 +161,8 @@ struct OpAbilities {
 template <Operation T>
 constexpr void add_launches(OpAbilities& can) {
   constexpr bool launches = CudaLaunchable<T> || HostLaunchable<T>;
-  static_assert(!launches || !(Pointwise<T> || Gather<T>), "an op has either a scalar formula or a launch, not both");
+  static_assert(!launches || !(Pointwise<T> || Gather<T> || GatheringFormula<T>),
+                "an op has either a scalar formula or a launch, not both");
   if constexpr (CudaLaunchable<T>) {
     can.on_cuda = [](const void* op, const CudaLaunch& at) { static_cast<const T*>(op)->launch(at); };
   }
@@ -163,6 +172,9 @@ constexpr void add_launches(OpAbilities& can) {
   if constexpr (requires(const T& op) { op.traits; }) {
     static_assert(launches, "only an op with a launch has traits");
     can.traits = [](const void* op) -> Traits { return static_cast<const T*>(op)->traits; };
+  }
+  if constexpr (requires { requires T::updates_first_input; }) {
+    can.traits = [](const void* /*op*/) { return Traits{.updates = {0}}; };
   }
   if constexpr (requires { &T::workspace; }) {
     can.workspace = [](const void* op, const Signature& types) -> std::int64_t {
@@ -182,6 +194,15 @@ constexpr OpAbilities abilities_of() {
   }
   if constexpr (Gather<T>) {
     can.element = [](const void* op, const Cursor& cursor) { return static_cast<const T*>(op)->element(cursor); };
+  } else if constexpr (GatheringFormula<T>) {
+    can.gather = [](const void* op, const Gathering& at) { return static_cast<const T*>(op)->element(at); };
+    can.element = [](const void* op, const Cursor& cursor) {
+      std::optional<Scalar> all_inside;
+      return static_cast<const T*>(op)->element(Internal::make<Gathering>(cursor, all_inside));
+    };
+    // Its loads are counted only once sizes are bound. Assuming several keeps a chain of stencils from growing
+    // exponentially as they fuse.
+    can.taps = [](const void* /*op*/) { return 4; };
   } else if constexpr (Pointwise<T>) {
     can.element = [](const void* op, const Cursor& cursor) {
       return [&]<std::size_t... I>(std::index_sequence<I...>) {
@@ -249,6 +270,9 @@ class Op {
 
   [[nodiscard]] bool has_formula() const { return can_->element != nullptr; }
   [[nodiscard]] Scalar element(const Cursor& cursor) const { return can_->element(self_.get(), cursor); }
+
+  [[nodiscard]] bool gathers() const { return can_->gather != nullptr; }
+  [[nodiscard]] Scalar element(const Gathering& at) const { return can_->gather(self_.get(), at); }
 
   [[nodiscard]] bool is_pointwise() const { return can_->pointwise; }
 

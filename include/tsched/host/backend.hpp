@@ -160,8 +160,9 @@ class HostBackend : public Backend {
         continue;
       }
       KernelChoice& choice = choices.emplace_back(Roofline{}.estimate(kernel));
-      choice.method = kernel.op ? "matrix product" : "interpreted";
-      if (kernel.op && kernel.bodies.empty()) choice.workspace = LibraryCall(kernel).workspace();
+      const bool is_indexing = kernel.op && is_indexing_kernel(*kernel.op);
+      choice.method = is_indexing ? "plain loops" : kernel.op ? "matrix product" : "interpreted";
+      if (kernel.op && !is_indexing && kernel.bodies.empty()) choice.workspace = LibraryCall(kernel).workspace();
     }
     return choices;
   }

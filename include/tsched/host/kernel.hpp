@@ -7,6 +7,7 @@
 
 #include "tsched/backend/control_kernel.hpp"
 #include "tsched/backend/user_kernel.hpp"
+#include "tsched/host/indexing.hpp"
 #include "tsched/host/interpreter.hpp"
 #include "tsched/host/library.hpp"
 
@@ -23,6 +24,8 @@ class HostKernel {
     }
     if (kernel.is_users()) {
       user_.emplace(kernel);
+    } else if (kernel.op && is_indexing_kernel(*kernel.op)) {
+      is_indexing_ = true;
     } else if (kernel.op && bodies_.empty()) {
       call_.emplace(kernel);
     }
@@ -31,6 +34,7 @@ class HostKernel {
   void run(const Arguments& arguments) {
     as_step(*kernel_, [&] {
       if (call_) call_->run(arguments);
+      if (is_indexing_) IndexingCall(kernel_->operands, arguments).run(*kernel_->op);
       for (Interpreter& region : regions_) region.run(arguments);
       if (!bodies_.empty()) ControlKernel(*kernel_).drive(arguments, Nested{&bodies_});
       if (!user_) return;
@@ -60,6 +64,7 @@ class HostKernel {
   const Kernel* kernel_;
   std::vector<Interpreter> regions_;
   std::optional<LibraryCall> call_;
+  bool is_indexing_ = false;
   std::optional<UserKernel> user_;
   std::vector<std::vector<HostKernel>> bodies_;
 };

@@ -11,7 +11,6 @@
 
 #include "tsched/backend/backend.hpp"
 #include "tsched/backend/conv_problem.hpp"
-#include "tsched/host/embedding.hpp"
 #include "tsched/host/gemm.hpp"
 #include "tsched/ops/matmul.hpp"
 
@@ -148,9 +147,6 @@ class LibraryCall {
       unstaged_ = &multiply_f64;
     } else if (kernel.op->as<op::MatMul>() != nullptr) {
       routine_ = matmul_routine(kernel);
-    } else if (kernel.op->as<SumByIndex>() != nullptr) {
-      if (operands_[0].layout.sizes[0] > INT32_MAX) fail(kernel.describe(), ": it takes fewer than 2^31 indices");
-      unstaged_ = &sum_by_index;
     } else {
       fail(kernel.describe(), ": the op has no formula, no decomposition and no host kernel");
     }

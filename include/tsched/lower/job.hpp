@@ -16,7 +16,7 @@ struct Job {
 
   [[nodiscard]] bool is_backward() const { return seeded || kernel.origin.phase != Phase::forward; }
 
-  /// For each input that a user's op updates in place, its buffer and its result's.
+  /// For each input that an op updates in place, its buffer and its result's.
   [[nodiscard]] std::vector<std::pair<std::size_t, std::size_t>> updates() const {
     std::vector<std::pair<std::size_t, std::size_t>> pairs;
     const Positions updated = kernel.op ? kernel.op->traits().updates : Positions{};

@@ -131,7 +131,7 @@ class Lowering {
   /// Notes which writes may reuse a read's bytes, turns buffers into argument numbers, and adds the job to the plan.
   void finish(Job job) {
     algo::Task& task = job.task;
-    const bool can_share = job.kernel.regions.size() == 1 || job.kernel.is_users();
+    const bool can_share = job.kernel.regions.size() == 1 || !job.updates().empty();
     for (std::size_t write = 0; write < task.writes.size() && can_share; ++write) {
       for (std::size_t read = 0; read < task.reads.size(); ++read) {
         const algo::Buffer& from = buffers()[task.reads[read]];

@@ -9,6 +9,7 @@
 #include "tsched/lower/make_jobs.hpp"
 #include "tsched/lower/provenance.hpp"
 #include "tsched/ops/gradient.hpp"
+#include "tsched/ops/indexing/kernels.hpp"
 #include "tsched/ops/place.hpp"
 #include "tsched/passes/effects.hpp"
 
@@ -125,6 +126,9 @@ class JobMaker {
         job.kernel.traffic += data_->type(ids[i]).bytes();
       }
     }
+    // The part is read and written, and the rest stays where it is.
+    if (node.op.as<UpdateSlice>() != nullptr)
+      job.kernel.traffic -= 2 * data_->type(node.inputs[0]).bytes() - data_->type(node.inputs[1]).bytes();
     const Signature types = job.kernel.signature();
     if (!types.results.empty()) job.kernel.flops = node.op.flops(types.inputs, types.results[0]);
     return job;

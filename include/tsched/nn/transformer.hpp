@@ -3,6 +3,7 @@
 // The layers of sequence models. Like the others, they declare f32 state under PyTorch's names.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "tsched/nn/init.hpp"
@@ -15,6 +16,8 @@ namespace tsched::nn {
 
 struct EmbeddingOptions {
   Initializer initial = normal(0, 1);
+  /// This row gets no gradient. It starts as zeros, unless `initial` gives the whole table.
+  std::optional<std::int64_t> padding_index{};
 };
 
 /// Gives elements of that type. A later `linear` of the same name shares the weight.

@@ -3,7 +3,6 @@
 #include "tsched/nn/layers.hpp"
 #include "tsched/nn/transformer.hpp"
 #include "tsched/ops/attention.hpp"
-#include "tsched/ops/embedding.hpp"
 #include "tsched/ops/norm/norm.hpp"
 
 namespace tsched {
@@ -23,8 +22,16 @@ TSCHED_API Value embedding(const std::string& name, Value indices, std::int64_t 
                            const EmbeddingOptions& options, Site site) {
   if (!detail::is_integer(indices.dtype()) || !detail::is_real(dtype))
     detail::reject("embedding", indices, site, "cannot pick rows of ", dtype, " by ", indices.type());
-  const Value table = indices.graph().parameter(name + ".weight", {DType::f32, {rows, width}}, {options.initial}, site);
-  return detail::embedding_as(dtype, table, indices, site);
+  detail::FirstValues first = detail::first_values_of(options.initial);
+  if (options.padding_index) {
+    first.is_constant = false;
+    first.zeros_begin =
+        detail::checked_multiply(detail::padding_row(*options.padding_index, rows, indices, site), width);
+    first.zeros_end = detail::checked_add(first.zeros_begin, width);
+  }
+  const auto initial = detail::Internal::make<Initializer>(first);
+  const Value table = indices.graph().parameter(name + ".weight", {DType::f32, {rows, width}}, {initial}, site);
+  return detail::embedding_as(dtype, table, indices, {options.padding_index}, site);
 }
 
 TSCHED_API Value layer_norm(const std::string& name, Value x, const NormOptions& options, Site site) {

@@ -3,10 +3,11 @@
 #include <numbers>
 #include <string_view>
 
+#include "tsched/ops/api/check.hpp"
 #include "tsched/ops/api/softmax.hpp"
 #include "tsched/ops/api/sum.hpp"
-#include "tsched/ops/embedding.hpp"
 #include "tsched/ops/gradient.hpp"
+#include "tsched/ops/indexing/range_check.hpp"
 #include "tsched/ops/math.hpp"
 
 namespace tsched::detail {

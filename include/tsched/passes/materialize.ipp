@@ -79,8 +79,8 @@ TSCHED_API Graph place_results(const Graph& graph) {
       const Access access = viewed(data, node.inputs[0]);
       const Node producer = producer_of(rebuild[access.value]);
       const bool library_writes_it =
-          (node.op.as<WriteOutput>() != nullptr || producer.op.has_launch()) && !producer.op.is_fusible() &&
-          !producer.is_source() && access.layout && access.layout->is_packed() &&
+          (node.op.as<WriteOutput>() != nullptr || producer.op.has_launch() || !producer.op.traits().updates.empty()) &&
+          !producer.op.is_fusible() && !producer.is_source() && access.layout && access.layout->is_packed() &&
           data.type(access.value).bytes() == inputs[0].type().bytes() && outputs.insert(access.value).second;
       // A gradient that is only an output is written by the backward kernel that computes it.
       Origin origin = node.origin;

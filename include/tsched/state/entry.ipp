@@ -61,7 +61,8 @@ TSCHED_API Array first_values(const std::string& name, const FirstValues& initia
   with_element(entry.held.dtype, [&]<Element T>(T) {
     auto* values = reinterpret_cast<T*>(array.bytes().data());
     for (std::int64_t i = 0, count = std::min(array.size(), entry.type.elements() - first); i < count; ++i) {
-      const double value = initial.draw(mix(key, first + i));
+      const bool is_zero = first + i >= initial.zeros_begin && first + i < initial.zeros_end;
+      const double value = is_zero ? 0 : initial.draw(mix(key, first + i));
       values[i] = convert<T>(value);
       const bool overflows = std::isfinite(value) && std::isinf(convert<double>(values[i]));
       if (Integer<T> ? !can_hold(entry.held.dtype, value) : overflows)

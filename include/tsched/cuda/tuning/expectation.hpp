@@ -12,6 +12,7 @@
 #include "tsched/cuda/tuning/definition.hpp"
 #include "tsched/ops/activations.hpp"
 #include "tsched/ops/fused_product.hpp"
+#include "tsched/ops/indexing/kernels.hpp"
 #include "tsched/ops/norm/norm.hpp"
 
 namespace tsched::detail::cuda {
@@ -220,6 +221,8 @@ class DefinedAttention {
   if (const auto* fused = kernel.op->as<FusedProduct>()) return product_expectations(*fused, kernel);
   if (const auto* normalizing = kernel.op->as<op::Norm>()) return norm_expectations(*normalizing, kernel);
   if (kernel.op->as<SumByIndex>() != nullptr) return sum_by_index_expectations(kernel);
+  // These kernels are our own, and have no rivals.
+  if (is_indexing_kernel(*kernel.op)) return {};
   return {[&kernel](std::int64_t offset) { return defined_result(kernel, offset); }};
 }
 

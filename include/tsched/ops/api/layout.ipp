@@ -5,8 +5,21 @@
 
 #include "tsched/ops/api/layout.hpp"
 #include "tsched/ops/layout.hpp"
+#include "tsched/ops/strides.hpp"
 
 namespace tsched {
+namespace detail {
+
+[[nodiscard]] inline Extent slice_bound(Extent bound, Extent whole) {
+  if (bound == to_end) return whole;
+  return bound.is_constant() && bound.value() < 0 ? whole + bound : bound;
+}
+
+TSCHED_API Extent slice_length(Extent whole, Extent begin, Extent end, std::int64_t step) {
+  return (slice_bound(end, whole) - slice_bound(begin, whole) - 1) / step + 1;
+}
+
+}  // namespace detail
 
 TSCHED_API Value transpose(Value x, const std::vector<int>& order, Site site) {
   const Dims from = x.shape();
@@ -21,16 +34,34 @@ TSCHED_API Value transpose(Value x, const std::vector<int>& order, Site site) {
   return detail::emit(detail::Transpose{axes}, {x}, result, site);
 }
 
-TSCHED_API Value slice(Value x, int axis, std::int64_t begin, std::int64_t end, Site site) {
+TSCHED_API Value slice(Value x, int axis, Extent begin, Extent end, Site site) {
   axis = detail::checked_axes("slice", x, {axis}, site)[0];
   TensorType result = x.type();
-  Extent& extent = result.shape[axis];
-  if (begin < 0 || end <= begin || (extent.is_constant() && end > extent.value())) {
-    detail::reject("slice", x, site, begin, " to ", end, " is no part of axis ", axis, " of ", x.type());
+  const Extent whole = result.shape[axis];
+  const Extent first = detail::slice_bound(begin, whole);
+  const Extent last = detail::slice_bound(end, whole);
+  const auto is_below = [](Extent a, std::int64_t b) { return a.is_constant() && a.value() < b; };
+  if (is_below(first, 0) || is_below(last, 1) || is_below(last - first, 1) || is_below(whole - last, 0)) {
+    detail::reject("slice", x, site, begin, " to ", end == to_end ? whole : end, " is no part of axis ", axis, " of ",
+                   x.type());
   }
-  if (begin == 0 && extent == end) return x;
-  extent = end - begin;
-  return detail::emit(detail::Slice{axis, begin}, {x}, result, site);
+  result.shape[axis] = last - first;
+  if (result.shape[axis] == whole && first == 0) return x;
+  if (first.is_constant()) return detail::emit(detail::Slice{axis, first.value()}, {x}, result, site);
+  return detail::emit(detail::Tail{axis}, {slice(x, axis, 0, last, site)}, result, site);
+}
+
+TSCHED_API Value slice(Value x, int axis, Extent begin, Extent end, std::int64_t step, Site site) {
+  axis = detail::checked_axes("slice", x, {axis}, site)[0];
+  if (step < 1) detail::reject("slice", x, site, "the step is ", step, ", but must be positive; flip reverses an axis");
+  const Value part = slice(x, axis, begin, end, site);
+  TensorType result = x.type();
+  result.shape[axis] = detail::slice_length(result.shape[axis], begin, end, step);
+  return result == part.type() ? part : detail::emit(detail::Stride{axis, step}, {part}, result, site);
+}
+
+TSCHED_API Value flip(Value x, int axis, Site site) {
+  return detail::emit(detail::Flip{detail::checked_axes("flip", x, {axis}, site)[0]}, {x}, x.type(), site);
 }
 
 TSCHED_API Value pad(Value x, int axis, std::int64_t before, std::int64_t after, Site site) {

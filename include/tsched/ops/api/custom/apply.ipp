@@ -2,9 +2,11 @@
 
 #include <utility>
 
+#include "tsched/ops/api/check.hpp"
 #include "tsched/ops/api/custom/apply.hpp"
 #include "tsched/ops/api/overwrite.hpp"
 #include "tsched/ops/elementwise.hpp"
+#include "tsched/ops/indexing/range_check.hpp"
 
 namespace tsched {
 namespace detail {
@@ -26,6 +28,12 @@ TSCHED_API Values LocatedOp::operator()(Graph& graph, Values inputs) const {
   const Types types = result_types(inputs, traits);
   std::size_t next = types.size() - traits.updates.size();
   if (types.empty() && !traits.side_effect) refuse("it has no result and no side effect");
+
+  if (op_.gathers()) {
+    if (types.size() != 1) refuse("a formula has one result, not ", types.size());
+    const Value strays = data_of(graph).add(LoadsOutside{op_}, inputs, {{DType::boolean, types[0].shape}}, site_)[0];
+    fail_if(strays, cat(op_.name(), ": it loads from outside an input"), site_);
+  }
 
   Values results = data_of(graph).add(op_, inputs, types, site_);
   for (std::size_t i = 0; i < inputs.size(); ++i) {

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "tsched/cuda/codegen/generate.hpp"
-#include "tsched/ops/embedding.hpp"
+#include "tsched/ops/indexing/kernels.hpp"
 
 namespace tsched::detail::cuda {
 
