@@ -211,7 +211,10 @@ class StateSharding {
         with_op(node, read).repeat({graph, {}, {is_sharded ? TensorType{type.dtype, {part_size(type)}} : type}})[0];
     if (placement.on_host) held = moved(false, held);
     if (is_sharded) return from_part(held, type, read.is_slot());
-    return {held, {}, !is_own_sum && (read.role == Role::parameter || read.role == Role::progress || read.contents)};
+    return {
+        held,
+        {},
+        !is_own_sum && (read.role == Role::parameter || read.role == Role::progress || read.role == Role::constant)};
   }
 
   const Graph* source_;

@@ -98,8 +98,6 @@ struct ReadState {
   /// run.
   bool is_latched = false;
   PerParameter per_parameter = PerParameter::no;
-  /// Set if the role is `constant`.
-  std::shared_ptr<const Array> contents{};
   /// The parameter whose moving average this slot is, if it is one.
   std::string average_of{};
   /// It was declared in f32, and is held in `Options::frozen_dtype`.

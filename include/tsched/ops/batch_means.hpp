@@ -97,7 +97,7 @@ class BatchMeans {
     for (const Node& node : data_->nodes) {
       const auto* state = node.op.as<ReadState>();
       Facts all{node.op.as<ReadInput>() != nullptr,
-                state != nullptr && state->role != Role::progress && !state->contents,
+                state != nullptr && state->role != Role::progress && state->role != Role::constant,
                 state != nullptr && state->role == Role::parameter};
       for (const ValueId input : node.inputs) {
         all.reads_input |= facts_[input].reads_input;

@@ -46,7 +46,7 @@ TSCHED_API StateEntry entry_for(const GraphData& graph, const Node& node) {
           placement,
           declared.stand_in,
           declared.fault,
-          declared.options.persistent && declared.role != Role::fault && declared.role != Role::constant,
+          declared.options.persistent && declared.role != Role::fault,
           declared.options.aliases,
           declared.average_of,
           declared.is_narrowed};

@@ -125,10 +125,6 @@ TSCHED_API void StateStore::declare(const GraphData& graph, std::uint64_t first_
     }
     std::byte*& place = next[entry.placement.on_host ? 1 : 0];
     entry.address = std::exchange(place, place + round_up(entry.held.bytes(), buffer_alignment));
-    if (const std::shared_ptr<const Array>& contents = node->op.as<ReadState>()->contents) {
-      queue->upload(entry.address, contents->bytes());
-      continue;
-    }
     const auto values = [key, initial, layout = entry, origin = node->origin, first_seed, own = rank()] {
       return on_behalf_of(origin, [&] { return first_values(key, initial, layout, first_seed, own); });
     };

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -75,10 +74,10 @@ TSCHED_API Value constant(Graph& graph, Array values, Site site) {
   const TensorType type{values.dtype(), detail::dims_of(values.shape())};
   detail::require_valid("constant", type, site);
   if (const std::optional<double> value = detail::uniform_value(values)) return full(graph, type, *value, site);
-  detail::ReadState read{detail::constant_key(type, values.bytes()), detail::Role::constant};
-  read.contents = std::make_shared<const Array>(std::move(values));
+  const std::string key = detail::constant_key(type, values.bytes());
+  const VariableOptions options{.initial = std::move(values), .persistent = false};
   // Equal constants share their memory, but each is a tensor of its own to `overwrite` and `gradient`.
-  return stop_gradient(detail::data_of(graph).declare(std::move(read), type, site), site);
+  return stop_gradient(detail::data_of(graph).state(key, type, detail::Role::constant, options, site), site);
 }
 
 TSCHED_API Value reshape(Value x, Dims shape, Site site) {
