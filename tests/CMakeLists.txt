@@ -1,4 +1,4 @@
-set(TSCHED_SUITES core algo io formula graph ops nn state extend passes autodiff backend report dist runtime compile cuda
+set(TSCHED_SUITES core algo io formula graph ops aten nn state extend passes autodiff backend report dist runtime compile cuda
     CACHE STRING "The folders of tests/ to build into tsched-tests")
 
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1> -UNDEBUG)

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "tsched/graph/control.hpp"
+#include "tsched/graph/no_elements.hpp"
 #include "tsched/graph/rebuild.hpp"
 #include "tsched/passes/bind_sizes.hpp"
 
@@ -19,10 +20,16 @@ TSCHED_API Graph bind_sizes(const Graph& graph, const std::vector<Size>& sizes) 
   }
   const GraphData& data = data_of(graph);
   Rebuild rebuild(graph);
+  std::vector<bool> is_dropped(data.nodes.size());
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {
     const Node& node = data.nodes[i];
     std::vector<TensorType> types = data.types(node.results);
+    const auto empty = std::ranges::find_if(node.inputs, [&](ValueId id) { return is_dropped[data.entries[id].node]; });
+    is_dropped[i] = node.op.as<NoElements>() != nullptr ||
+                    (empty != node.inputs.end() && types.size() == 1 && types[0].count() == 0);
+    if (is_dropped[i]) continue;
     on_behalf_of(node.origin, [&] {
+      if (empty != node.inputs.end()) fail(data.type(*empty), " has no elements");
       for (TensorType& type : types) {
         for (Extent& extent : type.shape) extent = extent.value(sizes);
         const auto is_positive = [](Extent extent) { return extent.value() > 0; };

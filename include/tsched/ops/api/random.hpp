@@ -4,6 +4,13 @@
 
 namespace tsched {
 
+/// f32 numbers from 0 to below 1, which are others at every step.
+TSCHED_API Value random_uniform(Graph& graph, Dims shape, Site site = Site::current());
+template <StaticShape S>
+Tensor<float, S> random_uniform(Graph& graph, Site site = Site::current()) {
+  return Tensor<float, S>(random_uniform(graph, S::erase(), site));
+}
+
 /// In training, zeroes each element with that probability, and scales the rest up to keep the mean.
 TSCHED_API Value dropout(Value x, double probability, Site site = Site::current());
 template <TensorLike X>

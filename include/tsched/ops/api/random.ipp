@@ -1,9 +1,16 @@
 #pragma once
 
+#include <utility>
+
 #include "tsched/ops/api/random.hpp"
 #include "tsched/ops/random.hpp"
 
 namespace tsched {
+
+TSCHED_API Value random_uniform(Graph& graph, Dims shape, Site site) {
+  detail::require_valid("random_uniform", {DType::f32, shape}, site);
+  return detail::uniform(graph, std::move(shape), site);
+}
 
 TSCHED_API Value dropout(Value x, double probability, Site site) {
   const Value value = detail::require_real("dropout", x, site);

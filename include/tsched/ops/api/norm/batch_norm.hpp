@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "tsched/graph/api.hpp"
+#include "tsched/ops/api/norm/norm.hpp"
 
 namespace tsched {
 
@@ -36,6 +37,17 @@ struct FrozenBatchNorm {
 };
 
 }  // namespace op
+
+/// The statistics are f32, with one element per channel and no gradient. The variance is unbiased.
+struct BatchNormalized {
+  Value y;
+  Value mean;
+  Value variance;
+};
+
+/// Batch norm by the batch's own statistics in any mode, with no state.
+TSCHED_API BatchNormalized normalize_batch(Value x, Value weight, Value bias, const NormOptions& options = {},
+                                           Site site = Site::current());
 
 /// Normalizes each channel, the last axis. The other four tensors are f32, with one element per channel.
 /// In training, it also assigns to the running mean and variance, which must be state. Uses that share them

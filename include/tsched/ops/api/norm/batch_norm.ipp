@@ -46,33 +46,45 @@ TSCHED_API Values FrozenBatchNorm::decompose(const Call& call) {
 
 }  // namespace op
 
+namespace detail {
+
+inline void require_channels(Value x, const Values& coefficients, double epsilon, Site site) {
+  require_epsilon("batch_norm", x, epsilon, site);
+  if (require_below_f64("batch_norm", x, site).rank() < 2) reject("batch_norm", x, site, x.type(), " is no batch");
+  const TensorType channels{DType::f32, {x.shape().back()}};
+  for (const Value& each : coefficients) {
+    if (each.type() != channels) reject("batch_norm", x, site, x.type(), " needs ", channels, ", not ", each.type());
+  }
+}
+
+}  // namespace detail
+
+TSCHED_API BatchNormalized normalize_batch(Value x, Value weight, Value bias, const NormOptions& options, Site site) {
+  detail::require_channels(x, {weight, bias}, options.epsilon, site);
+  const Values results = detail::data_of(x.graph()).add(op::BatchNorm{options.epsilon}, {x, weight, bias},
+                                                        {x.type(), bias.type(), bias.type(), bias.type()}, site);
+  return {results[0], stop_gradient(results[1], site), stop_gradient(results[2], site)};
+}
+
 TSCHED_API Value batch_norm(Value x, Value weight, Value bias, Value running_mean, Value running_variance,
                             const BatchNormOptions& options, Site site) {
-  detail::require_epsilon("batch_norm", x, options.epsilon, site);
+  detail::require_channels(x, {weight, bias, running_mean, running_variance}, options.epsilon, site);
   if (!(options.momentum >= 0 && options.momentum <= 1))
     detail::reject("batch_norm", x, site, "the momentum must be between 0 and 1, but is ", options.momentum);
-  if (detail::require_below_f64("batch_norm", x, site).rank() < 2)
-    detail::reject("batch_norm", x, site, x.type(), " is no batch");
-  const TensorType channels{DType::f32, {x.shape().back()}};
-  for (const Value& each : {weight, bias, running_mean, running_variance}) {
-    if (each.type() != channels)
-      detail::reject("batch_norm", x, site, x.type(), " needs ", channels, ", not ", each.type());
-  }
   if (options.mode.value_or(x.graph().mode()) == Mode::evaluation) {
     const Value scale = multiply(weight, rsqrt(add(running_variance, options.epsilon, site), site), site);
     const Value shift = subtract(bias, multiply(running_mean, scale, site), site);
     return detail::emit(op::FrozenBatchNorm{}, {x, scale, shift, running_mean, bias}, x.type(), site);
   }
-  const Values results = detail::data_of(x.graph()).add(op::BatchNorm{options.epsilon}, {x, weight, bias},
-                                                        {x.type(), channels, channels, channels}, site);
+  const BatchNormalized own = normalize_batch(x, weight, bias, {options.epsilon}, site);
   const auto follow = [&](Value running, Value batch) {
-    const Value share = multiply(stop_gradient(batch, site), options.momentum, site);
+    const Value share = multiply(batch, options.momentum, site);
     detail::advance(
         running, [&](Value old) { return add(multiply(old, 1 - options.momentum, site), share, site); }, site);
   };
-  follow(running_mean, results[1]);
-  follow(running_variance, results[2]);
-  return results[0];
+  follow(running_mean, own.mean);
+  follow(running_variance, own.variance);
+  return own.y;
 }
 
 }  // namespace tsched
