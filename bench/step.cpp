@@ -1,4 +1,4 @@
-// tsched-step: one whole training step (forward, backward and update) of a standard network.
+// tsched-step: one whole training step (forward, backward and update) of a standard network or an exported one.
 
 #include <algorithm>
 #include <chrono>
@@ -24,15 +24,18 @@
 #include <tsched/mpi.hpp>
 #endif
 
+#ifdef TSCHED_WITH_PYTORCH
+#include "exported.hpp"
+#endif
+
 namespace {
 
 namespace ts = tsched;
 namespace bench = tsched::bench;
 using namespace tsched::bench;
 
-/// Loads the weights, and the batch if the file has one.
-void load(const std::string& path, ts::State state, Batch& data) {
-  ts::Arrays arrays = ts::read_safetensors(path);
+/// Loads the weights and the batch, whichever the file has.
+void load(const std::string& path, ts::Arrays arrays, ts::State state, Batch& data) {
   const auto take = [&](const std::string& name, ts::Array& target, const std::vector<int>& axes) {
     const auto entry = arrays.extract(name);
     if (!entry) return;
@@ -45,7 +48,7 @@ void load(const std::string& path, ts::State state, Batch& data) {
     take("input.x", data.inputs, {0, 2, 3, 1});
     take("input.y", data.labels, {0});
     arrays.erase("loss");
-    state.load(arrays);
+    if (!arrays.empty()) state.load(arrays);
   } catch (const ts::Error& error) {
     throw std::runtime_error(path + ": " + error.what());
   }
@@ -116,10 +119,25 @@ void simulate(const ts::Graph& graph, const bench::StepOptions& options) {
   }
 }
 
+Prepared prepare(const bench::StepOptions& options, [[maybe_unused]] const ts::Arrays& loaded) {
+  if (options.workload.find_first_of("./") == std::string::npos) {
+    const Workload& workload = workload_named(options.workload);
+    return {workload.batch, (options.f32 ? workload.in_f32 : workload.in_bf16)(options.rate), workload.random_batch};
+  }
+#ifdef TSCHED_WITH_PYTORCH
+  const auto x = loaded.find("input.x");
+  return exported_workload(options.workload, options.f32, options.rate, options.batch,
+                           x != loaded.end() ? x->second.shape() : std::vector<std::int64_t>{});
+#else
+  throw std::runtime_error("it was built without libzip, and cannot open an exported model");
+#endif
+}
+
 void run(bench::StepOptions options) {
-  const Workload& workload = workload_named(options.workload);
+  ts::Arrays loaded = options.load.empty() ? ts::Arrays{} : ts::read_safetensors(options.load);
+  const Prepared workload = prepare(options, loaded);
   const std::int64_t size = options.batch.value_or(workload.batch);
-  const Training training = (options.f32 ? workload.in_f32 : workload.in_bf16)(options.rate);
+  const Training& training = workload.training;
 
   options.compile.sizes = {batch = size};
   if (options.simulated_ranks) return simulate(training.graph, options);
@@ -141,7 +159,7 @@ void run(bench::StepOptions options) {
   if (rank == 0 && !options.tasks.empty()) write_file(options.tasks, bench::task_json(step.tasks()));
 
   Batch data = workload.random_batch(size);
-  if (!options.load.empty()) load(options.load, step.state(), data);
+  if (!options.load.empty()) load(options.load, std::move(loaded), step.state(), data);
   data = {share_of(data.inputs, rank, count), share_of(data.labels.cast(ts::DType::i32), rank, count)};
 
   std::vector<float> losses;
@@ -169,9 +187,9 @@ void run(bench::StepOptions options) {
   const double peak_mib = static_cast<double>(step.report().peak_bytes()) / (1 << 20);
   if (options.json) {
     if (options.report) std::cerr << step.report();
-    std::printf(R"({"workload": "%s", "step_ms": %.3f, "peak_mib": %.1f, "compile_s": %.2f})"
+    std::printf(R"({"workload": %s, "step_ms": %.3f, "peak_mib": %.1f, "compile_s": %.2f})"
                 "\n",
-                options.workload.c_str(), step_ms, peak_mib, compile_s);
+                ts::detail::quote_json(options.workload).c_str(), step_ms, peak_mib, compile_s);
   } else {
     std::cout << step.report() << std::flush;
     if (free_before > 0) std::printf("driver   %.1f MiB less is free\n", free_before - free_mib(step.state().device()));

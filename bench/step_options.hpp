@@ -12,11 +12,11 @@
 
 namespace tsched::bench {
 
-inline constexpr std::string_view step_usage = R"(usage: tsched-step WORKLOAD [OPTION...]
-Times one whole training step, or makes a given number of them.
+inline constexpr std::string_view step_usage = R"(usage: tsched-step WORKLOAD|MODEL.pt2 [OPTION...]
+Times one whole training step, or makes a given number of them. An exported model takes one input and gives logits.
 
   --device host|cuda    where to run (default: the GPU, if there is one)
-  --batch N             the batch size (default: the workload's)
+  --batch N             the batch size (default: the workload's; for a model, that of --load, or 64)
   --dtype f32|bf16      the activations' type (default: bf16)
   --streams K           the most streams to use
   --scheme dwb|wbd      the order of a convolution's gradients
@@ -30,8 +30,8 @@ Times one whole training step, or makes a given number of them.
   --no-reuse            gives each buffer bytes of its own
   --deterministic       gives the same bits on every run
   --steps S             makes exactly S updates
-  --sgd RATE            trains with SGD at that rate (default: 0.001, and for gpt2-b8 AdamW at 0.0001)
-  --load FILE           a safetensors file of weights, which may hold a batch as input.x and input.y
+  --sgd RATE            trains with SGD at that rate (default: 0.001, and for tokens AdamW at 0.0001)
+  --load FILE           a safetensors file of weights, a batch as input.x and input.y, or both
   --save FILE           writes the weights, and each step's loss
   --tasks FILE          writes the step's task graph, for tsched-plan
   --html FILE           writes the plan as a page for a browser

@@ -86,6 +86,13 @@ Batch random_text(std::int64_t size) {
           random_classes(random, Model::vocabulary, size * Model::length)};
 }
 
+/// A workload in one precision, with its optimizer.
+struct Prepared {
+  std::int64_t batch;
+  Training training;
+  std::function<Batch(std::int64_t size)> random_batch;
+};
+
 struct Workload {
   std::string_view name;
   std::int64_t batch;
@@ -118,7 +125,7 @@ inline const Workload& workload_named(const std::string& name) {
     known += (known.empty() ? "" : ", ") + std::string(workload.name);
   }
   throw std::runtime_error((name.empty() ? "name a workload" : "unknown workload '" + name + "'") +
-                           "; the workloads are: " + known);
+                           "; the workloads are: " + known + ", and any exported MODEL.pt2");
 }
 
 }  // namespace tsched::bench

@@ -141,3 +141,15 @@ apt install libnccl-dev)." PARENT_SCOPE)
   tsched_add_interface(tsched_nccl ${TSCHED_nccl_LIBRARY})
   target_include_directories(tsched_nccl SYSTEM INTERFACE ${TSCHED_nccl_INCLUDE_DIR})
 endfunction()
+
+# Through pkg-config: libzip's own CMake package fails on Debian without its command-line tools.
+function(tsched_find_libzip)
+  find_package(PkgConfig QUIET)
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(tsched_libzip QUIET IMPORTED_TARGET GLOBAL libzip)
+  endif()
+  if(NOT TARGET PkgConfig::tsched_libzip)
+    set(lack "libzip or pkg-config is missing, so there is no tsched::pytorch (apt install libzip-dev pkgconf)."
+        PARENT_SCOPE)
+  endif()
+endfunction()

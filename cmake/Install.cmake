@@ -42,6 +42,6 @@ set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE all)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "Plans the fusion, recomputation, streams and memory of a graph of typed ops,
 and replays it as one CUDA graph. Without CUDA, the same plans run on the host.")
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "librange-v3-dev, nlohmann-json3-dev")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "g++ (>= 4:12), cmake (>= 3.25), libopenblas-dev")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "g++ (>= 4:12), cmake (>= 3.25), libopenblas-dev, libzip-dev, pkgconf")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "cuda-toolkit-13-0, libcudnn9-dev-cuda-13, libnccl-dev, libopenmpi-dev, openmpi-bin")
 include(CPack)

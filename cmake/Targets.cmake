@@ -5,6 +5,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake)
 option(TSCHED_CUDA "Use the CUDA backend when the toolkit and cuDNN are found" ON)
 option(TSCHED_CBLAS "Multiply through OpenBLAS on the host when it is found" ON)
 option(TSCHED_MPI "Offer tsched::distributed when MPI is found" ON)
+option(TSCHED_PYTORCH "Offer tsched::pytorch when libzip is found" ON)
 
 # Makes the target tsched_<component>, or leaves the reason in the global property TSCHED_LACKS_<component>.
 function(tsched_look_for component option)
@@ -93,6 +94,17 @@ function(tsched_add_distributed)
   endif()
 endfunction()
 
+# What <tsched/pytorch.hpp> needs. A program links it alone, or beside tsched::precompiled.
+function(tsched_add_pytorch)
+  tsched_look_for(libzip TSCHED_PYTORCH)
+  get_property(lack GLOBAL PROPERTY TSCHED_LACKS_libzip)
+  set_property(GLOBAL PROPERTY TSCHED_LACKS_pytorch "${lack}")
+  if(NOT lack)
+    tsched_add_interface(tsched::pytorch tsched::tsched PkgConfig::tsched_libzip)
+    target_compile_definitions(tsched::pytorch INTERFACE TSCHED_WITH_PYTORCH)
+  endif()
+endfunction()
+
 # Makes the targets once for a whole build. `problems` gets a line for each missing dependency that tsched cannot do without.
 function(tsched_add_targets include_folder problems)
   set(${problems} "" PARENT_SCOPE)
@@ -116,4 +128,5 @@ function(tsched_add_targets include_folder problems)
   tsched_add_library()
   tsched_add_precompiled(${include_folder})
   tsched_add_distributed()
+  tsched_add_pytorch()
 endfunction()

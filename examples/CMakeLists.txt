@@ -5,12 +5,18 @@ target_link_libraries(tsched_example_support INTERFACE ZLIB::ZLIB)
 
 # some_name.cpp becomes some-name.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(NOT TARGET tsched::pytorch)
+  list(FILTER sources EXCLUDE REGEX "/fine_tune_exported.cpp$")
+endif()
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   string(REPLACE _ - name ${name})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE tsched::precompiled tsched_example_support)
 endforeach()
+if(TARGET tsched::pytorch)
+  target_link_libraries(fine-tune-exported PRIVATE tsched::pytorch)
+endif()
 
 tsched_add_cuda_program(custom-op custom_op.cu ON_HOST)
 find_library(TSCHED_cufft_LIBRARY cufft HINTS ${TSCHED_CUDA_LIBRARY_DIR})

@@ -44,6 +44,8 @@ install_dependencies() {
   install_packages "${missing[@]}"
   has_header openblas_config.h || has_header openblas/cblas.h || install_packages libopenblas-dev ||
     echo "Going on without OpenBLAS: the host backend will be slower." >&2
+  pkg-config --exists libzip 2>/dev/null || install_packages libzip-dev pkgconf ||
+    echo "Going on without libzip: exported PyTorch models will not load." >&2
 }
 
 # What only some tests need. Without it, they are skipped or left out.

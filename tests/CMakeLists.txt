@@ -78,6 +78,15 @@ if(all_sources AND TSCHED_SANITIZERS)
   endif()
 endif()
 
+# These need libzip, and link the precompiled library as users do.
+if(TARGET tsched::pytorch)
+  file(GLOB sources CONFIGURE_DEPENDS pytorch/*.cpp)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP pytorch)
+  tsched_add_tests(tsched-tests-pytorch SOURCES ${sources})
+  target_compile_options(tsched-tests-pytorch PRIVATE $<$<BOOL:${TSCHED_QUICK_BUILD}>:-O0>)
+  target_link_libraries(tsched-tests-pytorch PRIVATE tsched::precompiled tsched::pytorch)
+endif()
+
 # Real processes. The cases on a GPU share the one that there is.
 find_program(TSCHED_MPIRUN mpirun)
 if(TARGET tsched::distributed AND TSCHED_MPIRUN)
@@ -151,14 +160,14 @@ add_test(NAME headers/faults-are-found
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/headers/faults_are_found.sh ${TSCHED_CLANG})
 set_tests_properties(headers/alone headers/faults-are-found PROPERTIES SKIP_RETURN_CODE 77)
 
-# The manual includes <tsched/mpi.hpp>.
-if(TARGET tsched::distributed)
+# The manual includes <tsched/mpi.hpp> and <tsched/pytorch.hpp>.
+if(TARGET tsched::distributed AND TARGET tsched::pytorch)
   add_test(NAME docs/snippets COMMAND_EXPAND_LISTS
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs/compile_snippets.sh ${CMAKE_CXX_COMPILER} -fsyntax-only -pedantic-errors
                    "-D$<JOIN:${definitions},;-D>"
                    "-idirafter$<JOIN:$<TARGET_PROPERTY:${widest},INTERFACE_INCLUDE_DIRECTORIES>,;-idirafter>")
 else()
-  add_test(NAME docs/snippets COMMAND ${CMAKE_COMMAND} -E echo "needs MPI")
+  add_test(NAME docs/snippets COMMAND ${CMAKE_COMMAND} -E echo "needs MPI and libzip")
   set_tests_properties(docs/snippets PROPERTIES SKIP_REGULAR_EXPRESSION needs)
 endif()
 

@@ -24,6 +24,12 @@
 #include "tsched/runtime/definitions.ipp"
 #include "tsched/state/definitions.ipp"
 
+// Header-only, these come with pytorch.hpp.
+#ifdef TSCHED_PRECOMPILED
+#include "tsched/aten/definitions.ipp"
+#include "tsched/pytorch/definitions.ipp"
+#endif
+
 #if TSCHED_HAS_CUDA
 #include "tsched/cuda/definitions.ipp"
 #endif

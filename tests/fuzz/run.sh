@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 seconds=${1:-90}
 readers=("${@:2}")
-((${#readers[@]})) || readers=(safetensors idx task_json buffer_csv)
+((${#readers[@]})) || readers=(safetensors pt2 idx task_json buffer_csv)
 out=build/fuzz
 
 seed_safetensors() {
@@ -14,6 +14,15 @@ seed_safetensors() {
   printf '%s%s%s\n%s' '{"__metadata__":{"tsched.format_version":"1"},"a":{"dtype":"F64","shape":[1,1],"data_offsets":[0,8]},' \
     '"\u00e9":{"dtype":"BOOL","shape":[2],"data_offsets":[8,10]},' \
     '"":{"dtype":"BF16","shape":[0,3],"data_offsets":[10,10]}}' 0123456789 >small
+}
+
+seed_pt2() {
+  for archive in "$OLDPWD"/tests/pytorch/archives/*.pt2; do
+    cp "$archive" .
+    for file in models/model data/weights/model_weights_config data/constants/model_constants_config; do
+      unzip -p "$archive" "archive/$file.json" && echo
+    done >"$(basename "$archive" .pt2)"
+  done
 }
 
 seed_idx() {
@@ -35,7 +44,7 @@ for reader in "${readers[@]}"; do
   corpus=$out/$reader-corpus
   mkdir -p "$corpus"
   "${CXX:-clang++-19}" -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-    -D_GLIBCXX_ASSERTIONS -Iinclude -Iexamples "tests/fuzz/$reader.cpp" -lz -o "$out/$reader"
+    -D_GLIBCXX_ASSERTIONS -Iinclude -Iexamples "tests/fuzz/$reader.cpp" -lz -lzip -o "$out/$reader"
   (cd "$corpus" && "seed_$reader")
   "$out/$reader" "$corpus" -max_total_time="$seconds" -timeout=10 -artifact_prefix="$out/$reader-" -print_final_stats=1
 done

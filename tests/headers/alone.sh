@@ -15,6 +15,7 @@ cp -r "$include/tsched" .
 # The headers of a dependency that the build lacks are left out.
 if [[ $* == *-DTSCHED_NO_CUDA* ]]; then find tsched/cuda -name '*.[hi]pp' ! -name detect.hpp -delete; fi
 [[ $* == *-DTSCHED_WITH_MPI* ]] || rm -f tsched/mpi.hpp
+"${clang[@]}" -E - <<<"#include <zip.h>" &>/dev/null || rm -f tsched/pytorch.hpp tsched/pytorch/zip.hpp
 [[ $* == *-DTSCHED_WITH_MPI* && $* != *-DTSCHED_NO_NCCL* ]] || rm -f tsched/nccl.hpp
 
 # Other projects' headers become submodules too, so that each is read once. libstdc++'s configuration must come first.

@@ -20,8 +20,8 @@ struct Json {
   enum class Kind : std::uint8_t { null, boolean, count, real, string, array, object };
 
   Kind kind = Kind::null;
-  std::int64_t count = 0;
-  double real = 0;  ///< of a count too
+  std::int64_t count = 0;  ///< of a negative integer and a boolean too
+  double real = 0;         ///< of a count too
   std::string text;
   std::string key;  ///< its name in the enclosing object
   std::vector<Json> children;
@@ -41,14 +41,22 @@ class JsonBuilder {
   [[nodiscard]] Json take() { return std::move(document_.children.front()); }
 
   bool null() { return add(Json::Kind::null); }
-  bool boolean(bool /*value*/) { return add(Json::Kind::boolean); }
+  bool boolean(bool value) {
+    add(Json::Kind::boolean);
+    newest().count = value ? 1 : 0;
+    return true;
+  }
   static bool binary(nlohmann::json::binary_t& /*value*/) { return false; }  // text has none
   bool number_float(double value, const std::string& /*text*/) {
     add(Json::Kind::real);
     newest().real = value;
     return true;
   }
-  bool number_integer(std::int64_t negative) { return number_float(static_cast<double>(negative), {}); }
+  bool number_integer(std::int64_t negative) {
+    number_float(static_cast<double>(negative), {});
+    newest().count = negative;
+    return true;
+  }
   bool number_unsigned(std::uint64_t value) {
     add(std::in_range<std::int64_t>(value) ? Json::Kind::count : Json::Kind::real);
     newest().count = static_cast<std::int64_t>(value);

@@ -6,6 +6,7 @@
 #include "tsched/graph/control.hpp"
 #include "tsched/graph/no_elements.hpp"
 #include "tsched/graph/rebuild.hpp"
+#include "tsched/graph/size_check.hpp"
 #include "tsched/passes/bind_sizes.hpp"
 
 namespace tsched::detail {
@@ -30,6 +31,7 @@ TSCHED_API Graph bind_sizes(const Graph& graph, const std::vector<Size>& sizes) 
     if (is_dropped[i]) continue;
     on_behalf_of(node.origin, [&] {
       if (empty != node.inputs.end()) fail(data.type(*empty), " has no elements");
+      if (const auto* sized = node.op.as<SizeCheck>()) sized->check(rebuild.inputs(i));
       for (TensorType& type : types) {
         for (Extent& extent : type.shape) extent = extent.value(sizes);
         const auto is_positive = [](Extent extent) { return extent.value() > 0; };

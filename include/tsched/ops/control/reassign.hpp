@@ -9,6 +9,14 @@
 
 namespace tsched::detail {
 
+/// What the step has assigned to a variable so far, or else the value itself.
+[[nodiscard]] inline Value assigned_so_far(Value variable) {
+  const GraphData& data = data_of(variable.graph());
+  const auto* read = producer_of(variable).op.as<ReadState>();
+  const auto write = read != nullptr ? data.named.find(title_of(WriteState{read->key})) : data.named.end();
+  return write == data.named.end() ? variable : data.value(data.nodes[write->second].inputs[0]);
+}
+
 /// Removes the assignment to a variable, and gives the value that it would have had after the step.
 inline Value take_back(Value variable) {
   GraphData& data = data_of(variable.graph());

@@ -1,0 +1,3 @@
+#pragma once
+
+#include "tsched/pytorch/model.ipp"

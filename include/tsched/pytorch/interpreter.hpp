@@ -1,0 +1,194 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "tsched/graph/graph.hpp"
+#include "tsched/pytorch/evaluate.hpp"
+#include "tsched/pytorch/memory.hpp"
+
+namespace tsched::detail::pt2 {
+
+/// Adds a program's nodes to a graph, once its inputs and members have been given values.
+class Interpreter {
+ public:
+  Interpreter(const Program& program, const aten::Table& table, Graph& graph, Symbols symbols, bool in_bf16)
+      : program_(&program),
+        table_(&table),
+        graph_(&graph),
+        symbols_(std::move(symbols)),
+        in_bf16_(in_bf16),
+        memory_(table),
+        handles_(program.tensors.size()) {}
+
+  void give(TensorId id, Value value, Lineage lineage) { handles_[id] = memory_.add(value, lineage); }
+  void tie(TensorId id, TensorId other) { handles_[id] = handles_[other]; }
+  void protect(TensorId id, std::string refusal) { memory_.protect(handles_[id], std::move(refusal)); }
+
+  [[nodiscard]] Value read(TensorId id) { return memory_.read(handles_[id]); }
+  [[nodiscard]] bool is_written(TensorId id) const { return memory_.is_written(handles_[id]); }
+
+  /// Reports and later errors give `site`, and the Python line in the op's name.
+  void run(Site site) {
+    GraphData& data = data_of(*graph_);
+    for (const Node& node : program_->nodes) {
+      if (node.is_about_sizes) continue;
+      const std::string_view file = std::string_view(node.place).substr(node.place.rfind('/') + 1);
+      const std::string title = cat(bare_name(node.op), file.empty() ? "" : cat(" (", file, ")"));
+      const Inheriting inheriting(data, {.site = site, .op = lasting(title), .region = data.open_region});
+      try {
+        run(node);
+      } catch (const Error& error) {
+        fail(node.op, node.place.empty() ? "" : " at ", node.place, ": ", error.what(),
+             node.code.empty() ? "" : "\n    ", node.code);
+      }
+    }
+    Values updated;
+    for (const auto& [target, source] : program_->mutations) updated.push_back(read(source));
+    for (std::size_t i = 0; const auto& [target, source] : program_->mutations)
+      memory_.write(handles_[target], updated[i++], memory_.lineage(handles_[source]), true);
+  }
+
+ private:
+  void run(const Node& node) {
+    const aten::Entry& entry = *table_->find(node.op);
+    const std::optional<TensorId> base =
+        entry.aliasing != aten::Aliasing::none ? tensor_named(node, entry.base) : std::nullopt;
+    Operands operands;
+    aten::Arguments arguments;
+    for (const auto& [name, argument] : node.arguments) arguments[name] = value_of(argument, operands);
+
+    const bool keeps_type = base && entry.aliasing != aten::Aliasing::unchanged;
+    const bool narrows = keeps_type ? is_narrowed(*base)
+                                    : in_bf16_ && !node.context.keeps_precision && computes_in_bf16(node.op, operands);
+    if (narrows) keep_finite(arguments);
+    std::vector<TensorType> types;
+    for (const TensorId id : node.results) types.push_back(type_of(id, narrows));
+
+    const auto call = std::make_shared<aten::Call>(*graph_, std::move(arguments), std::move(types));
+    const Values results = table_->apply(node.op, *call);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const TensorId id = node.results[i];
+      const bool has_gradient = node.context.has_gradients;
+      if (base && is_same_tensor(entry.aliasing, *call, *base, id, results[i])) {
+        tie(id, *base);
+        continue;
+      }
+      const Value value = has_gradient ? results[i] : without_gradient(results[i]);
+      if (base && is_view(entry.aliasing, *base, id)) {
+        const bool is_detached = !has_gradient || bare_name(node.op) == "detach";
+        handles_[id] = memory_.add(value, {handles_[*base], node.op, call, i, is_detached});
+      } else {
+        give(id, value, operands.lineage);
+      }
+    }
+    for (const auto& [name, next] : call->updates()) {
+      const std::optional<TensorId> target = tensor_named(node, name);
+      if (!target) fail("it writes '", name, "', which is no tensor");
+      // Running statistics have no gradient, and so stay weights.
+      const bool is_result = target == base;
+      memory_.write(handles_[*target], next, is_result ? operands.lineage : Lineage{}, node.context.has_gradients);
+    }
+  }
+
+  [[nodiscard]] static std::optional<TensorId> tensor_named(const Node& node, std::string_view name) {
+    for (const auto& [each, argument] : node.arguments) {
+      if (each == name && std::holds_alternative<TensorId>(argument)) return std::get<TensorId>(argument);
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] bool is_same_tensor(aten::Aliasing aliasing, aten::Call& call, TensorId base, TensorId id,
+                                    Value result) {
+    if (aliasing != aten::Aliasing::unchanged) return aliasing == aten::Aliasing::in_place;
+    const TensorMeta& from = program_->tensors[base];
+    const TensorMeta& to = program_->tensors[id];
+    return result.id() == read(base).id() && from.dtype == to.dtype && from.strides == to.strides &&
+           !call.flag("copy", false);
+  }
+
+  [[nodiscard]] bool is_view(aten::Aliasing aliasing, TensorId base, TensorId id) const {
+    return aliasing == aten::Aliasing::view ||
+           (aliasing == aten::Aliasing::reshape && reshapes_in_place(program_->tensors[base], program_->tensors[id]));
+  }
+
+  [[nodiscard]] bool is_narrowed(TensorId id) {
+    return program_->tensors[id].dtype == DType::f32 && read(id).dtype() == DType::bf16;
+  }
+
+  /// Masks are filled with the least f32, which would round to infinity and make a row without keys NaN.
+  static void keep_finite(aten::Arguments& arguments) {
+    constexpr double most = 0x1.fep127;
+    for (auto& [name, argument] : arguments) {
+      auto* number = std::get_if<double>(&argument);
+      if (number != nullptr && std::isfinite(*number)) *number = std::clamp(*number, -most, most);
+    }
+  }
+
+  [[nodiscard]] TensorType type_of(TensorId id, bool narrows) {
+    const TensorMeta& meta = program_->tensors[id];
+    TensorType type{narrows && meta.dtype == DType::f32 ? DType::bf16 : *meta.dtype};
+    for (const Formula& size : meta.shape) type.shape.push_back(extent_of(number_of(size)));
+    return type;
+  }
+
+  [[nodiscard]] Number number_of(const Formula& formula) {
+    const auto known = numbers_.find(formula.get());
+    if (known != numbers_.end()) return known->second;
+    return numbers_.emplace(formula.get(), evaluate(*formula, symbols_)).first->second;
+  }
+
+  [[nodiscard]] Value operand(TensorId id, Operands& operands) {
+    const Value value = read(id);
+    const Lineage lineage = memory_.lineage(handles_[id]);
+    operands.lineage |= lineage;
+    operands.has_narrowed |= is_narrowed(id);
+    operands.has_wide |= value.dtype() == DType::f32 && !lineage.is_weight();
+    return value;
+  }
+
+  [[nodiscard]] aten::Argument value_of(const Argument& argument, Operands& operands) {
+    if (const auto* literal = std::get_if<aten::Argument>(&argument)) return *literal;
+    if (const auto* id = std::get_if<TensorId>(&argument)) return operand(*id, operands);
+    if (const auto* formula = std::get_if<Formula>(&argument))
+      return std::visit([](auto number) { return aten::Argument(number); }, number_of(*formula));
+    if (const auto* formulas = std::get_if<std::vector<Formula>>(&argument)) return list_of(*formulas);
+    Values values;
+    for (const std::optional<TensorId> id : std::get<std::vector<std::optional<TensorId>>>(argument))
+      values.push_back(id ? operand(*id, operands) : Value{});
+    return values;
+  }
+
+  [[nodiscard]] aten::Argument list_of(const std::vector<Formula>& formulas) {
+    const auto is_real_number = [&](const Formula& each) { return std::holds_alternative<double>(number_of(each)); };
+    if (std::ranges::any_of(formulas, is_real_number)) {
+      std::vector<double> reals;
+      for (const Formula& each : formulas) reals.push_back(real_of(number_of(each)));
+      return reals;
+    }
+    Dims extents;
+    for (const Formula& each : formulas) extents.push_back(extent_of(number_of(each)));
+    return extents;
+  }
+
+  const Program* program_;
+  const aten::Table* table_;
+  Graph* graph_;
+  Symbols symbols_;
+  bool in_bf16_;
+  Memory memory_;
+  /// By TensorId.
+  std::vector<Memory::Handle> handles_;
+  std::map<const Expression*, Number> numbers_;
+};
+
+}  // namespace tsched::detail::pt2

@@ -1,0 +1,166 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tsched/graph/no_elements.hpp"
+#include "tsched/graph/size_check.hpp"
+#include "tsched/ops/api/overwrite.hpp"
+#include "tsched/ops/control/reassign.hpp"
+#include "tsched/ops/gradient.hpp"
+#include "tsched/pytorch/interpreter.hpp"
+#include "tsched/pytorch/loaded_model.hpp"
+
+namespace tsched::detail::pt2 {
+
+/// One value for each of the model's inputs, in their order.
+[[nodiscard]] inline Values match_arguments(const LoadedModel& model, const std::vector<pytorch::Argument>& arguments) {
+  const std::vector<pytorch::Input>& inputs = model.inputs;
+  const auto refuse = [&](const std::string& cause) {
+    std::vector<std::string> all;
+    for (const pytorch::Input& each : inputs) all.push_back(cat(legible(each.name), ": ", each.type));
+    fail(cause, ". The model takes (", join(all), ")");
+  };
+  Values values(inputs.size());
+  std::size_t next = 0;
+  for (const auto& argument : arguments) {
+    const std::size_t i = argument.keyword.empty()
+                              ? next++
+                              : std::ranges::find(inputs, argument.keyword, &pytorch::Input::name) - inputs.begin();
+    if (i >= inputs.size())
+      refuse(argument.keyword.empty() ? "there are too many inputs"
+                                      : cat("there is no input '", argument.keyword, "'"));
+    if (values[i]) refuse(cat("the input '", legible(inputs[i].name), "' is given twice"));
+    values[i] = argument.value;
+  }
+  if (values.empty()) fail("a model without tensor inputs cannot be called");
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const std::string title = cat("the input '", legible(inputs[i].name), "'");
+    if (!values[i]) refuse(title + " is missing");
+    if (&values[i].graph() != &values[0].graph()) fail("the inputs belong to different graphs");
+    const DType given = values[i].dtype();
+    const DType wanted = inputs[i].type.dtype;
+    const bool is_narrow = wanted == DType::f32 && given == DType::bf16;
+    const bool suits =
+        given == wanted || (wanted == DType::i64 && is_integer(given)) || (is_narrow && model.options.bf16);
+    if (!suits || values[i].rank() != inputs[i].type.rank())
+      refuse(cat(title, " is ", values[i].type(), is_narrow && !suits ? ", which needs the option bf16" : ""));
+  }
+  return values;
+}
+
+/// One call of a model: it declares the state, runs the program, and passes on what that wrote.
+class ModelCall {
+ public:
+  ModelCall(const LoadedModel& model, Values inputs, Site site)
+      : model_(&model),
+        program_(model.program.get()),
+        inputs_(std::move(inputs)),
+        graph_(&inputs_[0].graph()),
+        site_(site),
+        interpreter_(*program_, model.options.ops, *graph_, bind_symbols(*program_, shapes_of(inputs_)),
+                     model.options.bf16) {}
+
+  /// Empty values stand for results that are no tensors.
+  Values run() {
+    check_sizes();
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      const Value x =
+          is_integer(inputs_[i].dtype()) ? cast(inputs_[i], model_->inputs[i].type.dtype, site_) : inputs_[i];
+      interpreter_.give(program_->inputs[i].tensor, x, {.input = true});
+    }
+    Values state;
+    for (const Holding& holding : model_->holdings) state.push_back(declare(holding));
+    interpreter_.run(site_);
+
+    Values results;
+    for (const Result& result : program_->results) results.push_back(result.tensor ? finish(*result.tensor) : Value{});
+    for (std::size_t i = 0; i < state.size(); ++i) update(*model_->holdings[i].members[0], state[i]);
+    write_inputs(results);
+    return results;
+  }
+
+ private:
+  void check_sizes() const {
+    const auto is_fixed = [](Value x) { return std::ranges::all_of(x.shape(), &Extent::is_constant); };
+    const SizeCheck op{
+        [program = model_->program](const Values& given) { check_assumptions(*program, shapes_of(given)); }};
+    if (std::ranges::all_of(inputs_, is_fixed)) return op.check(inputs_);
+    static_cast<void>(emit(op, inputs_, {DType::boolean}, site_));
+  }
+
+  Value declare(const Holding& holding) {
+    const Member& first = *holding.members[0];
+    const bool is_parameter = first.kind == Member::Kind::parameter;
+    const bool is_trained = is_parameter && holding.stored.requires_grad;
+    const Value value = state_for(holding, is_trained);
+    interpreter_.give(first.tensor, assigned_so_far(value),
+                      {.parameter = is_parameter, .buffer = !is_parameter && first.kind != Member::Kind::constant});
+    for (const Member* member : holding.members) interpreter_.tie(member->tensor, first.tensor);
+    if (is_trained || first.kind == Member::Kind::constant) {
+      interpreter_.protect(first.tensor, cat("it writes '", legible(first.name), "', which is ",
+                                             is_trained ? "trained" : "a plain attribute", ". Make that a buffer"));
+    }
+    return value;
+  }
+
+  [[nodiscard]] Value state_for(const Holding& holding, bool is_trained) const {
+    const Member& first = *holding.members[0];
+    const StoredTensor& stored = holding.stored;
+    if (stored.type.count() == 0) return no_elements(*graph_, stored.type);
+    if (first.kind == Member::Kind::constant) return constant(*graph_, stored.read(), site_);
+
+    const std::string& prefix = model_->options.prefix;
+    VariableOptions options{.initial = Initializer(stored.read)};
+    options.persistent = first.kind != Member::Kind::transient_buffer;
+    for (const Member* member : holding.members) {
+      const bool is_saved = member->kind == Member::Kind::parameter || member->kind == Member::Kind::buffer;
+      if (member != &first && is_saved) options.aliases.push_back(prefix + member->name);
+    }
+    const Role role = is_trained ? Role::parameter : counts_batches(first) ? Role::counter : Role::buffer;
+    return data_of(*graph_).state(prefix + first.name, stored.type, role, std::move(options), site_);
+  }
+
+  [[nodiscard]] static bool counts_batches(const Member& member) {
+    return member.name.ends_with("num_batches_tracked");
+  }
+
+  void update(const Member& member, Value variable) {
+    if (!interpreter_.is_written(member.tensor) || variable.type().count() == 0) return;
+    if (graph_->mode() == Mode::evaluation && counts_batches(member)) return;
+    reassign(variable, interpreter_.read(member.tensor), site_);
+  }
+
+  [[nodiscard]] Value finish(TensorId id) {
+    const Value x = interpreter_.read(id);
+    if (!model_->options.bf16 || program_->tensors[id].dtype != DType::f32) return x;
+    return cast(x, x.rank() == 0 ? DType::f32 : DType::bf16, site_);
+  }
+
+  /// As in PyTorch, the caller's tensor changes. What was computed from its old value must not follow it.
+  void write_inputs(Values& results) {
+    std::vector<std::pair<Value, Value>> writes;
+    const auto copy_of = [&](Value x) { return emit(Watched{}, {x}, x.type(), site_); };
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      const TensorId id = program_->inputs[i].tensor;
+      if (interpreter_.is_written(id))
+        writes.emplace_back(inputs_[i], copy_of(cast(interpreter_.read(id), inputs_[i].dtype(), site_)));
+    }
+    if (writes.empty()) return;
+    for (Value& result : results) result = result ? copy_of(result) : result;
+    for (const auto& [input, next] : writes) overwrite(input, next, site_);
+  }
+
+  const LoadedModel* model_;
+  const Program* program_;
+  Values inputs_;
+  Graph* graph_;
+  Site site_;
+  Interpreter interpreter_;
+};
+
+}  // namespace tsched::detail::pt2
