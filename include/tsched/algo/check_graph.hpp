@@ -19,6 +19,28 @@ namespace tsched::detail::planning {
   return name.empty() ? cat("task ", task) : cat("'", name, "'");
 }
 
+/// No buffer or slice may reach further.
+inline constexpr std::int64_t most_bytes = std::int64_t{1} << 61;
+
+/// For each buffer, whether a task updates a slice of it.
+[[nodiscard]] inline std::vector<bool> updated_buffers(const algo::TaskGraph& graph) {
+  std::vector<bool> updated(graph.buffers.size());
+  for (const algo::Task& task : graph.tasks) {
+    for (const algo::SliceUse& use : task.slices) {
+      if (use.updates) updated[task.reads[use.read]] = true;
+    }
+  }
+  return updated;
+}
+
+/// What a task uses of one of its reads.
+[[nodiscard]] inline std::vector<algo::SliceUse> slices_of(const algo::Task& task, std::size_t read) {
+  std::vector<algo::SliceUse> uses = task.slices;
+  std::erase_if(uses, [&](const algo::SliceUse& use) { return use.read != read; });
+  if (uses.empty()) uses.push_back({read, {0, most_bytes}});
+  return uses;
+}
+
 inline void check_streams(int streams) {
   if (streams < 1) fail("a plan needs at least one stream, not ", streams);
 }
@@ -35,6 +57,15 @@ inline void check_options(const algo::ScheduleOptions& options) {
   if (!(options.max_growth >= 0 && options.growth_price >= 0 && options.other_bytes >= 0)) {
     fail("max_growth, growth_price and other_bytes must not be negative");
   }
+}
+
+inline void check_slice(const NodeNames& name, std::size_t task, const algo::Slice& slice) {
+  bool is_formed = slice.offset >= 0 && slice.bytes > 0;
+  for (const algo::Slice::Axis axis : slice.axes) is_formed = is_formed && axis.extent > 0 && axis.stride > 0;
+  if (!is_formed) fail(name(task), " has a slice with a negative offset, or a size or a stride that is not positive");
+  std::int64_t end = checked_add(slice.offset, slice.bytes);
+  for (const auto [extent, stride] : slice.axes) end = checked_add(end, checked_multiply(extent - 1, stride));
+  if (end > most_bytes) fail(name(task), " has a slice that ends past 2^61 bytes");
 }
 
 inline void check_task(const algo::TaskGraph& graph, std::size_t index) {
@@ -57,6 +88,10 @@ inline void check_task(const algo::TaskGraph& graph, std::size_t index) {
     if (read >= task.reads.size() || write >= task.writes.size()) {
       fail(name(index), " works in place on an operand that it does not have");
     }
+  }
+  for (const algo::SliceUse& use : task.slices) {
+    if (use.read >= task.reads.size()) fail(name(index), " has a slice of an operand that it does not have");
+    check_slice(name, index, use.slice);
   }
   Indices writes = task.writes;
   sort_unique(writes);
@@ -97,11 +132,10 @@ inline void check_buffers(const algo::TaskGraph& graph) {
 
 /// No arena is larger than everything side by side. A quarter of the range leaves room for the sums made on the way.
 inline void check_totals(const algo::TaskGraph& graph, std::int64_t alignment) {
-  constexpr std::int64_t most = std::int64_t{1} << 61;
   std::int64_t total = 0;
   const auto count = [&](std::int64_t bytes) {
     total = checked_add(total, checked_multiply(ceil_div(bytes, alignment), alignment));
-    if (total > most) fail("the sizes of the buffers overflow: together they exceed 2^61 bytes");
+    if (total > most_bytes) fail("the sizes of the buffers overflow: together they exceed 2^61 bytes");
   };
   double work = 0;
   for (const algo::Buffer& buffer : graph.buffers) count(buffer.external ? 0 : buffer.bytes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -36,6 +37,37 @@ struct InPlace {
   std::size_t write = 0;
 };
 
+/// Part of a buffer, in bytes: a run of `bytes` at `offset`, which repeats along each axis.
+struct Slice {
+  struct Axis {
+    std::int64_t extent = 1;
+    std::int64_t stride = 1;
+    auto operator<=>(const Axis&) const = default;
+  };
+
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+  std::vector<Axis> axes{};
+
+  /// One past its last byte.
+  [[nodiscard]] std::int64_t end() const {
+    std::int64_t last = offset;
+    for (const Axis& axis : axes) last += (axis.extent - 1) * axis.stride;
+    return last + bytes;
+  }
+
+  auto operator<=>(const Slice&) const = default;
+};
+
+/// A task uses only this slice of `reads[read]`, and perhaps others that it names.
+struct SliceUse {
+  std::size_t read = 0;
+  Slice slice{};
+  /// It changes the slice in place. Any other task that uses one of those bytes runs before or after it, as the two are
+  /// listed in the graph. No task that uses the buffer runs twice.
+  bool updates = false;
+};
+
 struct Task {
   std::string name{};
   /// The time it takes alone on the device.
@@ -52,6 +84,8 @@ struct Task {
   Rerun rerun = Rerun::allowed;
   /// It runs only to rematerialize buffers that other tasks write first, and writes each of them whole.
   bool spare = false;
+  /// A read that has none is of the whole buffer.
+  std::vector<SliceUse> slices{};
 };
 
 struct TaskGraph {

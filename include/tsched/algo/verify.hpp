@@ -12,6 +12,7 @@
 #include "tsched/algo/plan/step_order.hpp"
 #include "tsched/algo/ranges.hpp"
 #include "tsched/algo/task_graph.hpp"
+#include "tsched/algo/verify_slices.hpp"
 
 // Shares no reasoning with the planner: it reads the graph and the finished schedule, and never a predicted time.
 
@@ -47,6 +48,7 @@ class Verifier {
       if (runs_[task].empty() && !graph_.tasks[task].spare) refuse(task_name(graph_, task), " never runs");
     }
     for (const std::size_t buffer : indices_of(graph_.buffers)) check_update(buffer);
+    check_slices();
     check_overlaps();
   }
 
@@ -169,6 +171,30 @@ class Verifier {
     }
   }
 
+  /// Where a task changes bytes in place, all tasks that use them must run once, in the order of the graph.
+  void check_slices() const {
+    const std::vector<bool> updated = updated_buffers(graph_);
+    std::map<std::size_t, SliceUsers> users;
+    for (const auto& [index, task] : views::enumerate(graph_.tasks)) {
+      if (runs_[index].empty()) continue;
+      for (const algo::SliceUse& use : task.slices) {
+        if (use.slice.end() > graph_.buffers[task.reads[use.read]].bytes)
+          refuse(task_name(graph_, index), " uses a slice that ends outside buffer ", task.reads[use.read]);
+      }
+      for (const std::size_t read : indices_of(task.reads)) {
+        if (!updated[task.reads[read]]) continue;
+        if (task.spare || runs_[index].size() > 1 || versions_of_[task.reads[read]].size() > 1)
+          refuse(name(runs_[index].back()), " uses buffer ", task.reads[read], ", which is updated, and a run repeats");
+        for (const algo::SliceUse& use : slices_of(task, read)) users[task.reads[read]].add(index, use);
+      }
+    }
+    for (const auto& [buffer, slices] : users) {
+      slices.conflicts([&](std::size_t early, std::size_t late) {
+        require_order(runs_[early][0], runs_[late][0], ", though their slices overlap");
+      });
+    }
+  }
+
   /// Whether the step's task allows `fresh` to overwrite every one of its operands that is `old`.
   [[nodiscard]] bool works_in_place(std::size_t step, const Version& old, const Version& fresh) const {
     const algo::Task& task = task_of(step);
@@ -229,7 +255,8 @@ class Verifier {
 namespace tsched::algo {
 
 /// Throws an `Error` naming the tasks, unless the schedule's edges prove that every run reads what it should, that no
-/// wait is redundant, that no live buffers overlap, that state is updated once and last, and that all fits.
+/// wait is redundant, that no live buffers overlap, that tasks on overlapping slices keep their order, that state is
+/// updated once and last, and that all fits.
 template <Schedulable G>
 void verify(const G& graph, const Schedule& schedule, const ScheduleOptions& options) {
   const TaskGraph& tasks = detail::planning::as_task_graph(graph);

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "tsched/algo/check_graph.hpp"
+#include "tsched/algo/plan/slice_order.hpp"
 #include "tsched/algo/ranges.hpp"
 #include "tsched/algo/task_graph.hpp"
 
@@ -23,6 +25,9 @@ struct Problem {
         overwriters(source.tasks.size()),
         in_place(source.tasks.size()) {
     check_graph(graph, options);
+    SliceOrder slices(graph);
+    after = std::move(slices.after);
+    is_updated_ = std::move(slices.is_updated);
     for (const std::size_t task : indices_of(graph.tasks)) index_uses(task);
     for (const std::size_t task : indices_of(graph.tasks)) index_needs(task);
     for (const std::size_t buffer : indices_of(graph.buffers)) index_update(buffer);
@@ -52,7 +57,9 @@ struct Problem {
 
   [[nodiscard]] bool repeatable(std::size_t task) const {
     const algo::Task& t = graph.tasks[task];
-    return t.rerun != algo::Rerun::never &&
+    const auto is_updated = [&](std::size_t buffer) -> bool { return is_updated_[buffer]; };
+    return t.rerun != algo::Rerun::never && std::none_of(t.reads.begin(), t.reads.end(), is_updated) &&
+           std::none_of(t.writes.begin(), t.writes.end(), is_updated) &&
            std::all_of(t.writes.begin(), t.writes.end(), [&](std::size_t buffer) { return renews(task, buffer); });
   }
 
@@ -62,6 +69,8 @@ struct Problem {
   Adjacency writers, readers;
   /// For each task, the buffers it reads, each once.
   Adjacency reads;
+  /// For each task, those that it follows because it says so, or because their slices overlap.
+  Adjacency after;
   /// For each task, those whose first run comes before any of its own.
   Adjacency needs;
   /// For each task, the state updates that come after all its runs.
@@ -82,7 +91,8 @@ struct Problem {
 
   void index_needs(std::size_t task) {
     const algo::Task& t = graph.tasks[task];
-    needs[task] = t.after;
+    after[task].insert(after[task].end(), t.after.begin(), t.after.end());
+    needs[task] = after[task];
     for (const std::size_t buffer : reads[task]) need_writers(task, buffer);
     for (const std::size_t buffer : t.writes) {
       if (t.spare) need_writers(task, buffer);
@@ -133,6 +143,7 @@ struct Problem {
   }
 
   Adjacency spare_readers_;
+  std::vector<bool> is_updated_;
 };
 
 }  // namespace tsched::detail::planning

@@ -48,7 +48,7 @@ struct Unrolled {
       const algo::Task& t = graph.tasks[task];
       Run run{.task = task};
       Indices inputs = std::move(overwritten[task]);
-      for (const std::size_t other : t.after) inputs.push_back(first[other]);
+      for (const std::size_t other : problem.after[task]) inputs.push_back(first[other]);
       if (latest[task] != none) inputs.push_back(latest[task]);
 
       for (const std::size_t buffer : t.reads) {
