@@ -34,7 +34,7 @@ using FieldOrders = std::tuple<
     decltype(ts::Preset{.streams{}, .capture{}, .scheme{}, .passes{}}),
     decltype(ts::Pass{.name{}, .on{}, .run{}, .needs{}, .excludes{}, .measures{}}),
     decltype(ts::Traits{.updates{}, .frees{}, .keeps_inputs{}, .keeps_results{}, .host_results{}, .side_effect{},
-                        .channel{}, .capturable{}, .warm_up{}, .workspace{}, .microseconds{}, .share{}}),
+                        .channel{}, .capturable{}, .warm_up{}, .workspace{}, .microseconds{}, .share{}, .priority{}}),
     decltype(ts::VariableOptions{.initial{}, .file_axes{}, .persistent{}, .aliases{}}),
     decltype(ts::TrainingOptions{.accumulate{}, .clip_norm{}, .schedule{}, .frozen{}, .loss_scaling{}, .name{},
                                  .only{}, .groups{}, .ema_decay{}}),

@@ -209,9 +209,6 @@ TEST_ON_DEVICES("a host op in a body takes its loop out of the capture") {
   ts::Program step = ts::compile(g, {.device = device});
   CHECK(step(x = Floats{1}).read(y) == 15);
   check_says(to_string(step.report()), {"scan at", "it holds twice at", "runs on the host"});
-  CHECK_REFUSED(
-      ts::scan(x, ts::Steps<1>{}, [](auto h) { return ts::task("print", ts::reads(h), [](const float*) {}), h; }),
-      "print", "side effect");
 }
 
 TEST_CASE("a loop's gradient follows only what the loss reads, as it was written") {

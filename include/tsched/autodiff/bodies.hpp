@@ -40,4 +40,7 @@ TSCHED_API BodyValues inline_body(const Graph& body, Graph& into, const BodyValu
 [[nodiscard]] TSCHED_API std::optional<Values> checkpoint_scan(const Control& op, const Values& inputs,
                                                                bool checkpoints_scans);
 
+/// The body as backward may repeat it.
+[[nodiscard]] TSCHED_API Body without_effects(const Body& body);
+
 }  // namespace tsched::detail

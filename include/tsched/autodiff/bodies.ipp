@@ -47,6 +47,26 @@ TSCHED_API BodyValues inline_body(const Graph& body, Graph& into, const BodyValu
   return outputs;
 }
 
+TSCHED_API Body without_effects(const Body& body) {
+  const GraphData& data = data_of(*body);
+  if (std::ranges::none_of(data.nodes, [](const Node& node) { return node.op.has_side_effect(); })) return body;
+  Rebuild rebuild(*body);
+  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
+    const Node& node = data.nodes[i];
+    if (node.op.has_side_effect() && node.results.empty()) continue;
+    rebuild.keep(i);
+    if (!node.op.has_side_effect()) continue;
+    if (node.op.as<Control>() == nullptr)
+      fail("backward would have to repeat ", node.origin, ", which has both a result and a side effect");
+    Control inner = *node.op.as<Control>();
+    for (Body& each : inner.bodies) each = without_effects(each);
+    if (inner.source) inner.source = without_effects(inner.source);
+    inner.traits = {};
+    rebuild.to().nodes.back().op = inner;
+  }
+  return std::make_shared<const Graph>(remove_dead_nodes(std::move(rebuild).finish()));
+}
+
 TSCHED_API TensorType body_input_type(const Control& op, std::size_t position, const TensorType& outer) {
   return position >= op.carries && position < op.carries + op.sliced ? slice_type(outer) : outer;
 }
@@ -76,7 +96,7 @@ TSCHED_API Graph prune_bodies(const Graph& graph) {
         std::ranges::none_of(node.results, [&](ValueId id) -> bool { return used[id]; }))
       continue;
     std::vector<bool> takes(node.inputs.size(), true);
-    if (const auto* whole = node.op.as<Control>()) {
+    if (const auto* whole = node.op.as<Control>(); whole != nullptr && !node.op.has_side_effect()) {
       Control op = *whole;
       std::vector<bool> gives;
       for (const ValueId result : node.results) gives.push_back(gives.size() < op.carries || used[result]);

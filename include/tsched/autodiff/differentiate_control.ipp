@@ -42,7 +42,7 @@ namespace tsched::detail {
     for (const Value& grad : b.grads) grads.push_back(grad ? joint.input(grad.type()) : Value{});
     {
       const Inheriting inheriting(data_of(joint.graph()), origin);
-      const Value loss = pulled_back(inline_body(*side, joint.graph(), {arguments}).positional, grads);
+      const Value loss = pulled_back(inline_body(*without_effects(side), joint.graph(), {arguments}).positional, grads);
       for (std::size_t i = 0; i < arguments.size(); ++i) {
         if (b.wanted[i]) joint.output(gradient(loss, arguments[i]));
       }
@@ -113,7 +113,7 @@ class LoopGradient {
                                                                        .part = is_carry(i)       ? Kind::own
                                                                                : is_invariant(i) ? Kind::invariant
                                                                                                  : Kind::slice}));
-      const Values outputs = inline_body(*op_.source, joint.graph(), {arguments}).positional;
+      const Values outputs = inline_body(*without_effects(op_.source), joint.graph(), {arguments}).positional;
       Values grads;
       for (std::size_t i = 0, next = arguments.size(); i < outputs.size(); ++i) {
         joint.output(outputs[i]);
@@ -152,8 +152,8 @@ class LoopGradient {
     for (std::size_t i = 0; i < b_->inputs.size(); ++i)
       arguments.push_back(body.input(body_input_type(op_, i, b_->input(i).type())));
     const BodyValues given = inline_body(half, body.graph(), {arguments}, Marks::drop);
-    // An earlier gradient's stacks stay. What the two bodies have in common is merged later.
-    const bool is_first = op_.source == op_.bodies[0];
+    // An earlier gradient's stacks stay, and so do side effects. What the two bodies have in common is merged later.
+    const bool is_first = op_.source == op_.bodies[0] && !op_.traits.side_effect;
     const BodyValues earlier = is_first ? given : inline_body(*op_.bodies[0], body.graph(), {arguments}, Marks::drop);
     for (std::size_t i = 0; i < b_->results.size(); ++i) body.output(earlier.positional.at(i));
 

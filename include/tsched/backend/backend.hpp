@@ -57,6 +57,9 @@ class Backend {
   /// Whether it may have a kernel for the whole op, which is then not decomposed. This runs nothing.
   [[nodiscard]] virtual bool keeps(const Op& op, const Call& call) const = 0;
 
+  /// Whether it puts state back by itself when a user's op throws.
+  [[nodiscard]] virtual bool restores_state() const { return false; }
+
   /// Autotuning: whether an op that it keeps turns out to have a kernel that works.
   [[nodiscard]] virtual bool try_out(const Op& /*op*/, const Call& /*call*/) { return true; }
 

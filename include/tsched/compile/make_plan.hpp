@@ -53,7 +53,9 @@ struct PlanRequest {
   const auto plan_within = [&](std::optional<std::int64_t> budget) {
     report.rules = outside_bodies;
     report.memory_budget = budget;
-    made.plan = lower_with_bodies(*made.graph, {.spares = budget.has_value(), .split = c.mode.split}, c);
+    const LoweringOptions lowering{
+        .spares = budget.has_value(), .split = c.mode.split, .waits_for_host_ops = !c.backend->restores_state()};
+    made.plan = lower_with_bodies(*made.graph, lowering, c);
     tuned = autotune_kernels(made.plan, c);
     count_fixed_bytes(made.plan, *made.graph, store_of(*options.state), report);
     const std::int64_t fixed = report.state_bytes + report.io_bytes;

@@ -15,6 +15,7 @@
 #include "tsched/passes/effects.hpp"
 #include "tsched/passes/guard_updates.hpp"
 #include "tsched/passes/materialize.hpp"
+#include "tsched/passes/place_slices.hpp"
 #include "tsched/passes/simplify.hpp"
 #include "tsched/rewrites/rewrite.hpp"
 
@@ -27,12 +28,17 @@ namespace tsched::detail {
   constexpr Scope step = Scope::step, any = Scope::any;
   using In = const Graph&;
   using namespace invariant;
+  const auto slices = [&](Graph g) {
+    return place_slices(std::move(g), [&](const Op& op, const Call& call) { return c.backend->keeps(op, call); });
+  };
   // clang-format off
   return {
     {written, step, "bind_sizes",        [&](In g) { return bind_sizes(g, *c.sizes); }, constant_extents},
     {written, step, "remove_dead_nodes", remove_dead_nodes},
+    {written, step, "place_slices",      slices},
     {written, step, "users' passes",     [&](Graph g) { return run_user_passes(std::move(g), Pass::On::source, c); }},
 
+    {source, any, "place_slices",      slices},
     {source, any, "rewrite",           [&](Graph g) { return rewrite(std::move(g), rewrites_of(c), c.report->rules); }},
     {source, any, "differentiate",     [&](In g) { return differentiate_with_bodies(g, c); }, no_gradient_placeholder},
     {source, any, "decompose",         [&](Graph g) { return decompose(std::move(g), c); }, only_primitive_ops},

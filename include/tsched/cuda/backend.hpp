@@ -72,12 +72,13 @@ class CudaBackend final : public Backend {
     }
 
     candidates_.clear();
+    WarmUpMemory scratch;
     std::vector<KernelChoice> choices;
     for (const Problem* problem : problem_of) {
       if (problem == nullptr) {
         const Kernel& kernel = kernels[choices.size()];
         auto [choice, candidate] =
-            kernel.is_users() ? adopt(kernel, stream_.get()) : std::pair<KernelChoice, Candidate>{};
+            kernel.is_users() ? adopt(kernel, scratch, stream_.get()) : std::pair<KernelChoice, Candidate>{};
         choices.push_back(std::move(choice));
         candidates_.push_back(std::move(candidate));
         continue;

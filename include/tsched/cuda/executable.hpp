@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -50,7 +51,9 @@ class CudaExecutable final : public Executable {
   [[nodiscard]] GraphExec captured(const Part& part, cudaStream_t recorder) const {
     Capture capture(recorder);
     record_part(launches_, part, capture);
-    GraphExec graph = make_executable(capture.end(), *probes_);
+    unsigned priority = 0;
+    for (const Kernel& kernel : launches_.plan->kernels) priority = std::max(priority, kernel.priority());
+    GraphExec graph = make_executable(capture.end(), *probes_, priority);
     check(cudaGraphUpload(graph.get(), queue_->stream()), "upload a graph");
     return graph;
   }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "tsched/cuda/codegen/nvrtc.hpp"
@@ -35,9 +37,34 @@ namespace tsched::detail::cuda {
   return nodes;
 }
 
+/// What was recorded since the capture's tail was `before`.
+[[nodiscard]] inline Recording::Nodes recorded_since(const Recording& recording, const Recording::Nodes& before) {
+  std::set<cudaGraphNode_t> seen(before.begin(), before.end());
+  Recording::Nodes added;
+  for (Recording::Nodes pending = recording.tail(); !pending.empty();) {
+    cudaGraphNode_t node = pending.back();
+    pending.pop_back();
+    if (!seen.insert(node).second) continue;
+    added.push_back(node);
+    for (cudaGraphNode_t earlier : neighbours(node, &cudaGraphNodeGetDependencies)) pending.push_back(earlier);
+  }
+  return added;
+}
+
+/// Only kernels have one. CUDA counts down from 0, through a few levels.
+inline void set_priority(cudaGraphNode_t node, unsigned priority) {
+  if (priority == 0 || type_of(node) != cudaGraphNodeTypeKernel) return;
+  int least = 0;
+  int greatest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "find the range of priorities");
+  cudaLaunchAttributeValue value{};
+  value.priority = -static_cast<int>(std::min(priority, static_cast<unsigned>(-greatest)));
+  check(cudaGraphKernelNodeSetAttribute(node, cudaLaunchAttributePriority, &value), "set a kernel's priority");
+}
+
 /// cuDNN clears a few words before many of its kernels. A memset node stalls its branch for about 4 µs, and a kernel
 /// node for about 1, so small ones are exchanged.
-inline void replace_memset(cudaGraph_t graph, cudaGraphNode_t node, const void* set_words) {
+inline void replace_memset(cudaGraph_t graph, cudaGraphNode_t node, const void* set_words, unsigned priority) {
   cudaMemsetParams memset{};
   check(cudaGraphMemsetNodeGetParams(node, &memset), "read a memset node");
   const std::size_t bytes = memset.width * memset.elementSize;
@@ -60,19 +87,26 @@ inline void replace_memset(cudaGraph_t graph, cudaGraphNode_t node, const void* 
   const Capture::Nodes before = neighbours(node, &cudaGraphNodeGetDependencies);
   cudaGraphNode_t added = nullptr;
   check(cudaGraphAddKernelNode(&added, graph, before.data(), before.size(), &kernel), "add a kernel node");
+  set_priority(added, priority);
   for (cudaGraphNode_t after : neighbours(node, &cudaGraphNodeGetDependentNodes)) {
     check(cudaGraphAddDependencies(graph, &added, &after, nullptr, 1), "add an edge");
   }
   check(cudaGraphDestroyNode(node), "remove a memset node");
 }
 
-/// The executable points into `probes`.
-[[nodiscard]] inline GraphExec make_executable(const CudaGraph& graph, const Module& probes) {
-  for (cudaGraphNode_t node : nodes_of(graph.get())) {
-    if (type_of(node) == cudaGraphNodeTypeMemset) replace_memset(graph.get(), node, probes.kernel("set_words"));
+/// The executable points into `probes`. `priority` is the highest that a node has been given.
+[[nodiscard]] inline GraphExec make_executable(const CudaGraph& graph, const Module& probes, unsigned priority = 0) {
+  const Recording::Nodes nodes = nodes_of(graph.get());
+  // cuBLAS and cuSOLVER may allocate in stream order, and no node can be removed from a graph that does.
+  const bool allocates =
+      std::ranges::any_of(nodes, [](cudaGraphNode_t node) { return type_of(node) == cudaGraphNodeTypeMemAlloc; });
+  for (cudaGraphNode_t node : nodes) {
+    if (!allocates && type_of(node) == cudaGraphNodeTypeMemset)
+      replace_memset(graph.get(), node, probes.kernel("set_words"), priority);
   }
+  const unsigned long long flags = priority > 0 ? unsigned{cudaGraphInstantiateFlagUseNodePriority} : 0U;
   cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0), "instantiate a graph");
+  check(cudaGraphInstantiateWithFlags(&executable, graph.get(), flags), "instantiate a graph");
   return GraphExec(executable);
 }
 

@@ -5,8 +5,6 @@
 #include <dlfcn.h>
 
 #include <optional>
-#include <set>
-#include <vector>
 
 #include "tsched/backend/backend.hpp"
 #include "tsched/cuda/graph_exec.hpp"
@@ -38,18 +36,6 @@ inline void check_copies_in(cudaGraphNode_t node) {
   throw NotCapturable(cat("it copies ", reads ? "from" : "to",
                           " host memory that is neither pinned nor static, which may be gone when a CUDA graph runs; "
                           "pass the values to a kernel, keep them in pinned memory, or declare `.capturable = false`"));
-}
-
-/// Checks what was recorded since the capture's tail was `before`.
-inline void check_recorded_copies(const Recording& recording, const Recording::Nodes& before) {
-  std::set<cudaGraphNode_t> seen(before.begin(), before.end());
-  for (Recording::Nodes pending = recording.tail(); !pending.empty();) {
-    cudaGraphNode_t node = pending.back();
-    pending.pop_back();
-    if (!seen.insert(node).second) continue;
-    check_copies_in(node);
-    for (cudaGraphNode_t earlier : neighbours(node, &cudaGraphNodeGetDependencies)) pending.push_back(earlier);
-  }
 }
 
 }  // namespace tsched::detail::cuda

@@ -8,6 +8,7 @@
 #include "tsched/cuda/pinned.hpp"
 #include "tsched/cuda/recorded_copies.hpp"
 #include "tsched/cuda/tuning/candidate.hpp"
+#include "tsched/ops/custom/task.hpp"
 
 namespace tsched::detail::cuda {
 
@@ -22,7 +23,11 @@ inline void launch_on_device(const UserKernel& user, const Arguments& arguments,
   user.op().launch(Internal::make<CudaLaunch>(user.prepare(at, arguments.workspace, copy), stream, warming_up));
   check(cudaGetLastError(), "run the op's launch");
   // A warm-up's recording never runs.
-  if (is_recorded && !warming_up) check_recorded_copies(Recording(stream), before);
+  if (!is_recorded || warming_up) return;
+  for (cudaGraphNode_t node : recorded_since(Recording(stream), before)) {
+    check_copies_in(node);
+    set_priority(node, user.op().traits().priority);
+  }
 }
 
 /// Brings a host op its inputs, and takes its results back.
@@ -60,19 +65,50 @@ class HostDetour {
   std::vector<std::byte*> at_;
 };
 
-/// Launches the op on zeros of its own, and returns its time if that is known. An op with a side effect is only
-/// captured, into a graph that never runs: its libraries start, and its kernels do not.
-[[nodiscard]] inline std::optional<double> warm_up(const Kernel& kernel, std::int64_t workspace, cudaStream_t stream) {
+/// Operands for one warm-up after another. Thousands of tasks may each take a slice of one large tensor, so the memory
+/// is kept between them, and only what a task uses is cleared.
+class WarmUpMemory {
+ public:
+  [[nodiscard]] Arguments zeros_for(const Kernel& kernel, std::int64_t workspace, cudaStream_t stream) {
+    std::int64_t total = round_up(workspace + 1, buffer_alignment);
+    Sizes offsets;
+    for (const std::int64_t bytes : kernel.argument_bytes)
+      offsets.push_back(std::exchange(total, total + round_up(bytes, buffer_alignment)));
+    if (total > bytes_) {
+      memory_.reset();
+      bytes_ = 0;
+      memory_ = device_memory(total);
+      bytes_ = total;
+    }
+    Arguments arguments{.workspace = memory_.get()};
+    for (const std::int64_t offset : offsets) arguments.buffers.push_back(memory_.get() + offset);
+
+    check(cudaMemsetAsync(arguments.workspace, 0, workspace, stream), "clear memory");
+    const auto clear = [&](std::size_t operand, const Layout& layout) {
+      const std::int64_t unit = bytes_of(kernel.operands[operand].dtype);
+      std::byte* first = arguments.buffers[kernel.operands[operand].argument] + layout.offset * unit;
+      check(cudaMemsetAsync(first, 0, layout.reach() * unit, stream), "clear memory");
+    };
+    if (const TaskData* task = task_in(*kernel.op)) {
+      for (const TaskOperand& each : task->operands)
+        clear(each.input ? *each.input : kernel.input_count + *each.result, each.layout);
+    } else {
+      for (std::size_t i = 0; i < kernel.operands.size(); ++i) clear(i, kernel.operands[i].layout);
+    }
+    check(cudaStreamSynchronize(stream), "clear memory");
+    return arguments;
+  }
+
+ private:
+  Memory memory_;
+  std::int64_t bytes_ = 0;
+};
+
+/// Launches the op, and returns its time if that is known. An op with a side effect is only captured, into a graph that
+/// never runs: its libraries start, and its kernels do not.
+[[nodiscard]] inline std::optional<double> warm_up(const Kernel& kernel, const Arguments& arguments,
+                                                   cudaStream_t stream) {
   const UserKernel user(kernel);
-  std::vector<Memory> scratch;
-  const auto zeros = [&](std::int64_t bytes) {
-    std::byte* memory = scratch.emplace_back(device_memory(std::max<std::int64_t>(bytes, 1))).get();
-    check(cudaMemsetAsync(memory, 0, bytes, stream), "clear memory");
-    return memory;
-  };
-  Arguments arguments{.workspace = zeros(workspace)};
-  for (const std::int64_t bytes : kernel.argument_bytes) arguments.buffers.push_back(zeros(bytes));
-  check(cudaStreamSynchronize(stream), "clear memory");
   if (kernel.op->has_side_effect()) {
     const Capture never_run(stream, cudaStreamCaptureModeRelaxed);
     launch_on_device(user, arguments, stream, true);
@@ -92,7 +128,8 @@ class HostDetour {
 }
 
 /// A user's kernel is never tried on random operands, since it may index by them.
-[[nodiscard]] inline std::pair<KernelChoice, Candidate> adopt(const Kernel& kernel, cudaStream_t stream) {
+[[nodiscard]] inline std::pair<KernelChoice, Candidate> adopt(const Kernel& kernel, WarmUpMemory& memory,
+                                                              cudaStream_t stream) {
   const UserKernel user(kernel);
   KernelChoice choice = user.estimate(kernel);
   Candidate candidate{choice.method};
@@ -104,7 +141,7 @@ class HostDetour {
   const Traits traits = kernel.op->traits();
   if (traits.warm_up && traits.capturable) {
     as_step(kernel, [&] {
-      const std::optional<double> time = warm_up(kernel, choice.workspace, stream);
+      const std::optional<double> time = warm_up(kernel, memory.zeros_for(kernel, choice.workspace, stream), stream);
       if (time && traits.microseconds <= 0) choice.microseconds = *time;
     });
   }

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tsched/graph/graph.hpp"
@@ -48,6 +49,8 @@ struct Control {
   Derived derived = Derived::no;
   /// Differentiating a loop adds outputs to its body, for what backward needs. This is then the body as it was written.
   Body source{};
+  /// It has a side effect if a body does, and on the same channel. `add_control` sets this.
+  Traits traits{};
 
   /// The length of a `while_loop` with no stated limit.
   static constexpr std::int64_t endless = INT32_MAX;
@@ -99,8 +102,22 @@ class BodyBuilder {
   Values outputs_;
 };
 
+[[nodiscard]] inline Traits effects_in(const Control& op) {
+  const Node* first = nullptr;
+  for (const Body& body : op.bodies) {
+    for (const Node& node : data_of(*body).nodes) {
+      if (!node.op.has_side_effect()) continue;
+      if (first == nullptr) first = &node;
+      if (node.op.traits().channel != first->op.traits().channel)
+        fail(first->origin, " and ", node.origin, " are in one ", op.name, ", so their side effects need one channel");
+    }
+  }
+  return first == nullptr ? Traits{} : Traits{.side_effect = true, .channel = first->op.traits().channel};
+}
+
 /// Adds a loop or a branch to the graph of its inputs. It reads those very values, even if they have been overwritten.
-inline Values add_control(const Control& op, const Values& inputs, Site site = {}) {
+inline Values add_control(Control op, const Values& inputs, Site site = {}) {
+  op.traits = effects_in(op);
   const GraphData& body = data_of(*op.bodies[0]);
   std::vector<TensorType> types;
   for (const Node& node : body.nodes) {
@@ -111,7 +128,7 @@ inline Values add_control(const Control& op, const Values& inputs, Site site = {
     types.resize(std::max(types.size(), position + 1));
     types[position] = op.kind == Control::Kind::branch || position < op.carries ? type : stack_type(type, op.length);
   }
-  return data_of(inputs.at(0).graph()).append(op, inputs, types, site);
+  return data_of(inputs.at(0).graph()).append(std::move(op), inputs, types, site);
 }
 
 }  // namespace tsched::detail

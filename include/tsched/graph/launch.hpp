@@ -68,6 +68,8 @@ struct Traits {
   double microseconds = 0;
   /// How much of the GPU it fills, from 0 for a copy to 1. Otherwise it is estimated.
   std::optional<double> share{};
+  /// In a CUDA graph, its kernels get the GPU ahead of waiting ones of a lower priority. All else has 0.
+  unsigned priority = 0;
 };
 
 /// The types of an op's operands, with every extent known. The results end with the inputs that it updates.
@@ -76,7 +78,7 @@ struct Signature {
   std::vector<TensorType> results{};
 };
 
-/// An op's operands, each packed in row-major order and aligned to 256 bytes.
+/// An op's operands, each packed in row-major order and aligned to 256 bytes. A task's slices are the exception.
 class Launch {
  public:
   [[nodiscard]] const Signature& types() const { return *types_; }

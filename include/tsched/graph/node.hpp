@@ -60,7 +60,7 @@ struct Node {
   }
 
   /// It writes an output, an input, state or a saved value.
-  [[nodiscard]] bool is_effect() const { return results.empty() && !op.has_launch(); }
+  [[nodiscard]] bool is_effect() const { return results.empty() && !op.has_launch() && !op.has_side_effect(); }
 };
 
 /// The policy of one value that two nodes stand for.

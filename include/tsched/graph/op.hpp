@@ -170,7 +170,7 @@ constexpr void add_launches(OpAbilities& can) {
     can.on_host = [](const void* op, const HostLaunch& at) { static_cast<const T*>(op)->launch(at); };
   }
   if constexpr (requires(const T& op) { op.traits; }) {
-    static_assert(launches, "only an op with a launch has traits");
+    static_assert(launches || requires(const T& op) { op.bodies; }, "only an op with a launch has traits");
     can.traits = [](const void* op) -> Traits { return static_cast<const T*>(op)->traits; };
   }
   if constexpr (requires { requires T::updates_first_input; }) {
@@ -305,6 +305,8 @@ class Op {
   [[nodiscard]] bool accepts(const Layout& layout) const {
     return layout.is_packed() || (can_->accepts != nullptr && can_->accepts(layout));
   }
+
+  [[nodiscard]] bool can_write_back() const { return can_->write_back != nullptr; }
 
   /// For a view: the whole tensor, with the viewed elements replaced by `part`. Empty if it cannot be written through.
   [[nodiscard]] Value write_back(Value whole, Value part) const {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "tsched/host/kernel.hpp"
+#include "tsched/host/state_backup.hpp"
 #include "tsched/host/stopwatch.hpp"
 #include "tsched/io/host_memory.hpp"
 
@@ -62,7 +63,7 @@ class HostQueue final : public Queue {
 class HostExecutable final : public Executable {
  public:
   HostExecutable(const Plan& plan, std::vector<Arguments> arguments, Half half, std::optional<std::uint64_t> jitter)
-      : steps_(plan.schedule.steps.size()), jitter_(jitter) {
+      : steps_(plan.schedule.steps.size()), jitter_(jitter), backup_(plan, arguments, half) {
     const auto [begin, end] = steps_in(plan, half);
     for (std::size_t i = begin; i < end; ++i) {
       const algo::Step& planned = plan.schedule.steps[i];
@@ -78,6 +79,7 @@ class HostExecutable final : public Executable {
   }
 
   void run() override {
+    const StateBackup::Copy before = backup_.take();
     ++runs_;
     failed_ = false;
     std::exception_ptr first;
@@ -96,7 +98,9 @@ class HostExecutable final : public Executable {
       const std::exception_ptr failure = std::exchange(step.failure, nullptr);
       if (!first) first = failure;
     }
-    if (first) std::rethrow_exception(first);
+    if (!first) return;
+    backup_.restore(before);
+    std::rethrow_exception(first);
   }
 
  private:
@@ -137,6 +141,7 @@ class HostExecutable final : public Executable {
   std::vector<ReadyStep> steps_;
   std::vector<std::vector<std::size_t>> streams_;
   std::optional<std::uint64_t> jitter_;
+  StateBackup backup_;
   unsigned runs_ = 0;
   /// After a failure, steps end without running, so that no state is updated from what was never computed.
   std::atomic<bool> failed_{false};
@@ -149,6 +154,7 @@ class HostBackend : public Backend {
   explicit HostBackend(std::optional<std::uint64_t> jitter = {}) : jitter_(jitter) {}
 
   [[nodiscard]] bool keeps(const Op& op, const Call& /*call*/) const override { return op.runs_on_host(); }
+  [[nodiscard]] bool restores_state() const override { return true; }
 
   [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) override {
     std::vector<KernelChoice> choices;

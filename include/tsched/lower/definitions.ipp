@@ -4,3 +4,4 @@
 #include "tsched/lower/lower.ipp"
 #include "tsched/lower/make_jobs.ipp"
 #include "tsched/lower/order_jobs.ipp"
+#include "tsched/lower/update_slices.ipp"

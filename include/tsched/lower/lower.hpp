@@ -11,6 +11,8 @@ struct LoweringOptions {
   bool spares = false;
   /// Puts all of backward after all of forward.
   bool split = false;
+  /// Updates state only after every op that runs on the host alone, so that one that throws leaves it as it was.
+  bool waits_for_host_ops = false;
 };
 
 /// Turns a fused graph into buffers, tasks and kernels: a Plan that lacks only its costs and its schedule.

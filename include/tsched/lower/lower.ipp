@@ -28,7 +28,7 @@ class Lowering {
     assign_storage();
     std::vector<Job> jobs = make_jobs(*data_, *fusion_, std::move(storage_), buffers(), index_type_, options.spares);
     if (fusion_->enabled) jobs = bundle_jobs(std::move(jobs), plan_);
-    for (Job& job : order_jobs(std::move(jobs), plan_, index_type_, options.split)) finish(std::move(job));
+    for (Job& job : order_jobs(std::move(jobs), plan_, index_type_, options)) finish(std::move(job));
     return std::move(plan_);
   }
 

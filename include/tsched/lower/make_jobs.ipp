@@ -8,6 +8,7 @@
 
 #include "tsched/lower/make_jobs.hpp"
 #include "tsched/lower/provenance.hpp"
+#include "tsched/ops/custom/task.hpp"
 #include "tsched/ops/gradient.hpp"
 #include "tsched/ops/indexing/kernels.hpp"
 #include "tsched/ops/place.hpp"
@@ -129,6 +130,7 @@ class JobMaker {
     // The part is read and written, and the rest stays where it is.
     if (node.op.as<UpdateSlice>() != nullptr)
       job.kernel.traffic -= 2 * data_->type(node.inputs[0]).bytes() - data_->type(node.inputs[1]).bytes();
+    if (const TaskData* task = task_in(node.op)) job.kernel.traffic = task->traffic();
     const Signature types = job.kernel.signature();
     if (!types.results.empty()) job.kernel.flops = node.op.flops(types.inputs, types.results[0]);
     return job;

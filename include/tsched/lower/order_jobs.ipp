@@ -4,8 +4,9 @@
 #include <optional>
 #include <utility>
 
-#include "tsched/fusion/build_region.hpp"
+#include "tsched/lower/copy_job.hpp"
 #include "tsched/lower/order_jobs.hpp"
+#include "tsched/lower/update_slices.hpp"
 #include "tsched/lower/update_state.hpp"
 
 namespace tsched::detail {
@@ -15,8 +16,9 @@ class JobOrder {
   JobOrder(std::vector<Job>& jobs, Plan& plan, DType index_type)
       : jobs_(&jobs), plan_(&plan), index_type_(index_type) {}
 
-  void run(bool split) && {
-    split_ = split;
+  void run(LoweringOptions options) && {
+    split_ = options.split;
+    if (options.waits_for_host_ops) keep_state_for_host_ops();
     delay_recomputation();
     note_late_readers();
     StateUpdates order(*jobs_, buffers().size());
@@ -24,7 +26,8 @@ class JobOrder {
     for (std::size_t external = 0, count = plan_->externals.size(); external < count; ++external)
       update(external, order);
     for (Job& copy : copies_) jobs_->push_back(std::move(copy));
-    if (split) separate_halves();
+    *jobs_ = update_slices_in_place(std::move(*jobs_), *plan_, index_type_, split_);
+    if (split_) separate_halves();
   }
 
  private:
@@ -45,6 +48,30 @@ class JobOrder {
     }
   }
 
+  /// An op on the host may throw. Counting it as a reader of all old state makes every update wait for it.
+  void keep_state_for_host_ops() {
+    std::vector<bool> in_backward(buffers().size());
+    for (const Job& job : *jobs_) {
+      for (const std::size_t buffer : job.task.writes) in_backward[buffer] = job.is_backward();
+    }
+    for (Job& job : *jobs_) {
+      if (!job.kernel.op || !has_host_only_op(*job.kernel.op)) continue;
+      for (const External& external : plan_->externals) {
+        const std::optional<std::size_t> old = buffers()[external.buffer].replaces;
+        const bool is_same_run = !split_ || in_backward[external.buffer] == job.is_backward();
+        if (old && external.kind == External::Kind::state && is_same_run) job.use(*old, false);
+      }
+    }
+  }
+
+  [[nodiscard]] static bool has_host_only_op(const Op& op) {
+    const auto* control = op.as<Control>();
+    if (control == nullptr) return op.runs_on_host() && !op.runs_on_cuda();
+    return std::ranges::any_of(control->bodies, [](const Body& body) {
+      return std::ranges::any_of(data_of(*body).nodes, has_host_only_op, &Node::op);
+    });
+  }
+
   void note_late_readers() {
     read_by_spare_ = read_in_backward_ = std::vector<bool>(buffers().size());
     for (const Job& job : *jobs_) {
@@ -55,13 +82,7 @@ class JobOrder {
   }
 
   void add_copy(const char* name, std::size_t from, std::size_t to, const TensorType& type, const Job& beside) {
-    Job& copy = copies_.emplace_back(Job{.task = {.name = name},
-                                         .kernel = {.origin = beside.kernel.origin, .traffic = 2 * type.bytes()},
-                                         .seeded = beside.seeded});
-    copy.kernel.origin.op = name;
-    copy.kernel.provenance.add(copy.kernel.origin);
-    plan_->contents[to] = {copy.kernel.origin, type};
-    copy.add(copy_region(from, to, type, index_type_));
+    copies_.push_back(copy_job(name, from, to, type, beside, *plan_, index_type_));
   }
 
   /// An op that frees an input runs after that input's other readers, or else gets a copy of its own.
@@ -174,8 +195,8 @@ class JobOrder {
   std::vector<Job> copies_;
 };
 
-TSCHED_API std::vector<Job> order_jobs(std::vector<Job> jobs, Plan& plan, DType index_type, bool split) {
-  JobOrder(jobs, plan, index_type).run(split);
+TSCHED_API std::vector<Job> order_jobs(std::vector<Job> jobs, Plan& plan, DType index_type, LoweringOptions options) {
+  JobOrder(jobs, plan, index_type).run(options);
   return jobs;
 }
 

@@ -25,6 +25,9 @@ class StateUpdates {
         successors_[i].insert(successors_[i].end(), readers_[buffer].begin(), readers_[buffer].end());
       }
     }
+    for (std::size_t i = 0; i < jobs.size(); ++i) {
+      for (const std::size_t next : successors_[i]) is_sorted_ = is_sorted_ && i < next;
+    }
   }
 
   /// Whether `next` can be written over `old`. If so, later calls respect the order that this takes.
@@ -38,7 +41,9 @@ class StateUpdates {
   bool try_last(std::size_t job, std::size_t buffer) {
     std::vector<std::size_t> others = readers_[buffer];
     std::erase(others, job);
-    if (!others.empty() && reaches_any(job, others)) return false;
+    const bool are_earlier = others.empty() || others.back() < job;
+    if (!others.empty() && !(is_sorted_ && are_earlier) && reaches_any(job, others)) return false;
+    is_sorted_ = is_sorted_ && are_earlier;
     for (const std::size_t reader : others) successors_[reader].push_back(job);
     return true;
   }
@@ -65,6 +70,8 @@ class StateUpdates {
   std::vector<std::vector<std::size_t>> readers_;
   std::vector<std::size_t> writer_;
   std::vector<std::vector<std::size_t>> successors_;
+  /// While every edge leads to a later job, none can reach an earlier one, which saves the search.
+  bool is_sorted_ = true;
 };
 
 }  // namespace tsched::detail

@@ -5,5 +5,6 @@
 #include "tsched/passes/effects.ipp"
 #include "tsched/passes/guard_updates.ipp"
 #include "tsched/passes/materialize.ipp"
+#include "tsched/passes/place_slices.ipp"
 #include "tsched/passes/simplify.ipp"
 #include "tsched/passes/stored_values.ipp"

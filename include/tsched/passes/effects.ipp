@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "tsched/graph/control.hpp"
 #include "tsched/graph/rebuild.hpp"
 #include "tsched/ops/broadcast.hpp"
 #include "tsched/passes/effects.hpp"
@@ -20,7 +21,11 @@ TSCHED_API Graph chain_effects(const Graph& graph) {
       continue;
     }
     Origin origin = node.origin;
-    if (origin.policy == Policy::must_recompute) fail(origin, ": it has a side effect, and cannot be recomputed");
+    // Backward repeats a checkpointed scan's chunks without their side effects.
+    const auto* loop = node.op.as<Control>();
+    const bool is_chunk = loop != nullptr && loop->derived == Control::Derived::chunk;
+    if (origin.policy == Policy::must_recompute && !is_chunk)
+      fail(origin, ": it has a side effect, and cannot be recomputed");
     origin.policy = Policy::must_save;
     Values inputs = rebuild.inputs(i);
     Value& token = tokens[node.op.traits().channel];

@@ -78,6 +78,8 @@ struct Kernel {
   /// Whether it is an op with a `launch` of its own, such as a user's.
   [[nodiscard]] bool is_users() const { return op && op->has_launch(); }
 
+  [[nodiscard]] unsigned priority() const { return op ? op->traits().priority : 0; }
+
   /// Why it cannot be part of a CUDA graph, or nothing.
   [[nodiscard]] std::string_view obstacle() const {
     if (!is_users()) return inner_obstacle;
@@ -95,6 +97,15 @@ struct Kernel {
                origin);
   }
 };
+
+/// The buffers that a task writes, or updates a slice of.
+[[nodiscard]] inline std::vector<std::size_t> changed_by(const algo::Task& task) {
+  std::vector<std::size_t> buffers = task.writes;
+  for (const algo::SliceUse& use : task.slices) {
+    if (use.updates && std::ranges::count(buffers, task.reads[use.read]) == 0) buffers.push_back(task.reads[use.read]);
+  }
+  return buffers;
+}
 
 /// A buffer outside the arena.
 struct External {

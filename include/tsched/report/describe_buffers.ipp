@@ -92,6 +92,8 @@ class BufferLister {
           if (old.in_arena() && old.offset == planned.writes[i]) old.end = step.start;
         }
       }
+    }
+    for (const std::size_t id : changed_by(task)) {
       Report::Buffer& buffer = report_->buffers[*latest_[id]];
       buffer.writers.push_back(index);
       buffer.start = std::min(buffer.start, step.start);

@@ -154,7 +154,7 @@ struct Variant {
       for (auto [step, end] = steps_in(plan, half); step < end; ++step) {
         const algo::Task& task = plan.tasks.tasks[plan.schedule.steps[step].task];
         note(task, half, use_of, ports);
-        for (const std::size_t buffer : task.writes) {
+        for (const std::size_t buffer : changed_by(task)) {
           if (state_in[buffer] != nullptr) assigned[half].push_back(state_in[buffer]);
         }
       }
@@ -172,7 +172,7 @@ struct Variant {
  private:
   void note(const algo::Task& task, Half half, const std::vector<std::size_t>& use_of, const std::vector<Port>& ports) {
     for (const bool writes : {false, true}) {
-      for (const std::size_t buffer : writes ? task.writes : task.reads) {
+      for (const std::size_t buffer : writes ? changed_by(task) : task.reads) {
         if (use_of[buffer] == SIZE_MAX) continue;
         PortUse& use = uses[use_of[buffer]];
         use.touched_in[half] = true;

@@ -8,17 +8,25 @@
 
 namespace tsched {
 
+TSCHED_API void detail::check_writable(std::string_view op, Value x, Site site) {
+  const GraphData& data = data_of(x.graph());
+  const Node* node = &data.producer(x.id());
+  for (; node->op.is_view(); node = &data.producer(node->inputs[0])) {
+    if (!node->op.can_write_back()) reject(op, x, site, "cannot write through a ", node->op.name());
+  }
+  const auto* state = node->op.as<ReadState>();
+  if (state != nullptr &&
+      (state->role == Role::parameter || data.named.contains(cat(WriteState::name, " '", state->key, "'")))) {
+    reject(op, x, site, "'", state->key, "' is a parameter, or has been assigned to");
+  }
+}
+
 TSCHED_API void overwrite(Value x, Value next, Site site) {
   detail::GraphData& data = detail::data_of(x.graph());
   if (&next.graph() != &x.graph()) detail::reject("overwrite", x, site, "the tensors belong to different graphs");
   if (x.type() != next.type()) detail::reject("overwrite", x, site, x.type(), " cannot take a value of ", next.type());
+  detail::check_writable("overwrite", x, site);
   const detail::ValueId base = data.base_of(x.id());
-  if (const auto* state = data.producer(base).op.as<detail::ReadState>()) {
-    if (state->role == detail::Role::parameter ||
-        data.named.contains(detail::cat(detail::WriteState::name, " '", state->key, "'"))) {
-      detail::reject("overwrite", x, site, "'", state->key, "' is a parameter, or has been assigned to");
-    }
-  }
 
   const detail::Inheriting inheriting(
       data, data.inherited.value_or(detail::Origin{.site = site, .op = "overwrite", .region = data.open_region}));
@@ -30,7 +38,6 @@ TSCHED_API void overwrite(Value x, Value next, Site site) {
     const std::map<detail::ValueId, detail::ValueId> versions = std::exchange(data.overwritten, {});
     whole = op.write_back(before, whole);
     data.overwritten = versions;
-    if (!whole) detail::reject("overwrite", x, site, "cannot write through a ", op.name());
   }
   data.overwritten[base] = whole.id();
 }

@@ -49,14 +49,13 @@ class Trace {
     return emit(*data_->graph, Argument{}, type);
   }
 
-  /// Takes back the assignments that the lambda made, and returns them by variable.
+  /// Takes back the lambda's side effects and its assignments, and returns the latter by variable.
   [[nodiscard]] std::map<ValueId, Change> close() {
     std::map<ValueId, Change> assigned;
     end_ = data_->nodes.size();
     for (std::size_t i = first_; i < end_; ++i) {
       const Node node = data_->nodes[i];
-      if (node.op.has_side_effect())
-        fail(op_, " at ", site_, ": ", node.origin, " has a side effect, which a body cannot have");
+      if (node.op.has_side_effect()) take_effect(i);
       if (node.op.as<Gradient>() != nullptr)
         fail(op_, " at ", site_, ": ", node.origin, " asks for a gradient, which a body cannot");
       const auto* write = node.op.as<WriteState>();
@@ -76,8 +75,11 @@ class Trace {
     return assigned;
   }
 
-  /// Copies what the results need into a body whose first inputs stand for `arguments`. A loop `hoists` what does not
-  /// change from step to step: it stays outside. Whatever the body reads from outside is added to `captured`.
+  [[nodiscard]] bool has_effects() const { return !effects_.empty(); }
+
+  /// Copies what the results and the side effects need into a body whose first inputs stand for `arguments`. A loop
+  /// `hoists` what does not change from step to step: it stays outside. Whatever the body reads from outside is added
+  /// to `captured`.
   class Extraction {
    public:
     Extraction(const Trace& trace, const Values& arguments, const Values& results, bool hoists, Values& captured)
@@ -86,19 +88,20 @@ class Trace {
       for (const Value& argument : arguments) given.insert(argument.id());
       std::vector<bool> varies(data_->nodes.size());
       for (std::size_t i = trace.first_; i < trace.end_; ++i) {
-        const Node& node = data_->nodes[i];
+        const Node& node = trace.node(i);
         varies[i] = !node.is_source() && node.op.as<Argument>() == nullptr &&
-                    (!hoists || std::ranges::any_of(node.inputs, [&](ValueId input) {
+                    (!hoists || node.op.has_side_effect() || std::ranges::any_of(node.inputs, [&](ValueId input) {
                       return given.contains(input) || varies[data_->entries[input].node];
                     }));
       }
       std::vector<ValueId> pending;
       for (const Value& result : results) pending.push_back(result.id());
+      for (const auto& [index, effect] : trace.effects_) pending.push_back(data_->nodes[index].results[0]);
       while (!pending.empty()) {
         const ValueId id = pending.back();
         pending.pop_back();
         const std::size_t index = data_->entries[id].node;
-        const Node& node = data_->nodes[index];
+        const Node& node = trace.node(index);
         if (given.contains(id) || inside_[index]) continue;
         // Views and constants have no bytes to pass, so the body makes its own. But a gradient may be asked for by a
         // real one from outside, and would miss what flows into the body's copy.
@@ -136,7 +139,7 @@ class Trace {
       }
       for (std::size_t i = 0; i < inside_.size(); ++i) {
         if (!inside_[i]) continue;
-        const Node& node = data_->nodes[i];
+        const Node& node = trace_->node(i);
         Origin origin = node.origin;
         origin.region = own_region(origin.region);
         const Inheriting inheriting(to, origin);
@@ -168,6 +171,22 @@ class Trace {
   }
 
  private:
+  /// The node stays, since indices must not shift, but as one that is dropped unless it is used outside the body.
+  void take_effect(std::size_t index) {
+    Node& node = data_->nodes[index];
+    effects_.emplace(index, node);
+    node.op = Argument{};
+    if (!node.results.empty()) return;
+    node.results = {static_cast<ValueId>(data_->entries.size())};
+    data_->entries.push_back({{}, index});
+  }
+
+  /// As the lambda added it.
+  [[nodiscard]] const Node& node(std::size_t index) const {
+    const auto effect = effects_.find(index);
+    return effect != effects_.end() ? effect->second : data_->nodes[index];
+  }
+
   GraphData* data_;
   std::string_view op_;
   Site site_;
@@ -177,6 +196,7 @@ class Trace {
   std::map<ValueId, ValueId> versions_;
   /// What had been assigned to state when the lambda began, by key.
   std::map<std::string, Value> earlier_;
+  std::map<std::size_t, Node> effects_;
 };
 
 }  // namespace tsched::detail

@@ -229,4 +229,15 @@ auto cond(const Flag& flag, const Then& then, const Otherwise& otherwise, Site s
       .template take<Result>();
 }
 
+/// `then()` gives nothing. Its side effects and assignments happen only if the bool scalar holds.
+template <TensorLike Flag, std::invocable Then>
+  requires std::is_void_v<std::invoke_result_t<Then>>
+void cond(const Flag& flag, const Then& then, Site site = Site::current()) {
+  const auto side = [&] {
+    then();
+    return Values{};
+  };
+  static_cast<void>(detail::add_branch(flag, {side, [] { return Values{}; }}, site));
+}
+
 }  // namespace tsched

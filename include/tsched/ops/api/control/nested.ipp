@@ -61,7 +61,7 @@ TSCHED_API Values add_branch(Value flag, const std::array<std::function<Values()
   }
   require_same_types("cond", site, "result", results[1], results[0]);
   const std::size_t own = results[0].size();
-  if (own + variables.size() == 0) return {};
+  if (own + variables.size() == 0 && !traces[0].has_effects() && !traces[1].has_effects()) return {};
 
   GraphData& data = data_of(flag.graph());
   Values captured{data.latest(flag.id())};
