@@ -26,6 +26,20 @@ if(TARGET tsched-replay AND -DWITH_CUDASTF IN_LIST flags)
   target_link_libraries(tsched-replay PRIVATE ${TSCHED_driver_LIBRARY})
 endif()
 
+# The example's factorization at full size, and the same with CUDASTF if that is found.
+if(TSCHED_SOLVER_LIBRARIES)
+  set(examples -I${PROJECT_SOURCE_DIR}/examples)
+  tsched_add_cuda_program(tsched-cholesky cholesky.cu FLAGS ${examples})
+endif()
+if(TARGET tsched-cholesky)
+  target_link_libraries(tsched-cholesky PRIVATE ${TSCHED_SOLVER_LIBRARIES})
+  if(-DWITH_CUDASTF IN_LIST flags)
+    tsched_add_cuda_program(tsched-cholesky-cudastf cholesky_cudastf.cu
+                            FLAGS ${examples} ${flags} --extended-lambda --expt-relaxed-constexpr)
+    target_link_libraries(tsched-cholesky-cudastf PRIVATE ${TSCHED_SOLVER_LIBRARIES} ${TSCHED_driver_LIBRARY})
+  endif()
+endif()
+
 if(TARGET tsched::distributed)
   target_link_libraries(tsched-step PRIVATE tsched::distributed)
 endif()

@@ -18,6 +18,12 @@ if(TARGET tsched::pytorch)
   target_link_libraries(fine-tune-exported PRIVATE tsched::pytorch)
 endif()
 
+if(TSCHED_SOLVER_LIBRARIES)
+  target_link_libraries(cholesky PRIVATE ${TSCHED_SOLVER_LIBRARIES})
+else()
+  target_compile_definitions(cholesky PRIVATE WITHOUT_CUSOLVER)
+endif()
+
 tsched_add_cuda_program(custom-op custom_op.cu ON_HOST)
 find_library(TSCHED_cufft_LIBRARY cufft HINTS ${TSCHED_CUDA_LIBRARY_DIR})
 if(TSCHED_cufft_LIBRARY)
@@ -28,7 +34,7 @@ if(TARGET pipeline)
 endif()
 
 # These check their own results.
-foreach(name custom-op split-step custom-pass pipeline)
+foreach(name cholesky custom-op split-step custom-pass pipeline)
   if(TARGET ${name})
     add_test(NAME examples/${name} COMMAND ${name})
     set_tests_properties(examples/${name} PROPERTIES SKIP_RETURN_CODE 77)
