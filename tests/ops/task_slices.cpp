@@ -60,7 +60,7 @@ TEST_ON_DEVICES("tiles of an input, a variable or a computed tensor need no copy
     copy_tile(tile(x, 0, 0), tile(x, 0, 1), traits);
     copy_tile(tile(x, 1, 1), tile(x, 1, 0));
     copy_tile(tile(x, 1, 0), tile(x, 0, 0), traits);
-    const auto out = g.output(ts::Tensor<float, Shape<4, 4>>(kind == 2 ? x : x * 1));
+    const auto out = g.output(ts::Tensor<float, Shape<4, 4>>(x));
     ts::Program step = ts::compile(g, {.strict = true, .device = device});
     step.set(kept, counting(16));
     Floats values = counting(16);
@@ -68,6 +68,22 @@ TEST_ON_DEVICES("tiles of an input, a variable or a computed tensor need no copy
     CHECK(step.report().steps.size() == 4);
     CHECK(step.report().predicted_microseconds < 250);
   }
+}
+
+TEST_ON_DEVICES("sweeps between two grids, in bands that read each other's edges, copy nothing") {
+  ts::Graph g;
+  const std::array grids{g.input<float, Shape<6, 1>>("even"), g.input<float, Shape<6, 1>>("odd")};
+  for (int sweep = 0; sweep < 4; ++sweep) {
+    for (const int row : {1, 3})
+      copy_tile(slice(grids[sweep % 2], 0, row + 1, row + 3), slice(grids[1 - sweep % 2], 0, row, row + 2));
+  }
+  Floats even = counting(6);
+  Floats odd(6, 9);
+  ts::Program step = ts::compile(g, {.device = device});
+  step(grids[0] = even, grids[1] = odd);
+  CHECK(even == Floats{0, 5, 9, 5, 9, 5});
+  CHECK(step.report().steps.size() == 8);
+  CHECK(step.report().predicted_microseconds == doctest::Approx(400));
 }
 
 TEST_ON_DEVICES("tasks fill an empty tensor part by part, under a named extent") {

@@ -60,6 +60,13 @@ TSCHED_API Graph place_results(const Graph& graph) {
   const GraphData& data = data_of(graph);
   Rebuild rebuild(graph);
   std::set<ValueId> outputs;
+  // What is updated in an input's or a variable's own memory stays there, and an output of it is the copy.
+  std::set<ValueId> updated;
+  for (const Node& node : data.nodes) {
+    if (!node.is_effect() || node.op.as<WriteOutput>() != nullptr) continue;
+    const ValueId base = data.base_of(node.inputs[0]);
+    if (!data.producer(base).op.traits().updates.empty()) updated.insert(base);
+  }
   std::vector<bool> is_activation(data.nodes.size());
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {
     const Node& node = data.nodes[i];
@@ -78,10 +85,13 @@ TSCHED_API Graph place_results(const Graph& graph) {
     if (node.is_effect()) {
       const Access access = viewed(data, node.inputs[0]);
       const Node producer = producer_of(rebuild[access.value]);
-      const bool library_writes_it =
-          (node.op.as<WriteOutput>() != nullptr || producer.op.has_launch() || !producer.op.traits().updates.empty()) &&
-          !producer.op.is_fusible() && !producer.is_source() && access.layout && access.layout->is_packed() &&
-          data.type(access.value).bytes() == inputs[0].type().bytes() && outputs.insert(access.value).second;
+      const bool may_write = node.op.as<WriteOutput>() != nullptr
+                                 ? !updated.contains(access.value)
+                                 : producer.op.has_launch() || !producer.op.traits().updates.empty();
+      const bool library_writes_it = may_write && !producer.op.is_fusible() && !producer.is_source() && access.layout &&
+                                     access.layout->is_packed() &&
+                                     data.type(access.value).bytes() == inputs[0].type().bytes() &&
+                                     outputs.insert(access.value).second;
       // A gradient that is only an output is written by the backward kernel that computes it.
       Origin origin = node.origin;
       if (producer.origin.phase == Phase::backward) origin.phase = Phase::backward;
