@@ -62,7 +62,7 @@ class Factorization {
   void task(std::initializer_list<std::size_t> reads, int i, int j, const std::function<void(Where)>& call) {
     auto added = context.task();
     for (const std::size_t read : reads) added.add_deps(tokens_[read].read());
-    added.add_deps(tokens_[number(i, j)].write());
+    added.add_deps(tokens_[number(i, j)].rw());
     added->*[&](cudaStream_t stream) { call({stream, workspaces_.get() + number(i, j) * pitch_}); };
   }
 
