@@ -111,6 +111,17 @@ TEST_CASE("a weight whose bytes have changed is an error, and not a value") {
   CHECK_REFUSED(ts::compile(g, {.device = Device::host}).state().weights(), "changed.pt2", "conv.weight", "damaged");
 }
 
+TEST_CASE("two models in a graph share a name only if their values agree") {
+  const io_test::Scratch scratch;
+  Contents other = contents_of("convnet");
+  other["archive/data/weights/weight_1"][0] ^= 1;
+  ts::Graph g;
+  const Value x = input(g, "x", {2, 3, 4, 4});
+  exported("convnet")(x);
+  CHECK_NOTHROW(exported("evaluation")(x));
+  CHECK_REFUSED(ts::pytorch::load(zipped(scratch, other))(x), "other values for 'conv.weight'", "prefix");
+}
+
 TEST_CASE("sizes in SymPy's and Python's spelling have Python's values") {
   const ts::Extent n = ts::Extent::named("n");
   const pt2::Symbols symbols{{"s0", n}, {"s1", 7}, {pt2::axis_symbol("x.a.0", 1), 10}};

@@ -47,7 +47,7 @@ inline void require_ops(const Program& program, const aten::Table& table) {
 /// One tensor of the model, under all the names that are tied to it. The first says what kind it is.
 struct Holding {
   std::vector<const Member*> members;
-  StoredTensor stored;
+  std::shared_ptr<const StoredTensor> stored;
 };
 
 struct LoadedModel {
@@ -60,7 +60,7 @@ struct LoadedModel {
     for (const Member& member : program->members) {
       const StoredTensor& stored = find(tensors, member);
       const auto [place, is_new] = by_identity.try_emplace(stored.identity, holdings.size());
-      if (is_new) holdings.push_back({{}, stored});
+      if (is_new) holdings.push_back({{}, std::make_shared<const StoredTensor>(stored)});
       holdings[place->second].members.push_back(&member);
     }
     for (Holding& each : holdings)

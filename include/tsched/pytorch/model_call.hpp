@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -53,6 +55,12 @@ namespace tsched::detail::pt2 {
   return values;
 }
 
+/// The first values of a model's state. Another model can tell by this type that a name is taken.
+struct ExportedValues {
+  std::shared_ptr<const StoredTensor> stored;
+  Array operator()() const { return stored->read(); }
+};
+
 /// One call of a model: it declares the state, runs the program, and passes on what that wrote.
 class ModelCall {
  public:
@@ -96,7 +104,7 @@ class ModelCall {
   Value declare(const Holding& holding) {
     const Member& first = *holding.members[0];
     const bool is_parameter = first.kind == Member::Kind::parameter;
-    const bool is_trained = is_parameter && holding.stored.requires_grad;
+    const bool is_trained = is_parameter && holding.stored->requires_grad;
     const Value value = state_for(holding, is_trained);
     interpreter_.give(first.tensor, assigned_so_far(value),
                       {.parameter = is_parameter, .buffer = !is_parameter && first.kind != Member::Kind::constant});
@@ -110,12 +118,13 @@ class ModelCall {
 
   [[nodiscard]] Value state_for(const Holding& holding, bool is_trained) const {
     const Member& first = *holding.members[0];
-    const StoredTensor& stored = holding.stored;
+    const StoredTensor& stored = *holding.stored;
     if (stored.type.count() == 0) return no_elements(*graph_, stored.type);
     if (first.kind == Member::Kind::constant) return constant(*graph_, stored.read(), site_);
 
     const std::string& prefix = model_->options.prefix;
-    VariableOptions options{.initial = Initializer(stored.read)};
+    refuse_other_values(prefix + first.name, holding);
+    VariableOptions options{.initial = Initializer(std::function<Array()>(ExportedValues{holding.stored}))};
     options.persistent = first.kind != Member::Kind::transient_buffer;
     for (const Member* member : holding.members) {
       const bool is_saved = member->kind == Member::Kind::parameter || member->kind == Member::Kind::buffer;
@@ -123,6 +132,18 @@ class ModelCall {
     }
     const Role role = is_trained ? Role::parameter : counts_batches(first) ? Role::counter : Role::buffer;
     return data_of(*graph_).state(prefix + first.name, stored.type, role, std::move(options), site_);
+  }
+
+  /// Two exports of one model share its state. Two models would, too, and the second would lose its weights.
+  void refuse_other_values(const std::string& name, const Holding& holding) const {
+    const GraphData& data = data_of(*graph_);
+    const auto known = data.named.find(title_of(ReadState{name}));
+    if (known == data.named.end()) return;
+    const detail::Node& node = data.nodes[known->second];
+    const auto* other = first_values_of(node.op.as<ReadState>()->options.initial).make.target<ExportedValues>();
+    if (other == nullptr || other->stored == holding.stored || (*other)() == holding.stored->read()) return;
+    fail("the model called at ", node.origin.site, " has other values for '", legible(name),
+         "'. Give one of the two a pytorch::Options::prefix");
   }
 
   [[nodiscard]] static bool counts_batches(const Member& member) {
