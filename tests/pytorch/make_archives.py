@@ -108,6 +108,17 @@ class Autocast(nn.Module):
         return narrow, wide
 
 
+class Numbers(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layer = nn.Linear(3, 4)
+        self.layer.weight.requires_grad_(False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.layer(x)
+        return y / x.shape[0] ** 0.5 * (y.max().item() + 1)
+
+
 class Random(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         kept = x.new_empty(x.shape[0], 1).bernoulli_(0.8).div_(0.8)
@@ -205,6 +216,10 @@ def main() -> None:
             torch.export.load(save(name, export(model, 2, 3))).module(),
             torch.randn(5, 3),
         )
+
+    numbers = Numbers()
+    save("numbers", export(numbers, 2, 3))
+    record("numbers", numbers, torch.randn(5, 3))
 
     save("random", export(Random(), 2, 8))
     save(

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "io/scratch.hpp"
 #include "pytorch/archives.hpp"
 
 namespace pytorch_test::models {
@@ -91,6 +92,41 @@ TEST_ON_DEVICES("an exported text model keeps its weights tied, and its constant
 
 TEST_ON_DEVICES("writes through views, detach and no_grad give PyTorch's values and gradients") {
   check_step(exported("writes"), recorded("writes"), device);
+}
+
+TEST_ON_DEVICES("the graph computes numbers that follow from a named extent or from item()") {
+  check_step(exported("numbers"), recorded("numbers"), device);
+}
+
+TEST_CASE("a parameter that needs no gradient can be held in bf16, and is then read where it lies") {
+  ts::Graph g;
+  const Value y = exported("numbers", {.bf16 = true})(input(g, "x", {5, 3}, DType::bf16));
+  ts::minimize(mean(y, {}), ts::Sgd{.rate = 1});
+  const ts::Program held = ts::compile(g, {.device = Device::host, .frozen_dtype = DType::bf16});
+  CHECK(held.state().get("layer.weight").dtype() == DType::bf16);
+  CHECK(held.state().get("layer.bias").dtype() == DType::f32);
+  CHECK(held.report().steps.size() < ts::compile(g, {.device = Device::host}).report().steps.size());
+}
+
+TEST_CASE("an exported model resumes from a checkpoint, under a budget and with accumulation") {
+  const io_test::Scratch scratch;
+  const ts::Array data = recorded("convnet").at("input.0");
+  ts::Graph g;
+  const auto images = g.input("images", {DType::f32, {batch, 3, 4, 4}});
+  const Value logits = ts::checkpoint(exported("convnet"), Value(images));
+  ts::minimize(mean(logits * logits, {}), ts::AdamW{.rate = 0.1}, {.accumulate = 2});
+  ts::Options options{.sizes = {{"batch", 3}}, .device = Device::host};
+  options.memory_budget = least_budget(g, options);
+  options.deterministic = true;
+  ts::Program first = ts::compile(g, options);
+  ts::Program second = ts::compile(g, options);
+  for (int i = 0; i < 3; ++i) first(images = data);
+  first.state().save(scratch.path("run"));
+  second.state().load(scratch.path("run"));
+  first();
+  second(images = data);
+  CHECK(first.state().weights() == second.state().weights());
+  CHECK(second.state().get("norm.num_batches_tracked").values<std::int64_t>()[0] == 4);
 }
 
 TEST_ON_DEVICES("an autocast region computes in the types that PyTorch recorded") {

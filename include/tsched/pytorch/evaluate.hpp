@@ -136,9 +136,8 @@ struct Arithmetic {
   if (head == "Symbol") {
     const auto found = symbols.find(operands[0].text);
     if (found != symbols.end()) return found->second;
-    fail("a size or a number, ", legible(operands[0].text, 80),
-         ", does not follow from the inputs' shapes. It cannot depend on a tensor's values, as with item() or a "
-         "boolean index");
+    fail("the size ", legible(operands[0].text, 80),
+         " does not follow from the inputs' shapes. It cannot depend on a tensor's values, as with item() or a mask");
   }
   Number result = evaluate(operands[0], symbols);
   if (head == "If" && operands.size() == 3) return evaluate(operands[real_of(result) != 0 ? 1 : 2], symbols);

@@ -136,7 +136,8 @@ class ExpressionParser {
     std::string word = take_word();
     if (word.empty()) refuse();
     if (!take("(")) return {.head = "name", .text = std::move(word)};
-    return call(word.substr(word.rfind('.') + 1));
+    word.erase(0, word.rfind('.') + 1);  // math.floor is floor, and torch.sym_max is max
+    return call(word.starts_with("sym_") ? word.substr(4) : word);
   }
 
   Expression number() {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <map>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "tsched/graph/graph.hpp"
-#include "tsched/pytorch/evaluate.hpp"
 #include "tsched/pytorch/memory.hpp"
+#include "tsched/pytorch/numbers.hpp"
 
 namespace tsched::detail::pt2 {
 
@@ -25,7 +25,7 @@ class Interpreter {
       : program_(&program),
         table_(&table),
         graph_(&graph),
-        symbols_(std::move(symbols)),
+        numbers_(graph, std::move(symbols)),
         in_bf16_(in_bf16),
         memory_(table),
         handles_(program.tensors.size()) {}
@@ -41,13 +41,13 @@ class Interpreter {
   void run(Site site) {
     GraphData& data = data_of(*graph_);
     for (const Node& node : program_->nodes) {
-      if (node.is_about_sizes) continue;
+      if (node.is_about_sizes && !node.item) continue;
       const std::string_view file = std::string_view(node.place).substr(node.place.rfind('/') + 1);
       const std::string title = cat(bare_name(node.op), file.empty() ? "" : cat(" (", file, ")"));
       const Inheriting inheriting(data, {.site = site, .op = lasting(title), .region = data.open_region});
       try {
         run(node);
-      } catch (const Error& error) {
+      } catch (const std::exception& error) {
         fail(node.op, node.place.empty() ? "" : " at ", node.place, ": ", error.what(),
              node.code.empty() ? "" : "\n    ", node.code);
       }
@@ -60,6 +60,7 @@ class Interpreter {
 
  private:
   void run(const Node& node) {
+    if (node.item) return numbers_.define(node.item->first, reshape(without_gradient(read(node.item->second)), {}));
     const aten::Entry& entry = *table_->find(node.op);
     const std::optional<TensorId> base =
         entry.aliasing != aten::Aliasing::none ? tensor_named(node, entry.base) : std::nullopt;
@@ -137,14 +138,8 @@ class Interpreter {
   [[nodiscard]] TensorType type_of(TensorId id, bool narrows) {
     const TensorMeta& meta = program_->tensors[id];
     TensorType type{narrows && meta.dtype == DType::f32 ? DType::bf16 : *meta.dtype};
-    for (const Formula& size : meta.shape) type.shape.push_back(extent_of(number_of(size)));
+    for (const Formula& size : meta.shape) type.shape.push_back(extent_of(numbers_.constant(size)));
     return type;
-  }
-
-  [[nodiscard]] Number number_of(const Formula& formula) {
-    const auto known = numbers_.find(formula.get());
-    if (known != numbers_.end()) return known->second;
-    return numbers_.emplace(formula.get(), evaluate(*formula, symbols_)).first->second;
   }
 
   [[nodiscard]] Value operand(TensorId id, Operands& operands) {
@@ -159,8 +154,7 @@ class Interpreter {
   [[nodiscard]] aten::Argument value_of(const Argument& argument, Operands& operands) {
     if (const auto* literal = std::get_if<aten::Argument>(&argument)) return *literal;
     if (const auto* id = std::get_if<TensorId>(&argument)) return operand(*id, operands);
-    if (const auto* formula = std::get_if<Formula>(&argument))
-      return std::visit([](auto number) { return aten::Argument(number); }, number_of(*formula));
+    if (const auto* formula = std::get_if<Formula>(&argument)) return numbers_.argument(*formula);
     if (const auto* formulas = std::get_if<std::vector<Formula>>(&argument)) return list_of(*formulas);
     Values values;
     for (const std::optional<TensorId> id : std::get<std::vector<std::optional<TensorId>>>(argument))
@@ -169,26 +163,27 @@ class Interpreter {
   }
 
   [[nodiscard]] aten::Argument list_of(const std::vector<Formula>& formulas) {
-    const auto is_real_number = [&](const Formula& each) { return std::holds_alternative<double>(number_of(each)); };
+    const auto is_real_number = [&](const Formula& each) {
+      return std::holds_alternative<double>(numbers_.constant(each));
+    };
     if (std::ranges::any_of(formulas, is_real_number)) {
       std::vector<double> reals;
-      for (const Formula& each : formulas) reals.push_back(real_of(number_of(each)));
+      for (const Formula& each : formulas) reals.push_back(real_of(numbers_.constant(each)));
       return reals;
     }
     Dims extents;
-    for (const Formula& each : formulas) extents.push_back(extent_of(number_of(each)));
+    for (const Formula& each : formulas) extents.push_back(extent_of(numbers_.constant(each)));
     return extents;
   }
 
   const Program* program_;
   const aten::Table* table_;
   Graph* graph_;
-  Symbols symbols_;
+  Numbers numbers_;
   bool in_bf16_;
   Memory memory_;
   /// By TensorId.
   std::vector<Memory::Handle> handles_;
-  std::map<const Expression*, Number> numbers_;
 };
 
 }  // namespace tsched::detail::pt2

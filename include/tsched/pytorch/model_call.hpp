@@ -105,8 +105,10 @@ class ModelCall {
     const Member& first = *holding.members[0];
     const bool is_parameter = first.kind == Member::Kind::parameter;
     const bool is_trained = is_parameter && holding.stored->requires_grad;
-    const Value value = state_for(holding, is_trained);
-    interpreter_.give(first.tensor, assigned_so_far(value),
+    const Value value = state_for(holding);
+    const Value now = assigned_so_far(value);
+    const bool is_frozen = is_parameter && !is_trained && value.type().count() != 0;
+    interpreter_.give(first.tensor, is_frozen ? without_gradient(now) : now,
                       {.parameter = is_parameter, .buffer = !is_parameter && first.kind != Member::Kind::constant});
     for (const Member* member : holding.members) interpreter_.tie(member->tensor, first.tensor);
     if (is_trained || first.kind == Member::Kind::constant) {
@@ -116,7 +118,7 @@ class ModelCall {
     return value;
   }
 
-  [[nodiscard]] Value state_for(const Holding& holding, bool is_trained) const {
+  [[nodiscard]] Value state_for(const Holding& holding) const {
     const Member& first = *holding.members[0];
     const StoredTensor& stored = *holding.stored;
     if (stored.type.count() == 0) return no_elements(*graph_, stored.type);
@@ -130,7 +132,8 @@ class ModelCall {
       const bool is_saved = member->kind == Member::Kind::parameter || member->kind == Member::Kind::buffer;
       if (member != &first && is_saved) options.aliases.push_back(prefix + member->name);
     }
-    const Role role = is_trained ? Role::parameter : counts_batches(first) ? Role::counter : Role::buffer;
+    const bool is_parameter = first.kind == Member::Kind::parameter && is_real(stored.type.dtype);
+    const Role role = is_parameter ? Role::parameter : counts_batches(first) ? Role::counter : Role::buffer;
     return data_of(*graph_).state(prefix + first.name, stored.type, role, std::move(options), site_);
   }
 

@@ -57,6 +57,8 @@ struct Node {
   std::string obstacle{};
   /// It computes or checks sizes, which the formulas have already.
   bool is_about_sizes = false;
+  /// For `item()`: the symbol of its result, and the tensor.
+  std::optional<std::pair<Formula, TensorId>> item{};
 };
 
 /// A tensor that the model holds.

@@ -133,12 +133,15 @@ class GraphReader {
     const std::vector<Json>& outputs = items_of(json, "outputs");
     const auto is_number = [](const Json& each) { return alternative_of(each).key.starts_with("as_sym_"); };
     const bool is_assertion = node.op.starts_with("aten._assert_scalar");
+    const bool is_item = node.op == "aten.item.default" || node.op == "aten._local_scalar_dense.default";
     node.is_about_sizes = is_assertion || node.op.starts_with("aten.sym_constrain_range") ||
                           (!outputs.empty() && std::ranges::all_of(outputs, is_number));
     for (const Json& input : items_of(json, "inputs")) {
       const Json& given = argument_in(input);
       if (is_assertion && given.key == "as_sym_bool")
         program_->guards.push_back({cat("the check at ", node.place), formula_of(given)});
+      if (node.is_about_sizes && is_item && given.key == "as_tensor")
+        node.item = {formula_of(alternative_of(outputs[0])), find(given)};
       if (node.is_about_sizes) continue;
       if (std::optional<Argument> argument = argument_of(given)) {
         node.arguments.emplace_back(field(input, "name").text, std::move(*argument));

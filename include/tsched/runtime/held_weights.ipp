@@ -42,6 +42,8 @@ class HeldWeights {
       // A layer that casts its weight to the type in which it is held then reads it where it lies.
       if (node.op.as<Cast>() != nullptr && held.contains(node.inputs[0].id()))
         return Values{cast_again(held.at(node.inputs[0].id()), call.results[0].dtype)};
+      if (node.op.as<StopGradient>() != nullptr && held.contains(node.inputs[0].id()))
+        held[node.results[0].id()] = held.at(node.inputs[0].id());
       const auto found = sources_.find(node.key);
       if (node.op.as<ReadState>() == nullptr || found == sources_.end()) return std::nullopt;
       const auto& [read, type] = found->second;
