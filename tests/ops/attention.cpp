@@ -115,6 +115,28 @@ TEST_ON_DEVICES("the last queries of causal attention are the same with an offse
   CHECK(program.read(y)[1] == doctest::Approx(21.0 / 5));
 }
 
+TEST_ON_DEVICES("one query at a time over a cache gives the rows of causal attention, with no fallback") {
+  constexpr std::int64_t length = 5;
+  ts::Graph g(ts::Mode::evaluation);
+  const Value q = parameter(g, "q", {1, length, 6, 8}, ts::nn::uniform(-2, 2), DType::bf16);
+  const Value k = parameter(g, "k", {1, length, 2, 8}, ts::nn::uniform(-1, 1), DType::bf16);
+  const Value position = g.variable("position", {DType::i32});
+  const Value cache = g.variable("cache", {DType::bf16, {1, 9, 2, 8}}, {100});
+  const auto row = [&](Value x) { return dynamic_slice(x, 1, position, 1); };
+  const Value written = dynamic_update_slice(cache, 1, position, row(k));
+  assign(cache, written);
+  assign(position, position + 1);
+  const std::string got =
+      output(ts::attention(row(q), written, written, {.causal = true, .window = 3, .offset = position}));
+  const std::string wanted = output(row(ts::attention(q, k, k, {.causal = true, .window = 3})));
+  ts::Program step = ts::compile(g, {.strict = true, .device = device});
+  for (std::int64_t i = 0; i < length; ++i) {
+    step();
+    CHECK(std::ranges::equal(read(step, got), read(step, wanted),
+                             [](float a, float b) { return std::abs(a - b) < 0.02F; }));
+  }
+}
+
 TEST_ON_DEVICES("a gradient by q is right where q, k and v could be packed") {
   check_script(device, Differences::no, [](Sheet& s) {
     const Twin whole = s.input({1, 4, 3, 4});
