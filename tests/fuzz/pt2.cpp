@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <random>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "fuzz.hpp"
@@ -54,4 +57,27 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     return model.call(arguments).size();
   });
   return 0;
+}
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t most);
+
+/// A changed byte seldom leaves JSON valid, so most changes replace a whole number or string by another.
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t most, unsigned seed) {
+  constexpr std::array numbers{"-1", "0", "1", "2", "3", "5", "12", "-7", "2147483648", "9223372036854775807", "1e99"};
+  std::minstd_rand random(seed);
+  std::string text(fuzz::text_of(data, size));
+  const auto any_value = [&] {
+    const std::size_t begin = std::min(text.find("\": ", random() % size) + 3, size);
+    return std::pair(begin, std::min(text.find_first_of(",}{[", begin), size) - begin);
+  };
+  if (!text.starts_with('{') || random() % 8 == 0) return LLVMFuzzerMutate(data, size, most);
+  for (int tries = 0; tries < 100; ++tries) {
+    const auto [begin, length] = any_value();
+    const auto [other, other_length] = any_value();
+    if (length == 0 || other_length == 0 || (text[begin] == '"') != (text[other] == '"')) continue;
+    text.replace(begin, length,
+                 text[begin] == '"' ? text.substr(other, other_length) : numbers[random() % numbers.size()]);
+    break;
+  }
+  return text.copy(reinterpret_cast<char*>(data), most);
 }
