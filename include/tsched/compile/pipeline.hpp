@@ -12,6 +12,7 @@
 #include "tsched/compile/stage.hpp"
 #include "tsched/compile/user_passes.hpp"
 #include "tsched/passes/bind_sizes.hpp"
+#include "tsched/passes/choose_layouts.hpp"
 #include "tsched/passes/effects.hpp"
 #include "tsched/passes/guard_updates.hpp"
 #include "tsched/passes/materialize.hpp"
@@ -39,6 +40,7 @@ namespace tsched::detail {
     {written, step, "users' passes",     [&](Graph g) { return run_user_passes(std::move(g), Pass::On::source, c); }},
 
     {source, any, "place_slices",      slices},
+    {source, any, "choose_layouts",    choose_layouts},
     {source, any, "rewrite",           [&](Graph g) { return rewrite(std::move(g), rewrites_of(c), c.report->rules); }},
     {source, any, "differentiate",     [&](In g) { return differentiate_with_bodies(g, c); }, no_gradient_placeholder},
     {source, any, "decompose",         [&](Graph g) { return decompose(std::move(g), c); }, only_primitive_ops},

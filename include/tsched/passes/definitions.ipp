@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tsched/passes/bind_sizes.ipp"
+#include "tsched/passes/choose_layouts.ipp"
 #include "tsched/passes/decompose.ipp"
 #include "tsched/passes/effects.ipp"
 #include "tsched/passes/guard_updates.ipp"
