@@ -2,6 +2,7 @@
 
 #include "tsched/nn/convolutions.hpp"
 #include "tsched/ops/api/conv/conv.hpp"
+#include "tsched/ops/conv/filter.hpp"
 #include "tsched/ops/reduce.hpp"
 
 namespace tsched {
@@ -19,9 +20,7 @@ TSCHED_API Value convolution_layer(const std::string& name, const ConvForm& form
   require_valid(cat("the filter of ", form.name()), {DType::f32, filter}, site);
   // PyTorch counts so for a transposed filter too, though that is then its fan-out.
   const std::int64_t fan_in = product(sizes) / sizes[0];
-  Axes file_axes = first_axes(form.axes + 1);
-  file_axes.insert(file_axes.begin() + 1, form.axes + 1);
-  const Value weight = layer_parameter(x, name + ".weight", filter, fan_in, file_axes, site);
+  const Value weight = layer_parameter(x, name + ".weight", filter, fan_in, filter_file_axes(form.axes + 2), site);
   const Value bias = has_bias ? layer_parameter(x, name + ".bias", {channels}, fan_in, {}, site) : Value{};
   return convolve(form, x, weight, bias, site);
 }

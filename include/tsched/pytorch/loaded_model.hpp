@@ -7,11 +7,15 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
+#include "tsched/ops/conv/filter.hpp"
 #include "tsched/pytorch/model.hpp"
+#include "tsched/pytorch/precision.hpp"
 #include "tsched/pytorch/program.hpp"
 #include "tsched/pytorch/sizes.hpp"
 
@@ -44,10 +48,24 @@ inline void require_ops(const Program& program, const aten::Table& table) {
        "\nAdd each to pytorch::Options::ops, or write that line of the model in other ops");
 }
 
+/// The tensors that a convolution takes as its filter.
+[[nodiscard]] inline std::set<TensorId> filters_of(const Program& program) {
+  std::set<TensorId> filters;
+  for (const Node& node : program.nodes) {
+    for (const auto& [name, argument] : node.arguments) {
+      const auto* id = std::get_if<TensorId>(&argument);
+      if (id != nullptr && name == "weight" && is_convolution(bare_name(node.op))) filters.insert(*id);
+    }
+  }
+  return filters;
+}
+
 /// One tensor of the model, under all the names that are tied to it. The first says what kind it is.
 struct Holding {
   std::vector<const Member*> members;
   std::shared_ptr<const StoredTensor> stored;
+  /// A filter lies channels last, as a layer's does, so that no step transposes it.
+  Axes file_axes{};
 };
 
 struct LoadedModel {
@@ -56,12 +74,15 @@ struct LoadedModel {
     require_ops(*program, options.ops);
     if (!options.prefix.empty() && !options.prefix.ends_with('.')) options.prefix += '.';
 
+    const std::set<TensorId> filters = filters_of(*program);
     std::map<std::string, std::size_t> by_identity;
     for (const Member& member : program->members) {
       const StoredTensor& stored = find(tensors, member);
       const auto [place, is_new] = by_identity.try_emplace(stored.identity, holdings.size());
       if (is_new) holdings.push_back({{}, std::make_shared<const StoredTensor>(stored)});
       holdings[place->second].members.push_back(&member);
+      if (filters.contains(member.tensor) && stored.type.rank() > 2)
+        holdings[place->second].file_axes = filter_file_axes(stored.type.rank());
     }
     for (Holding& each : holdings)
       std::iter_swap(each.members.begin(), std::ranges::min_element(each.members, {}, &Member::kind));

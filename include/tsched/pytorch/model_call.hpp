@@ -11,6 +11,7 @@
 
 #include "tsched/graph/no_elements.hpp"
 #include "tsched/graph/size_check.hpp"
+#include "tsched/ops/api/layout.hpp"
 #include "tsched/ops/api/overwrite.hpp"
 #include "tsched/ops/control/reassign.hpp"
 #include "tsched/ops/gradient.hpp"
@@ -106,7 +107,7 @@ class ModelCall {
     const bool is_parameter = first.kind == Member::Kind::parameter;
     const bool is_trained = is_parameter && holding.stored->requires_grad;
     const Value value = state_for(holding);
-    const Value now = assigned_so_far(value);
+    const Value now = transpose(assigned_so_far(value), order_of(value), site_);
     const bool is_frozen = is_parameter && !is_trained && value.type().count() != 0;
     interpreter_.give(first.tensor, is_frozen ? without_gradient(now) : now,
                       {.parameter = is_parameter, .buffer = !is_parameter && first.kind != Member::Kind::constant});
@@ -126,7 +127,9 @@ class ModelCall {
 
     const std::string& prefix = model_->options.prefix;
     refuse_other_values(prefix + first.name, holding);
-    VariableOptions options{.initial = Initializer(std::function<Array()>(ExportedValues{holding.stored}))};
+    VariableOptions options{Initializer(std::function<Array()>(ExportedValues{holding.stored})), holding.file_axes};
+    TensorType type = stored.type;
+    for (std::size_t i = 0; i < holding.file_axes.size(); ++i) type.shape[holding.file_axes[i]] = stored.type.shape[i];
     options.persistent = first.kind != Member::Kind::transient_buffer;
     for (const Member* member : holding.members) {
       const bool is_saved = member->kind == Member::Kind::parameter || member->kind == Member::Kind::buffer;
@@ -134,7 +137,13 @@ class ModelCall {
     }
     const bool is_parameter = first.kind == Member::Kind::parameter && is_real(stored.type.dtype);
     const Role role = is_parameter ? Role::parameter : counts_batches(first) ? Role::counter : Role::buffer;
-    return data_of(*graph_).state(prefix + first.name, stored.type, role, std::move(options), site_);
+    return data_of(*graph_).state(prefix + first.name, type, role, std::move(options), site_);
+  }
+
+  /// The transpose that gives a tensor PyTorch's order.
+  [[nodiscard]] static Axes order_of(Value state) {
+    const auto* read = producer_of(state).op.as<ReadState>();
+    return read != nullptr && !read->options.file_axes.empty() ? read->options.file_axes : first_axes(state.rank());
   }
 
   /// Two exports of one model share its state. Two models would, too, and the second would lose its weights.
@@ -156,7 +165,7 @@ class ModelCall {
   void update(const Member& member, Value variable) {
     if (!interpreter_.is_written(member.tensor) || variable.type().count() == 0) return;
     if (graph_->mode() == Mode::evaluation && counts_batches(member)) return;
-    reassign(variable, interpreter_.read(member.tensor), site_);
+    reassign(variable, transpose(interpreter_.read(member.tensor), inverse(order_of(variable)), site_), site_);
   }
 
   [[nodiscard]] Value finish(TensorId id) {

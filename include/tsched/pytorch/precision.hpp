@@ -41,12 +41,15 @@ struct Operands {
   return op.substr(0, op.find('.'));
 }
 
+[[nodiscard]] inline bool is_convolution(std::string_view name) {
+  return name == "_convolution" || (name.starts_with("conv") && !name.starts_with("convert"));
+}
+
 [[nodiscard]] inline bool is_product(std::string_view name) {
-  constexpr std::array<std::string_view, 15> products{
-      "linear",    "matmul",    "mm",           "bmm",      "addmm",
-      "addbmm",    "baddbmm",   "mv",           "addmv",    "einsum",
-      "tensordot", "embedding", "_convolution", "bilinear", "scaled_dot_product_attention"};
-  return std::ranges::count(products, name) > 0 || (name.starts_with("conv") && !name.starts_with("convert"));
+  constexpr std::array<std::string_view, 14> products{
+      "linear", "matmul", "mm",     "bmm",       "addmm",     "addbmm",   "baddbmm",
+      "mv",     "addmv",  "einsum", "tensordot", "embedding", "bilinear", "scaled_dot_product_attention"};
+  return std::ranges::count(products, name) > 0 || is_convolution(name);
 }
 
 [[nodiscard]] inline bool needs_range(std::string_view name) {

@@ -124,7 +124,7 @@ inline Value embedding_entry(Call& c) {
   if (c.flag("scale_grad_by_freq", false)) fail("scale_grad_by_freq is not supported");
   EmbeddingOptions options;
   if (c.integer("padding_idx", -1) >= 0) options.padding_index = c.integer("padding_idx");
-  return embedding(c.tensor("weight"), c.tensor("indices"), options);
+  return embedding_as(c.result().dtype, c.tensor("weight"), c.tensor("indices"), options, {});
 }
 
 inline Values sort_entry(Call& c) {
