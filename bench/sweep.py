@@ -11,6 +11,7 @@ Each outcome is kept in FOLDER, so a second run goes on where the first stopped.
 
 import argparse
 import collections
+import io
 import json
 import multiprocessing
 import multiprocessing.connection
@@ -19,6 +20,7 @@ import resource
 import shlex
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -44,6 +46,10 @@ SETTINGS = {
     r"head_dim|d_kv": 32,
     r".*intermediate_size|.*ffn_dim|.*ffn_hidden_size|d_ff|hidden_dim": 96,
     r"sliding_window|rotary_dim": 16,
+    r"qk_rope_head_dim": 32,
+    r"num_(local_)?experts|n_routed_experts": 16,
+    r"num_experts_per_tok(en)?": 2,
+    r"n_group|topk_group": 1,
     r"pad_token_id": 0,
     r"(bos|eos|cls|sep|decoder_start)_token_id": 1,
 }
@@ -57,19 +63,29 @@ class LanguageModel(nn.Module):
         usual = transformers.AutoConfig.for_model(kind)
         settings: dict[str, float] = {}
         for key in {*usual.to_dict(), *usual.attribute_map}:
-            settings |= {key: size for pattern, size in SETTINGS.items() if re.fullmatch(pattern, key)}
+            for pattern, size in SETTINGS.items():
+                if re.fullmatch(pattern, key):
+                    settings[key] = size
             if "drop" in key and isinstance(usual.to_dict().get(key), float):
                 settings[key] = 0.0
         config = transformers.AutoConfig.for_model(kind, use_cache=False, **settings)
         is_masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-        maker = transformers.AutoModelForMaskedLM if is_masked else transformers.AutoModelForCausalLM
+        maker = (
+            transformers.AutoModelForMaskedLM
+            if is_masked
+            else transformers.AutoModelForCausalLM
+        )
         with torch.device("meta"):
             require_small(maker.from_config(config))
         self.model = maker.from_config(config)
 
     def forward(self, ids: Tensor) -> Tensor:
-        more = {"decoder_input_ids": ids} if self.model.config.is_encoder_decoder else {}
-        logits: Tensor = self.model(input_ids=ids, attention_mask=ids.ne(0).long(), **more).logits
+        more = (
+            {"decoder_input_ids": ids} if self.model.config.is_encoder_decoder else {}
+        )
+        logits: Tensor = self.model(
+            input_ids=ids, attention_mask=ids.ne(0).long(), **more
+        ).logits
         return logits.flatten(0, 1)
 
 
@@ -84,7 +100,11 @@ def require_small(model: nn.Module) -> None:
 
 def smallest_of(family: str) -> str:
     names: list[str] = timm.list_models(module=family)
-    modest = [name for name in names if not re.search("large|huge|giant|gigantic|enormous|so400m|xl", name)]
+    modest = [
+        name
+        for name in names
+        if not re.search("large|huge|giant|gigantic|enormous|so400m|xl", name)
+    ]
     with torch.device("meta"):
         return min(modest or names, key=lambda name: size_of(timm.create_model(name)))
 
@@ -95,15 +115,26 @@ def workload(name: str) -> tuple[nn.Module, Tensor, Tensor]:
         ids, labels = torch.randint(2, VOCABULARY, (2, BATCH, LENGTH))
         ids[0, -7:] = ids[1, :5] = 0
         return LanguageModel(kind), ids, labels.masked_fill(ids == 0, -100).flatten()
-    model = timm.create_model(smallest_of(kind) if kind in timm.list_modules() else kind, num_classes=10)
+    model = timm.create_model(
+        smallest_of(kind) if kind in timm.list_modules() else kind, num_classes=10
+    )
     require_small(model)
     for module in model.modules():
-        for rate in vars(module).keys() & {"p" if isinstance(module, nn.Dropout) else "drop_prob", "drop_rate"}:
+        for rate in vars(module).keys() & {
+            "p" if isinstance(module, nn.Dropout) else "drop_prob",
+            "drop_rate",
+        }:
             setattr(module, rate, 0.0)
-    return model, torch.randn(BATCH, *model.pretrained_cfg["input_size"]), torch.randint(10, (BATCH,))
+    return (
+        model,
+        torch.randn(BATCH, *model.pretrained_cfg["input_size"]),
+        torch.randint(10, (BATCH,)),
+    )
 
 
-def stepped(model: nn.Module, start: State, x: Tensor, y: Tensor, jitter: float = 0) -> State:
+def stepped(
+    model: nn.Module, start: State, x: Tensor, y: Tensor, jitter: float = 0
+) -> State:
     """The state after a step of SGD at rate 1, as tsched-step takes it, and the loss."""
     model.load_state_dict(start)
     model.zero_grad()
@@ -112,15 +143,27 @@ def stepped(model: nn.Module, start: State, x: Tensor, y: Tensor, jitter: float 
     loss = nn.functional.cross_entropy(model(x), y)
     loss.backward()
     torch.optim.SGD(model.parameters(), 1, weight_decay=1e-4).step()
-    return {"loss": loss.detach().reshape(1)} | {key: each.clone() for key, each in model.state_dict().items()}
+    return {"loss": loss.detach().reshape(1)} | {
+        key: each.clone() for key, each in model.state_dict().items()
+    }
 
 
-def disagreements(ours: State, theirs: State, start: State, noise: State | None = None) -> list[str]:
+def disagreements(
+    ours: State, theirs: State, start: State, noise: State | None = None
+) -> list[str]:
     """The tensors whose change is off by more than 1%, and by more than rounding the weights does to PyTorch's."""
-    keys = [key for key, each in theirs.items() if each.is_floating_point() and each.numel()]
+    keys = [
+        key for key, each in theirs.items() if each.is_floating_point() and each.numel()
+    ]
 
     def distance(a: Tensor, b: Tensor | int) -> float:
-        return float((a - b).nan_to_num(nan=0 if isinstance(b, Tensor) and a.equal(b) else torch.inf).square().mean().sqrt())
+        return float(
+            (a - b)
+            .nan_to_num(nan=0 if isinstance(b, Tensor) and a.equal(b) else torch.inf)
+            .square()
+            .mean()
+            .sqrt()
+        )
 
     changes = {key: distance(theirs[key], start.get(key, 0)) for key in keys}
     # Some gradients are zero but for rounding, such as that of a bias before a norm.
@@ -149,16 +192,20 @@ class Trial:
 
     def record(self, stage: str, why: str = "it ran out of time or memory") -> None:
         self.stage = stage
-        self.path.write_text(json.dumps({"stage": stage, "why": " ".join(why.split())[:600]}))
+        self.path.write_text(
+            json.dumps({"stage": stage, "why": " ".join(why.split())[:600]})
+        )
 
     def run(self) -> None:
+        # A failed export prints its whole graph.
+        sys.stderr = io.StringIO()
         signal.alarm(self.options.seconds)
         resource.setrlimit(resource.RLIMIT_DATA, (self.options.gigabytes << 30,) * 2)
         torch.manual_seed(0)
         try:
             with tempfile.TemporaryDirectory() as folder:
                 self.compare(Path(folder), time.monotonic() + self.options.seconds - 1)
-        except Exception as error:  # whatever a model raises is its outcome
+        except Exception as error:  # noqa: BLE001, as any error is an outcome
             self.record(self.stage, f"{type(error).__name__}: {error}")
 
     def compare(self, folder: Path, deadline: float) -> None:
@@ -168,35 +215,81 @@ class Trial:
         # A scale or a head of zeros would hide the gradients behind it.
         for parameter in model.parameters():
             if parameter.numel() and parameter.min() == parameter.max():
-                parameter.data.uniform_(*((0.3, 0.7) if parameter.squeeze().dim() < 2 else (-0.05, 0.05)))
-        start = {key: each.clone(memory_format=torch.contiguous_format) for key, each in model.state_dict().items()}
+                parameter.data.uniform_(
+                    *((0.3, 0.7) if parameter.squeeze().dim() < 2 else (-0.05, 0.05))
+                )
+        start = {
+            key: each.clone(memory_format=torch.contiguous_format)
+            for key, each in model.state_dict().items()
+        }
         theirs = stepped(model, start, x, y)
-        if not theirs["loss"].isfinite() or not stepped(model, start, x, y)["loss"].allclose(theirs["loss"]):
-            raise ValueError("PyTorch's own loss is random, or not finite")
+        if not theirs["loss"].isfinite():
+            raise ValueError("PyTorch's own loss is not finite")
 
         self.record("export")
         model.load_state_dict(start)
         archive = (self.options.keep or folder) / self.path.with_suffix(".pt2").name
-        program = torch.export.export(model, (x[:2],), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
-        torch.export.save(program, archive)
+        if not archive.exists():
+            free_batch = ({0: torch.export.Dim.DYNAMIC},)
+            torch.export.save(
+                torch.export.export(model, (x[:2],), dynamic_shapes=free_batch), archive
+            )
 
         self.record("compile")
         given, saved = folder / "given.safetensors", folder / "saved.safetensors"
         save_file(start | {"input.x": x, "input.y": y}, given)
-        flags = ["--batch", BATCH, "--dtype", "f32", "--steps", 1, "--sgd", 1, "--load", given, "--save", saved]
+        flags = [
+            "--batch",
+            BATCH,
+            "--dtype",
+            "f32",
+            "--steps",
+            1,
+            "--sgd",
+            1,
+            "--load",
+            given,
+            "--save",
+            saved,
+        ]
         command = [*shlex.split(self.options.command), str(archive), *map(str, flags)]
-        ran = subprocess.run(command, capture_output=True, text=True, timeout=deadline - time.monotonic(), check=False)
+        ran = subprocess.run(
+            command,
+            capture_output=True,
+            text=True,
+            timeout=deadline - time.monotonic(),
+            check=False,
+        )
         if ran.returncode:
             raise RuntimeError(ran.stderr or f"status {ran.returncode}")
 
         self.record("match")
         ours = load_file(saved)
-        tied = {each.data_ptr(): ours[key] for key, each in model.state_dict().items() if key in ours}
-        ours = {key: tied[each.data_ptr()] for key, each in model.state_dict().items() if each.data_ptr() in tied} | ours
+        tied = {
+            each.data_ptr(): ours[key]
+            for key, each in model.state_dict().items()
+            if key in ours
+        }
+        ours = {
+            key: tied[each.data_ptr()]
+            for key, each in model.state_dict().items()
+            if each.data_ptr() in tied
+        } | ours
         wrong = disagreements(ours, theirs, start)
         if wrong:
-            wrong = disagreements(ours, theirs, start, stepped(model, start, x, y, jitter=1e-6))
-        self.record(*(("match", f"{len(wrong)} differ: {'; '.join(wrong)}") if wrong else ("done", "")))
+            if not stepped(model, start, x, y)["loss"].allclose(theirs["loss"]):
+                self.record("build", "PyTorch's own loss is random")
+                return
+            wrong = disagreements(
+                ours, theirs, start, stepped(model, start, x, y, jitter=1e-6)
+            )
+        self.record(
+            *(
+                ("match", f"{len(wrong)} differ: {'; '.join(wrong)}")
+                if wrong
+                else ("done", "")
+            )
+        )
 
 
 def run_all(trials: list[Trial], jobs: int, last_start: float) -> None:
@@ -222,33 +315,74 @@ def summarize(trials: list[Trial]) -> None:
             print(f"{name} does not {outcome['stage']}: {outcome['why'][:200]}")
     print(f"\n{'':6}{'tried':>8}{'run':>8}{'export':>8}{'compile':>8}{'match':>8}")
     for source in ("timm", "hf"):
-        stops = collections.Counter(each["stage"] for name, each in outcomes.items() if name.startswith(source))
-        print(f"{source:6}" + "".join(f"{sum(stops[stage] for stage in STAGES[i:]):8}" for i in range(len(STAGES))))
+        stops = collections.Counter(
+            each["stage"] for name, each in outcomes.items() if name.startswith(source)
+        )
+        print(
+            f"{source:6}"
+            + "".join(
+                f"{sum(stops[stage] for stage in STAGES[i:]):8}"
+                for i in range(len(STAGES))
+            )
+        )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", help="timm/FAMILY, timm/MODEL or hf/TYPE, in place of all")
+    parser.add_argument(
+        "names", nargs="*", help="timm/FAMILY, timm/MODEL or hf/TYPE, in place of all"
+    )
     parser.add_argument("--command", default="build/bench/tsched-step")
     parser.add_argument("--only", default="", help="a pattern for the names to take")
-    parser.add_argument("--again", action="store_true", help="repeat those that exported, but did not match")
+    parser.add_argument(
+        "--again",
+        action="store_true",
+        help="repeat those that exported, but did not match",
+    )
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=int, default=600, help="for each model")
     parser.add_argument("--gigabytes", type=int, default=32, help="for each process")
-    parser.add_argument("--stop-after", type=float, default=float("inf"), help="seconds, after which no model starts")
-    parser.add_argument("--keep", type=Path, help="a folder for the archives")
+    parser.add_argument(
+        "--stop-after",
+        type=float,
+        default=float("inf"),
+        help="seconds, after which no model starts",
+    )
+    parser.add_argument(
+        "--keep", type=Path, help="a folder that keeps the archives for later runs"
+    )
     options = parser.parse_intermixed_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(
+        [*shlex.split(options.command), "--help"], check=True, stdout=subprocess.DEVNULL
+    )
+    for folder in filter(None, (options.folder, options.keep)):
+        folder.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
 
-    kinds = {*modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES}
-    names = options.names or [*(f"timm/{each}" for each in timm.list_modules()), *(f"hf/{each}" for each in sorted(kinds))]
+    kinds = {
+        *modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        *modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    }
+    names = options.names or [
+        *(f"timm/{each}" for each in timm.list_modules()),
+        *(f"hf/{each}" for each in sorted(kinds)),
+    ]
     trials = [Trial(name, options) for name in names if re.match(options.only, name)]
     repeated = ("compile", "match") if options.again else ()
-    run_all([each for each in trials if not (outcome := each.outcome()) or outcome["stage"] in repeated], options.jobs, time.monotonic() + options.stop_after)
+    run_all(
+        [
+            each
+            for each in trials
+            if not (outcome := each.outcome()) or outcome["stage"] in repeated
+        ],
+        options.jobs,
+        time.monotonic() + options.stop_after,
+    )
     summarize(trials)
 
 

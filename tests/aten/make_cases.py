@@ -31,7 +31,14 @@ DTYPES = {
 
 def numbers(x: Tensor) -> list[float | str]:
     values = x.detach().double().flatten().tolist()
-    return [str(v) if not math.isfinite(v) else int(v) if v.is_integer() and abs(v) < 2**53 else float(f"{v:.6g}") for v in values]
+    return [
+        str(v)
+        if not math.isfinite(v)
+        else int(v)
+        if v.is_integer() and abs(v) < 2**53
+        else float(f"{v:.6g}")
+        for v in values
+    ]
 
 
 def encoded(x: Any) -> Any:
@@ -48,26 +55,62 @@ def case(name: str, *args: Any, **keywords: Any) -> dict[str, Any]:
     packet, _, overload = name.partition(".")
     op = getattr(getattr(torch.ops.aten, packet), overload or "default")
     named = dict(zip((each.name for each in op._schema.arguments), args)) | keywords
-    given = tree_map_only(Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), named)
+    given = tree_map_only(
+        Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), named
+    )
     used = tree_map_only(Tensor, torch.clone, given)
-    results = tree_leaves(op(*list(used.values())[: len(args)], **{key: used[key] for key in keywords}))
-    terms = [(y.flatten() * torch.arange(1.0 + i, 1 + i + y.numel()).cos()).sum() for i, y in enumerate(results) if y.requires_grad]
-    wanted = [x for x in tree_leaves(given) if isinstance(x, Tensor) and x.requires_grad] if terms else []
-    gradients = torch.autograd.grad(terms, wanted, materialize_grads=True) if terms else []
+    results = tree_leaves(
+        op(*list(used.values())[: len(args)], **{key: used[key] for key in keywords})
+    )
+    terms = [
+        (y.flatten() * torch.arange(1.0 + i, 1 + i + y.numel()).cos()).sum()
+        for i, y in enumerate(results)
+        if y.requires_grad
+    ]
+    wanted = (
+        [x for x in tree_leaves(given) if isinstance(x, Tensor) and x.requires_grad]
+        if terms
+        else []
+    )
+    gradients = (
+        torch.autograd.grad(terms, wanted, materialize_grads=True) if terms else []
+    )
     arguments = {key: encoded(value) for key, value in given.items()}
     for key, value in given.items():
-        for x, record in zip(*((value, arguments[key]) if isinstance(value, (list, tuple)) else ([value], [arguments[key]]))):
+        for x, record in zip(
+            *(
+                (value, arguments[key])
+                if isinstance(value, (list, tuple))
+                else ([value], [arguments[key]])
+            )
+        ):
             for each, gradient in zip(wanted, gradients):
                 if each is x:
                     record["gradient"] = numbers(gradient)
-    written = {key: encoded(x) for key, x in used.items() if isinstance(x, Tensor) and numbers(x) != numbers(given[key])}
-    return {"op": f"aten.{packet}.{overload or 'default'}", "arguments": arguments, "results": encoded(results), "written": written}
+    written = {
+        key: encoded(x)
+        for key, x in used.items()
+        if isinstance(x, Tensor) and numbers(x) != numbers(given[key])
+    }
+    return {
+        "op": f"aten.{packet}.{overload or 'default'}",
+        "arguments": arguments,
+        "results": encoded(results),
+        "written": written,
+    }
 
 
 def real(*shape: int, low: float = -2, high: float = 2) -> Tensor:
     """Distinct multiples of 1/64 while there are enough, so that no maximum is tied."""
     pool = torch.arange(low + 1 / 64, high, 1 / 32)
-    return pool[torch.randperm(max(len(pool), math.prod(shape)))[: math.prod(shape)] % len(pool)].reshape(shape).requires_grad_()
+    return (
+        pool[
+            torch.randperm(max(len(pool), math.prod(shape)))[: math.prod(shape)]
+            % len(pool)
+        ]
+        .reshape(shape)
+        .requires_grad_()
+    )
 
 
 def positive(*shape: int) -> Tensor:
@@ -83,7 +126,9 @@ def truth(*shape: int) -> Tensor:
 
 
 def elements() -> Iterator[dict[str, Any]]:
-    for name in "tan sinh mish selu hardsigmoid hardswish log_sigmoid relu_ sign frac exp2".split():
+    for name in ("acos", "asin"):
+        yield case(name, real(5, low=-1, high=1))
+    for name in ("atan", "sinh", "mish", "selu", "hardswish", "log_sigmoid", "sign"):
         yield case(name, real(5, low=-4, high=4))
     yield case("log2", tensor([1, 2, 8, 4096, 5]))
     yield case("add.Tensor", whole(3), real(2, 1), alpha=2)
@@ -114,7 +159,11 @@ def elements() -> Iterator[dict[str, Any]]:
     yield case("prelu", real(2, 3, 2), real(3))
     yield case("glu", real(4, 2), 0)
     yield case("gelu", real(4), approximate="tanh")
-    yield case("_safe_softmax", tensor([[1, -math.inf], [-math.inf, -math.inf]], requires_grad=True), 1)
+    yield case(
+        "_safe_softmax",
+        tensor([[1, -math.inf], [-math.inf, -math.inf]], requires_grad=True),
+        1,
+    )
     yield case("arange.start_step", 7, -2, -3)
     yield case("linspace", -1, 2.5, 6)
     yield case("one_hot", tensor([2, 0]), 3)
@@ -153,14 +202,24 @@ def layouts() -> Iterator[dict[str, Any]]:
 
 
 def indexing() -> Iterator[dict[str, Any]]:
-    yield case("index.Tensor", real(3, 2, 3), [tensor([[-1], [0]]), None, tensor([1, 1, -3])])
+    yield case(
+        "index.Tensor", real(3, 2, 3), [tensor([[-1], [0]]), None, tensor([1, 1, -3])]
+    )
     yield case("index.Tensor", truth(2, 3), [None, tensor([2, 0])])
     yield case("index_put", real(3, 2), [tensor([0, -1, 0])], real(2), True)
     yield case("index_put_", real(3, 2), [truth(3)], tensor(5.0))
     yield case("index_add", real(2, 3), 1, tensor([2, 2]), real(2, 2), alpha=3)
     yield case("gather", real(3, 3), 1, tensor([[2, 2], [0, 1]]))
     yield case("scatter.src", real(2, 3), 1, tensor([[2], [0]]), real(2, 1))
-    yield case("scatter_reduce.two", real(3), 0, tensor([0, 0, 2]), real(3), "mean", include_self=False)
+    yield case(
+        "scatter_reduce.two",
+        real(3),
+        0,
+        tensor([0, 0, 2]),
+        real(3),
+        "mean",
+        include_self=False,
+    )
     yield case("masked_scatter", real(2, 3), truth(3), real(6))
     yield case("embedding", real(3, 2), tensor([[0, 1, 1, 2]]), 1)
     yield case("topk", real(2, 5), 2)
@@ -178,7 +237,9 @@ def reductions() -> Iterator[dict[str, Any]]:
     yield case("any.dim", whole(2, 3, low=0, high=2), 0)
     yield case("var_mean.correction", real(2, 3, 2), [0, 2], correction=0)
     yield case("std.dim", real(2, 3), [1])
-    yield case("linalg_vector_norm", tensor([[0.0, 0], [3, -4]], requires_grad=True), 2, [1])
+    yield case(
+        "linalg_vector_norm", tensor([[0.0, 0], [3, -4]], requires_grad=True), 2, [1]
+    )
     yield case("norm.ScalarOpt_dim", real(2, 3), 3, [0], True)
     yield case("logsumexp", real(2, 3), [1])
     yield case("prod.dim_int", real(2, 5), 1)
@@ -190,24 +251,78 @@ def products() -> Iterator[dict[str, Any]]:
     yield case("matmul", real(2, 1, 2, 3), real(2, 3, 1))
     yield case("matmul", real(3), real(2, 3, 2))
     yield case("baddbmm", real(2), real(2, 1, 3), real(2, 3, 2), beta=0.5, alpha=2)
-    yield case("einsum", "b...i,ihj,bj->h...b", [real(2, 2, 3), real(3, 2, 2), real(1, 2)])
+    yield case(
+        "einsum", "b...i,ihj,bj->h...b", [real(2, 2, 3), real(3, 2, 2), real(1, 2)]
+    )
     yield case("einsum", "jii", [real(2, 3, 3)])
     yield case("tensordot", real(2, 3, 2), real(2, 2, 3), [1, 0], [2, 0])
-    yield case("_grouped_mm", real(7, 4), real(3, 4, 4), tensor([5, 5, 7], dtype=torch.int32))
-    yield case("linalg_solve_triangular", positive(5, 5), real(5, 2), upper=False, unitriangular=True)
+    yield case(
+        "_grouped_mm", real(7, 4), real(3, 4, 4), tensor([5, 5, 7], dtype=torch.int32)
+    )
+    yield case(
+        "linalg_solve_triangular",
+        positive(5, 5),
+        real(5, 2),
+        upper=False,
+        unitriangular=True,
+    )
     attention = "scaled_dot_product_attention"
-    yield case(attention, real(2, 2, 2, 2), real(2, 1, 3, 2), real(2, 1, 3, 2), truth(2, 1, 2, 3), enable_gqa=True)
-    yield case(attention, real(2, 3, 2), real(2, 3, 2), real(2, 3, 2), real(3, 3), scale=0.3)
+    yield case(
+        attention,
+        real(2, 2, 2, 2),
+        real(2, 1, 3, 2),
+        real(2, 1, 3, 2),
+        truth(2, 1, 2, 3),
+        enable_gqa=True,
+    )
+    yield case(
+        attention, real(2, 3, 2), real(2, 3, 2), real(2, 3, 2), real(3, 3), scale=0.3
+    )
+
+
+def recurrent() -> Iterator[dict[str, Any]]:
+    def parameters(layer: torch.nn.Module) -> list[Tensor]:
+        return [real(*each.shape, low=-1, high=1) for each in layer.parameters()]
+
+    lstm = parameters(torch.nn.LSTM(1, 2, bidirectional=True, proj_size=1))
+    yield case(
+        "lstm.input",
+        real(1, 3, 1),
+        [real(2, 1, 1), real(2, 1, 2)],
+        lstm,
+        True,
+        1,
+        0.0,
+        True,
+        True,
+        True,
+    )
+    gru = parameters(torch.nn.GRU(2, 1, 2))
+    yield case(
+        "gru.input", real(2, 2, 2), real(2, 2, 1), gru, True, 2, 0.0, True, False, False
+    )
 
 
 def windows() -> Iterator[dict[str, Any]]:
-    yield case("conv2d", real(1, 4, 3, 4), real(2, 2, 2, 3), real(2), [2, 1], [1], [1, 1], 2)
+    yield case(
+        "conv2d", real(1, 4, 3, 4), real(2, 2, 2, 3), real(2), [2, 1], [1], [1, 1], 2
+    )
     yield case("conv1d.padding", real(2, 5), real(1, 2, 4), None, [1], "same")
-    yield case("conv_transpose2d.input", real(1, 2, 2, 2), real(2, 1, 2, 3), None, [2, 2], [0, 1], [1, 0])
+    yield case(
+        "conv_transpose2d.input",
+        real(1, 2, 2, 2),
+        real(2, 1, 2, 3),
+        None,
+        [2, 2],
+        [0, 1],
+        [1, 0],
+    )
     yield case("avg_pool2d", real(1, 1, 4, 5), [3, 3], [2, 2], [1, 1], True, False)
     yield case("avg_pool2d", real(1, 3, 4), [2, 2], [], [1, 0], False, True, 3)
     yield case("max_pool1d", real(1, 2, 5), [2], [2], [0], [1], True)
-    yield case("max_pool2d_with_indices", real(1, 1, 4, 5), [2, 2], [1, 2], [1, 0], [2, 1])
+    yield case(
+        "max_pool2d_with_indices", real(1, 1, 4, 5), [2, 2], [1, 2], [1, 0], [2, 1]
+    )
     yield case("adaptive_avg_pool2d", real(1, 1, 4, 5), [2, 3])
     yield case("adaptive_avg_pool2d", real(1, 2, 4, 2), [2, 1])
     yield case("adaptive_max_pool2d", real(1, 1, 3, 5), [2, 2])
@@ -222,16 +337,48 @@ def norms_and_losses() -> Iterator[dict[str, Any]]:
     def statistics() -> tuple[Tensor, Tensor]:
         return real(2).detach(), positive(2).detach()
 
-    yield case("batch_norm", real(2, 2, 3), real(2), real(2), *statistics(), True, 0.2, 1e-3, True)
-    yield case("batch_norm", real(2, 2, 3), real(2), None, *statistics(), False, 0.2, 1e-3, True)
-    yield case("_native_batch_norm_legit.no_stats", real(1, 2, 4), real(2), None, True, 0.0, 1e-3)
-    yield case("instance_norm", real(2, 2, 3), None, None, *statistics(), True, 0.2, 1e-3, True)
+    yield case(
+        "batch_norm",
+        real(2, 2, 3),
+        real(2),
+        real(2),
+        *statistics(),
+        True,
+        0.2,
+        1e-3,
+        True,
+    )
+    yield case(
+        "batch_norm",
+        real(2, 2, 3),
+        real(2),
+        None,
+        *statistics(),
+        False,
+        0.2,
+        1e-3,
+        True,
+    )
+    yield case(
+        "_native_batch_norm_legit.no_stats",
+        real(1, 2, 4),
+        real(2),
+        None,
+        True,
+        0.0,
+        1e-3,
+    )
+    yield case(
+        "instance_norm", real(2, 2, 3), None, None, *statistics(), True, 0.2, 1e-3, True
+    )
     yield case("group_norm", real(2, 4, 2), 2, real(4), real(4))
     yield case("native_layer_norm", real(2, 2, 3), [2, 3], real(2, 3), None, 1e-3)
     yield case("rms_norm", real(2, 3), [3])
     labels = tensor([[2, -100], [0, 1]])
     yield case("cross_entropy_loss", real(2, 3, 2), labels)
-    yield case("cross_entropy_loss", real(2, 3, 2), labels, positive(3).detach(), 0, -100, 0.2)
+    yield case(
+        "cross_entropy_loss", real(2, 3, 2), labels, positive(3).detach(), 0, -100, 0.2
+    )
     yield case("nll_loss_nd", real(2, 3, 2), labels, positive(3).detach())
     yield case("smooth_l1_loss", real(4), real(4), 2, 0.7)
     yield case("binary_cross_entropy", positive(4), positive(4).detach())
@@ -239,6 +386,19 @@ def norms_and_losses() -> Iterator[dict[str, Any]]:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    families = elements, layouts, indexing, reductions, products, windows, norms_and_losses
-    lines = [json.dumps(each, separators=(",", ":")) + "\n" for family in families for each in family()]
+    families = (
+        elements,
+        layouts,
+        indexing,
+        reductions,
+        products,
+        windows,
+        norms_and_losses,
+        recurrent,
+    )
+    lines = [
+        json.dumps(each, separators=(",", ":")) + "\n"
+        for family in families
+        for each in family()
+    ]
     Path(__file__).with_name("cases.jsonl").write_text("".join(lines))

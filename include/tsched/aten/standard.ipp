@@ -11,6 +11,7 @@
 #include "tsched/aten/entries/pools.hpp"
 #include "tsched/aten/entries/products.hpp"
 #include "tsched/aten/entries/rearranging.hpp"
+#include "tsched/aten/entries/recurrent.hpp"
 #include "tsched/aten/entries/reductions.hpp"
 #include "tsched/aten/entries/views.hpp"
 #include "tsched/aten/table.hpp"
@@ -23,7 +24,7 @@ TSCHED_API const Table& standard_table() {
     Table table;
     for (const auto family : {add_arithmetic, add_functions, add_logic, add_activations, add_creation, add_views,
                               add_rearranging, add_indexing, add_reductions, add_products, add_convolutions, add_pools,
-                              add_interpolation, add_norms, add_losses})
+                              add_interpolation, add_norms, add_recurrent, add_losses})
       family(table);
     return table;
   }();

@@ -50,12 +50,20 @@ inline void add_activations(Table& table) {
     {"sigmoid special_expit", [](Call& c) { return sigmoid(given(c)); }},
     {"log_sigmoid", [](Call& c) { return -softplus(-given(c)); }},
     {"hardsigmoid", [](Call& c) { return hard_sigmoid(wide(c)); }},
-    {"hardswish", [](Call& c) { const Value x = wide(c); return x * hard_sigmoid(x); }},
+    {"hardswish", [](Call& c) {
+      const Value x = wide(c);
+      return x * hard_sigmoid(x);
+    }},
     {"silu", [](Call& c) { return silu(given(c)); }},
     {"gelu", gelu_entry},
-    {"mish", [](Call& c) { const Value x = wide(c); return x * tanh(softplus(x)); }},
+    {"mish", [](Call& c) {
+      const Value x = wide(c);
+      return x * tanh(softplus(x));
+    }},
     {"softplus", [](Call& c) { return softplus(given(c), {c.number("beta", 1), c.number("threshold", 20)}); }},
-    {"elu", [](Call& c) { return exponential_linear(wide(c), c.number("alpha", 1), c.number("scale", 1), c.number("input_scale", 1)); }},
+    {"elu", [](Call& c) {
+      return exponential_linear(wide(c), c.number("alpha", 1), c.number("scale", 1), c.number("input_scale", 1));
+    }},
     {"celu", [](Call& c) { return exponential_linear(wide(c), c.number("alpha", 1), 1, 1 / c.number("alpha", 1)); }},
     {"selu", [](Call& c) { return exponential_linear(wide(c), 1.6732632423543772, 1.0507009873554805, 1); }},
     {"glu", [](Call& c) {

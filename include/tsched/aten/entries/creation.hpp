@@ -91,11 +91,14 @@ inline void add_creation(Table& table) {
       c.ignore({"num_classes"});
       const Value labels = unsqueezed(c.tensor(), c.tensor().rank());
       const Extent classes = c.result().shape.at(labels.rank() - 1);
-      fail_if(logical_or(labels < 0, labels >= extent_value(c.graph(), classes, DType::i64)), "one_hot: a label is no class");
+      const Value end = extent_value(c.graph(), classes, DType::i64);
+      fail_if(logical_or(labels < 0, labels >= end), "one_hot: a label is no class");
       return tsched::equal(labels, counting(c.graph(), classes));
     }},
     {"rand rand_like", random_like},
-    {"uniform", [](Call& c) { return c.number("from", 0) + random_like(c) * (c.number("to", 1) - c.number("from", 0)); }},
+    {"uniform", [](Call& c) {
+      return c.number("from", 0) + random_like(c) * (c.number("to", 1) - c.number("from", 0));
+    }},
     {"randn randn_like", normal_like},
     {"normal_functional", [](Call& c) { return c.number("mean", 0) + normal_like(c) * c.number("std", 1); }},
     {"normal_", [](Call& c) { return c.number("mean", 0) + normal_like(c) * c.number("std", 1); }, Aliasing::in_place},

@@ -92,6 +92,15 @@ inline Value clamp_entry(Call& c) {
 }
 [[nodiscard]] inline Value magnitude(Value x) { return is_real(x.dtype()) ? abs(x) : where(x < 0, -x, x); }
 
+/// The angle of a point whose x is not negative. Three halvings bring it to where the series of atan is short.
+[[nodiscard]] inline Value angle_of(Value y, Value x) {
+  for (int i = 0; i < 3; ++i) x = x + sqrt(x * x + y * y);
+  const Value slope = y / x;
+  Value series = filled(slope, 0);
+  for (int n = slope.dtype() == DType::f64 ? 23 : 9; n > 0; n -= 2) series = 1.0 / n - series * (slope * slope);
+  return series * slope * 8;
+}
+
 inline Value nan_to_num_entry(Call& c) {
   const Value x = given(c);
   if (!is_real(x.dtype())) return x;
@@ -111,13 +120,22 @@ inline void add_arithmetic(Table& table) {
       if (c.result().dtype == DType::boolean) return bits_or(c);
       return binary(c, [&](Value a, auto b) { return a + scaled(b, c.number("alpha", 1)); });
     }},
-    {"sub subtract", [](Call& c) { return binary(c, [&](Value a, auto b) { return a - scaled(b, c.number("alpha", 1)); }); }},
-    {"rsub", [](Call& c) { return binary(c, [&](Value a, auto b) { return b - scaled(a, c.number("alpha", 1)); }); }},
+    {"sub subtract", [](Call& c) {
+      return binary(c, [&](Value a, auto b) { return a - scaled(b, c.number("alpha", 1));
+      });
+    }},
+    {"rsub", [](Call& c) {
+      return binary(c, [&](Value a, auto b) { return b - scaled(a, c.number("alpha", 1));
+      });
+    }},
     {"mul multiply", [](Call& c) {
       return c.result().dtype == DType::boolean ? bits_and(c) : binary(c, [](Value a, auto b) { return a * b; });
     }},
     {"div divide true_divide", quotient_entry},
-    {"floor_divide", [](Call& c) { return binary(c, [](Value a, auto b) { return floor_divide(a, b); }); }},
+    {"floor_divide", [](Call& c) {
+      return binary(c, [](Value a, auto b) { return floor_divide(a, b);
+      });
+    }},
     {"remainder", [](Call& c) { return remainder(given(c), given(c, "other")); }},
     {"fmod", [](Call& c) { return fmod(given(c), given(c, "other")); }},
     {"pow", power_entry},
@@ -129,8 +147,12 @@ inline void add_arithmetic(Table& table) {
     {"maximum max.other", [](Call& c) { return maximum(given(c), given(c, "other")); }},
     {"minimum min.other", [](Call& c) { return minimum(given(c), given(c, "other")); }},
     {"clamp clip clamp_min clamp_max", clamp_entry},
-    {"addcmul", [](Call& c) { return given(c) + scaled(given(c, "tensor1"), c.number("value", 1)) * given(c, "tensor2"); }},
-    {"addcdiv", [](Call& c) { return wide(c) + scaled(wide(c, "tensor1"), c.number("value", 1)) / wide(c, "tensor2"); }},
+    {"addcmul", [](Call& c) {
+      return given(c) + scaled(given(c, "tensor1"), c.number("value", 1)) * given(c, "tensor2");
+    }},
+    {"addcdiv", [](Call& c) {
+      return wide(c) + scaled(wide(c, "tensor1"), c.number("value", 1)) / wide(c, "tensor2");
+    }},
     {"lerp", [](Call& c) {
       const Value weight = wide(c, "weight");
       const Value distance = wide(c, "end") - wide(c);
@@ -143,7 +165,8 @@ inline void add_arithmetic(Table& table) {
     {"round", [](Call& c) {
       const double decimals = c.number("decimals", 0);
       const double unit = std::pow(10, std::abs(decimals));
-      return decimals == 0 ? round(given(c)) : decimals > 0 ? round(wide(c) * unit) / unit : round(wide(c) / unit) * unit;
+      if (decimals == 0) return round(given(c));
+      return decimals > 0 ? round(wide(c) * unit) / unit : round(wide(c) / unit) * unit;
     }},
     {"nan_to_num", nan_to_num_entry},
   });
@@ -166,6 +189,9 @@ inline void add_functions(Table& table) {
     {"sin", [](Call& c) { return sin(given(c)); }},
     {"cos", [](Call& c) { return cos(given(c)); }},
     {"tan", [](Call& c) { return sin(wide(c)) / cos(wide(c)); }},
+    {"atan arctan", [](Call& c) { return angle_of(clamp(wide(c), -1e18, 1e18), filled(wide(c), 1)); }},
+    {"asin arcsin", [](Call& c) { return angle_of(wide(c), sqrt((1 - wide(c)) * (1 + wide(c)))); }},
+    {"acos arccos", [](Call& c) { return 2 * angle_of(sqrt(1 - wide(c)), sqrt(1 + wide(c))); }},
     {"sinh", [](Call& c) { return (expm1(wide(c)) - expm1(-wide(c))) / 2; }},
     {"cosh", [](Call& c) { return (exp(wide(c)) + exp(-wide(c))) / 2; }},
     {"tanh", [](Call& c) { return tanh(given(c)); }},
@@ -183,12 +209,30 @@ inline void add_functions(Table& table) {
 inline void add_logic(Table& table) {
   // clang-format off
   add_rows(table, {
-    {"eq", [](Call& c) { return compared(c, [](Value a, auto b) { return tsched::equal(a, b); }); }},
-    {"ne not_equal", [](Call& c) { return compared(c, [](Value a, auto b) { return not_equal(a, b); }); }},
-    {"lt less", [](Call& c) { return compared(c, [](Value a, auto b) { return a < b; }); }},
-    {"le less_equal", [](Call& c) { return compared(c, [](Value a, auto b) { return a <= b; }); }},
-    {"gt greater", [](Call& c) { return compared(c, [](Value a, auto b) { return a > b; }); }},
-    {"ge greater_equal", [](Call& c) { return compared(c, [](Value a, auto b) { return a >= b; }); }},
+    {"eq", [](Call& c) {
+      return compared(c, [](Value a, auto b) { return tsched::equal(a, b);
+      });
+    }},
+    {"ne not_equal", [](Call& c) {
+      return compared(c, [](Value a, auto b) { return not_equal(a, b);
+      });
+    }},
+    {"lt less", [](Call& c) {
+      return compared(c, [](Value a, auto b) { return a < b;
+      });
+    }},
+    {"le less_equal", [](Call& c) {
+      return compared(c, [](Value a, auto b) { return a <= b;
+      });
+    }},
+    {"gt greater", [](Call& c) {
+      return compared(c, [](Value a, auto b) { return a > b;
+      });
+    }},
+    {"ge greater_equal", [](Call& c) {
+      return compared(c, [](Value a, auto b) { return a >= b;
+      });
+    }},
     {"logical_and", [](Call& c) { return logical_and(truths(c), truths(c, "other")); }},
     {"logical_or", [](Call& c) { return logical_or(truths(c), truths(c, "other")); }},
     {"logical_xor", [](Call& c) { return logical_xor(truths(c), truths(c, "other")); }},
@@ -199,7 +243,9 @@ inline void add_logic(Table& table) {
     {"__iand__", bits_and, Aliasing::in_place},
     {"__ior__", bits_or, Aliasing::in_place},
     {"__ixor__", bits_xor, Aliasing::in_place},
-    {"bitwise_not", [](Call& c) { return c.result().dtype == DType::boolean ? logical_not(truths(c)) : -given(c) - 1; }},
+    {"bitwise_not", [](Call& c) {
+      return c.result().dtype == DType::boolean ? logical_not(truths(c)) : -given(c) - 1;
+    }},
     {"isnan", [](Call& c) { return is_nan(c.tensor()); }},
     {"isinf", [](Call& c) { return is_infinite(c.tensor()); }},
     {"isposinf", [](Call& c) { return tsched::equal(c.tensor(), HUGE_VAL); }},

@@ -167,12 +167,18 @@ inline void add_indexing(Table& table) {
   add_rows(table, {
     {"index _unsafe_index", index_entry},
     {"index_put _unsafe_index_put", index_put_entry},
-    {"index_select", [](Call& c) { const Along at(c); return as_result(c, index(at.x, {at.indices}, at.axis)); }},
+    {"index_select", [](Call& c) {
+      const Along at(c);
+      return as_result(c, index(at.x, {at.indices}, at.axis));
+    }},
     {"index_add", [](Call& c) {
       const Along at(c);
       return as_result(c, index_add(at.x, {at.indices}, given(c, "source") * c.number("alpha", 1), at.axis));
     }},
-    {"index_copy", [](Call& c) { const Along at(c); return as_result(c, index_put(at.x, {at.indices}, given(c, "source"), at.axis)); }},
+    {"index_copy", [](Call& c) {
+      const Along at(c);
+      return as_result(c, index_put(at.x, {at.indices}, given(c, "source"), at.axis));
+    }},
     {"index_fill", [](Call& c) {
       const Along at(c);
       return as_result(c, index_put(at.x, {wrapped(at.indices, at.x.shape()[at.axis])}, given(c, "value"), at.axis));
@@ -185,14 +191,19 @@ inline void add_indexing(Table& table) {
     {"take_along_dim", take_along_entry},
     {"take", [](Call& c) { return index(flat(c.tensor()), {wrapped(c.tensor("index"), c.tensor().type().count())}); }},
     {"scatter scatter_reduce", scatter_entry},
-    {"scatter_add", [](Call& c) { const Along at(c); return as_result(c, scatter_add(at.x, at.axis, at.indices, at.source(c))); }},
+    {"scatter_add", [](Call& c) {
+      const Along at(c);
+      return as_result(c, scatter_add(at.x, at.axis, at.indices, at.source(c)));
+    }},
     {"masked_scatter", masked_scatter_entry},
     {"embedding", embedding_entry},
     {"sort", sort_entry},
     {"argsort", [](Call& c) { return sort_entry(c)[1]; }},
     {"topk", topk_entry},
     {"bucketize.Tensor", [](Call& c) { return rank_among(c, flat(c.tensor()), c.tensor("boundaries")); }},
-    {"searchsorted.Tensor", [](Call& c) { return rank_among(c, at_least_1d(c.tensor()), c.tensor("sorted_sequence")); }},
+    {"searchsorted.Tensor", [](Call& c) {
+      return rank_among(c, at_least_1d(c.tensor()), c.tensor("sorted_sequence"));
+    }},
     {"histc", histc_entry},
   });
   // clang-format on

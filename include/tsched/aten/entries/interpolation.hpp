@@ -108,9 +108,15 @@ struct Resizing {
 inline void add_interpolation(Table& table) {
   // clang-format off
   add_rows(table, {
-    {"upsample_nearest1d upsample_nearest2d upsample_nearest3d", [](Call& c) { return interpolated(c, Sampling::nearest); }},
-    {"_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d", [](Call& c) { return interpolated(c, Sampling::nearest_exact); }},
-    {"upsample_linear1d upsample_bilinear2d upsample_trilinear3d", [](Call& c) { return interpolated(c, Sampling::linear); }},
+    {"upsample_nearest1d upsample_nearest2d upsample_nearest3d", [](Call& c) {
+      return interpolated(c, Sampling::nearest);
+    }},
+    {"_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d", [](Call& c) {
+      return interpolated(c, Sampling::nearest_exact);
+    }},
+    {"upsample_linear1d upsample_bilinear2d upsample_trilinear3d", [](Call& c) {
+      return interpolated(c, Sampling::linear);
+    }},
     {"upsample_bicubic2d", [](Call& c) { return interpolated(c, Sampling::cubic); }},
     {"_upsample_bilinear2d_aa", [](Call& c) { return interpolated(c, Sampling::linear, true); }},
     {"_upsample_bicubic2d_aa", [](Call& c) { return interpolated(c, Sampling::cubic, true); }},

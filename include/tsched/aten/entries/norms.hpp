@@ -157,7 +157,8 @@ inline void add_norms(Table& table) {
     {"layer_norm native_layer_norm", layer_norm_entry},
     {"rms_norm", rms_norm_entry},
     {"group_norm native_group_norm", group_norm_entry},
-    {"batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training", batch_norm_entry},
+    {"batch_norm native_batch_norm _native_batch_norm_legit", batch_norm_entry},
+    {"_native_batch_norm_legit_functional _native_batch_norm_legit_no_training", batch_norm_entry},
     {"instance_norm", instance_norm_entry},
     {"_weight_norm", weight_norm_entry},
   });

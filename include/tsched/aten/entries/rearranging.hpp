@@ -149,6 +149,7 @@ inline Value diff_entry(Call& c) {
   Values parts{optional(c, "prepend"), given(c), optional(c, "append")};
   std::erase_if(parts, [](Value part) { return !part; });
   Value x = joined(parts, axis);
+  if (c.integer("n", 1) == 0) return given(c);
   for (std::int64_t n = c.integer("n", 1); n > 0; --n) {
     const Value later = narrowed(x, axis, 1, x.shape()[axis] - 1);
     const Value earlier = narrowed(x, axis, 0, x.shape()[axis] - 1);
@@ -172,7 +173,9 @@ inline void add_rearranging(Table& table) {
     }},
     {"pad constant_pad_nd", [](Call& c) { return padded(c, "pad", c.text("mode", "constant")); }},
     {"reflection_pad1d reflection_pad2d reflection_pad3d", [](Call& c) { return padded(c, "padding", "reflect"); }},
-    {"replication_pad1d replication_pad2d replication_pad3d", [](Call& c) { return padded(c, "padding", "replicate"); }},
+    {"replication_pad1d replication_pad2d replication_pad3d", [](Call& c) {
+      return padded(c, "padding", "replicate");
+    }},
     {"tril", [](Call& c) { return where(above_diagonal(c) <= 0, given(c), 0); }},
     {"triu", [](Call& c) { return where(above_diagonal(c) >= 0, given(c), 0); }},
     {"pixel_shuffle", [](Call& c) {
@@ -189,7 +192,9 @@ inline void add_rearranging(Table& table) {
       const Extent groups = c.extent("groups");
       return as_result(c, moved(regrouped(c.tensor(), 1, {groups, c.tensor().shape().at(1) / groups}), 1, 2));
     }},
-    {"im2col", [](Call& c) { return as_result(c, patches(c, c.tensor().rank() == 3 ? unsqueezed(c.tensor(), 0) : c.tensor())); }},
+    {"im2col", [](Call& c) {
+      return as_result(c, patches(c, c.tensor().rank() == 3 ? unsqueezed(c.tensor(), 0) : c.tensor()));
+    }},
     {"col2im", col2im_entry},
     {"meshgrid", meshgrid_entry},
     {"broadcast_tensors", [](Call& c) {

@@ -143,17 +143,23 @@ inline void add_reductions(Table& table) {
     {"var", [](Call& c) { return moments_entry(c)[0]; }},
     {"std", [](Call& c) { return root(moments_entry(c)[0]); }},
     {"var_mean", moments_entry},
-    {"std_mean", [](Call& c) { const Values both = moments_entry(c); return Values{root(both[0]), both[1]}; }},
+    {"std_mean", [](Call& c) {
+      const Values both = moments_entry(c);
+      return Values{root(both[0]), both[1]};
+    }},
     {"linalg_vector_norm", [](Call& c) { return norm_entry(c, "ord"); }},
     {"norm frobenius_norm", [](Call& c) { return norm_entry(c, "p"); }},
     {"linalg_norm.default", [](Call& c) {
-      if (c.has("ord") && Reduction(c, c.tensor()).axes.size() > 1) fail("a matrix norm with an order is not supported");
+      if (c.has("ord") && Reduction(c, c.tensor()).axes.size() > 1)
+        fail("a matrix norm with an order is not supported");
       return norm_entry(c, "ord");
     }},
     {"logsumexp", logsumexp_entry},
     {"prod", prod_entry},
     {"cumsum", [](Call& c) { return as_result(c, cumsum(at_least_1d(summand(c)), c.axis("dim", c.tensor().rank()))); }},
-    {"cumprod", [](Call& c) { return as_result(c, running_product(at_least_1d(summand(c)), c.axis("dim", c.tensor().rank()))); }},
+    {"cumprod", [](Call& c) {
+      return as_result(c, running_product(at_least_1d(summand(c)), c.axis("dim", c.tensor().rank())));
+    }},
     {"cosine_similarity", cosine_similarity_entry},
   });
   // clang-format on

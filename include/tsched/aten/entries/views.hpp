@@ -164,11 +164,13 @@ inline void add_views(Table& table) {
   // clang-format off
   add_rows(table, {
     // An op that changes a view in place is given a new name in the saved graph, like any other view.
-    {"view.default view_as _unsafe_view unflatten squeeze unsqueeze squeeze_ unsqueeze_ alias lift_fresh", reshape_entry, view, reshaped_back},
+    {"view.default view_as _unsafe_view unflatten squeeze unsqueeze squeeze_ unsqueeze_ alias lift_fresh",
+     reshape_entry, view, reshaped_back},
     {"reshape reshape_as flatten ravel", reshape_entry, Aliasing::reshape},
     {"to type_as contiguous resolve_conj resolve_neg", same_entry, Aliasing::unchanged},
     {"clone _to_copy lift_fresh_copy", same_entry},
-    {"detach detach_", [](Call& c) { return is_real(c.tensor().dtype()) ? stop_gradient(c.tensor()) : c.tensor(); }, view, reshaped_back},
+    {"detach detach_", [](Call& c) { return is_real(c.tensor().dtype()) ? stop_gradient(c.tensor()) : c.tensor(); },
+     view, reshaped_back},
     {"expand expand_as broadcast_to", expand_entry, view},
     permuting<permute_order>("permute"),
     permuting<transpose_order>("transpose transpose_ swapaxes swapdims"),
@@ -179,11 +181,14 @@ inline void add_views(Table& table) {
      [](Call& c, std::size_t, Value part) { return slice_run(c, part.shape()).replaced(c.tensor(), part); }},
     {"select", [](Call& c) { return as_result(c, select_run(c).of(c.tensor())); }, view,
      [](Call& c, std::size_t, Value part) { return select_run(c).replaced(c.tensor(), part); }},
-    {"split split_with_sizes unsafe_split chunk unsafe_chunk tensor_split.sections tensor_split.indices unbind", split_entry, view,
+    {"split split_with_sizes unsafe_split chunk unsafe_chunk tensor_split.sections tensor_split.indices unbind",
+     split_entry, view,
      [](Call& c, std::size_t i, Value part) { return split_runs(c).at(i).replaced(c.tensor(), part); }},
     {"unfold", unfold_entry, view},
     {"diagonal", diagonal_entry, view},
-    {"slice_scatter", [](Call& c) { return slice_run(c, c.tensor("src").shape()).replaced(given(c), given(c, "src")); }},
+    {"slice_scatter", [](Call& c) {
+      return slice_run(c, c.tensor("src").shape()).replaced(given(c), given(c, "src"));
+    }},
     {"select_scatter", [](Call& c) { return select_run(c).replaced(given(c), given(c, "src")); }},
     {"_assert_tensor_metadata", [](Call& c) {
       c.ignore({"a", "size", "stride"});
