@@ -87,6 +87,15 @@ TEST_CASE("an empty tensor that something reads is refused") {
   CHECK_REFUSED(computed(applied("aten.sum.default", {{"self", empty}}, g, {DType::f32})), "has no elements");
 }
 
+TEST_CASE("a state takes a model's weights though one has no elements") {
+  ts::Graph g;
+  const std::string name = output(parameter(g, "weight", {1}) * 2);
+  ts::Program program = ts::compile(g, {.device = Device::host});
+  program.state().load(ts::Arrays{{"weight", ts::Array(Floats{3}, {1})}, {"none", ts::Array(DType::f32, {2, 0})}});
+  program();
+  CHECK(read(program, name) == Floats{6});
+}
+
 TEST_CASE("ATen's random ops have the right mean and variance") {
   const auto check = [](const std::string& op, const ts::aten::Arguments& arguments, double centre, double variance) {
     constexpr int count = 4096;

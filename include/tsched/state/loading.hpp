@@ -34,7 +34,9 @@ class Loading {
       if (entry.is_persistent && !is_skipped(name)) match(name, entry);
     }
     for (const auto& [name, tensor] : tensors_) {
-      if (!store.entries.contains(name) && !is_skipped(name) && !may_be_unused(name)) note(unexpected_, name);
+      // A model may have a parameter with no elements, for which there is no state.
+      if (store.entries.contains(name) || std::ranges::count(tensor.shape, 0) > 0) continue;
+      if (!is_skipped(name) && !may_be_unused(name)) note(unexpected_, name);
     }
     refuse_faults();
     check_skips();

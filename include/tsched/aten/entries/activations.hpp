@@ -56,10 +56,7 @@ inline void add_activations(Table& table) {
     }},
     {"silu", [](Call& c) { return silu(given(c)); }},
     {"gelu", gelu_entry},
-    {"mish", [](Call& c) {
-      const Value x = wide(c);
-      return x * tanh(softplus(x));
-    }},
+    {"mish", [](Call& c) { return wide(c) * tanh(softplus(wide(c))); }},
     {"softplus", [](Call& c) { return softplus(given(c), {c.number("beta", 1), c.number("threshold", 20)}); }},
     {"elu", [](Call& c) {
       return exponential_linear(wide(c), c.number("alpha", 1), c.number("scale", 1), c.number("input_scale", 1));
