@@ -171,6 +171,26 @@ TEST_ON_DEVICES("a while_loop runs as long as its data says, and has a gradient 
   }
 }
 
+TEST_ON_GPU("a large carry, which alternates between two places, is right after any number of steps") {
+  constexpr int size = 1 << 20;
+  ts::Graph g;
+  const auto steps = g.input<float, Shape<>>("steps");
+  const auto first = ts::cast<float>(ts::iota<std::int32_t, Shape<size>>(g)) / size;
+  const auto [last, count] = ts::while_loop(
+      std::tuple{first, steps * 0}, [&](auto state) { return std::get<1>(state) < steps; },
+      [](auto state) { return std::tuple{std::get<0>(state) * std::get<0>(state), std::get<1>(state) + 1}; },
+      {.max_iterations = 4});
+  const auto value = g.output(last);
+  const auto slope = g.output(gradient(sum(last), first));
+  ts::Program program = ts::compile(g, {.device = Device::cuda});
+  for (const int n : {3, 0, 2, 1, 4}) {
+    CAPTURE(n);
+    program(steps = Floats{static_cast<float>(n)});
+    CHECK(program.read(value)[size / 2] == std::ldexp(1.0F, -(1 << n)));
+    CHECK(program.read(slope)[size / 2] == std::ldexp(1.0F, n + 1 - (1 << n)));
+  }
+}
+
 TEST_ON_DEVICES("dropout in a scan has a new mask at each step, and backward has the same") {
   ts::Graph g;
   const auto xs = g.input<float, Shape<4, 64>>("xs");
