@@ -32,6 +32,29 @@ std::vector<Kernel> kernels_of(const ts::Graph& graph) {
 /// Its first sweep has nothing to add in the rows that are not kept.
 Value less_masked_sums(Value x, Value kept) { return x - reshape(sum(where(kept, x, 0), {1}), kept.shape()); }
 
+/// One step of a stencil on a grid with zeros around it, and the largest change. The taps are distances down and right.
+void relax(Value u, const std::vector<std::pair<int, int>>& taps) {
+  const Sizes n = u.type().sizes();
+  const Value framed = pad(pad(u, 0, 2, 2), 1, 2, 2);
+  Value next = u;
+  for (const auto& [down, right] : taps)
+    next = next * 0.7 + slice(slice(framed, 0, 2 + down, 2 + down + n[0]), 1, 2 + right, 2 + right + n[1]);
+  output(next);
+  output(max(abs(next - u), {}));
+}
+
+const std::vector<std::pair<int, int>> cross{{-1, 0}, {1, 0}, {0, -1}, {0, 1}};
+
+/// Every function of f64 and every kind of whole division.
+Value all_functions(Value x, Value n) {
+  const Value size = abs(x) + 0.5;
+  const Value smooth = erf(x) + gelu_tanh(x) + softplus(x) + expm1(x) + log(size) * rsqrt(size) + pow(size, x) +
+                       sqrt(size) + tanh(x) + sin(x) * cos(x);
+  const Value steps =
+      floor(x) + ceil(x) + round(x) + trunc(x) + floor_divide(x, size) + remainder(x, size) + clamp(x, 0, 1);
+  return smooth + steps + cast(floor_divide(cast(x * 64, n.dtype()), n + 1) + fmod(-n, 3), x.dtype());
+}
+
 /// Kernels of every kind, most of them large enough to be offered several tilings.
 std::vector<Kernel> varied_kernels(bool all, DType index_type = DType::i32) {
   ts::Graph g;
@@ -60,7 +83,14 @@ std::vector<Kernel> varied_kernels(bool all, DType index_type = DType::i32) {
   minimize(sum(sin(parameter(g, "a", {1001})), {}) + sum(sin(parameter(g, "b", {64, 8})), {}), ts::AdamW{});
   const Value rows = tensor({1400, 768}, DType::bf16);
   with_gradient(layer_norm(rows, tensor({768}, DType::f32), tensor({768}, DType::f32)), rows);
+  output(sum(all_functions(tensor({64}, DType::f64), tensor({64}, DType::i32)), {}));
   if (all) {
+    output(all_functions(tensor({64}, DType::f32), tensor({64}, DType::i64)));
+    output(max(tensor({3001, 24}, DType::f64), {0}));
+    output(softmax(tensor({1100, 1000}, DType::f64), 1));
+    relax(tensor({1024, 1024}, DType::f64), cross);
+    relax(tensor({1031, 1100}, DType::f32), {{-1, -1}, {-1, 0}, {1, 1}, {1, 0}, {0, -2}, {0, 1}});
+    relax(tensor({1031, 1101}, DType::f64), cross);
     const Value logits = tensor({270, 20008}, DType::bf16);
     with_gradient(cross_entropy(logits, tensor({270}, DType::i32)), logits);
     const Value odd_rows = tensor({11001, 101}, DType::f32);
@@ -169,6 +199,17 @@ TEST_CASE("the sweep that checks statistics from input is one launch, and stores
   CHECK(ways[0].source.find("if (needed)") != std::string::npos);
 }
 
+TEST_CASE("a stencil and its largest change are one kernel, which takes the grid in patches and shares its loads") {
+  ts::Graph g;
+  relax(input(g, "u", {2048, 2048}, DType::f64), cross);
+  const std::vector<Kernel> kernels = kernels_of(g);
+  REQUIRE(kernels.size() == 1);
+  const cuda::Generated way = cuda::generate(kernels[0], {}, ts::Effort::normal, 1).at(0);
+  check_says(way.method, {"v2", "pitch 1024"});
+  check_says(way.source, {"from = l + -1;", "from = l + 1;"});
+  check_compiles(way.source, 90, way.method);
+}
+
 TEST_CASE("kernels with 64-bit indices compile") {
   for (const Kernel& kernel : varied_kernels(false, DType::i64)) {
     CHECK(kernel.regions[0].index_type == DType::i64);
@@ -212,10 +253,14 @@ std::vector<ts::Array> arguments_for(const Kernel& kernel) {
 /// The order of a sum may tip an element of a mask, so a large tensor may have a few strays.
 bool agree(const ts::Array& got, const ts::Array& want) {
   if (got == want) return true;
-  const Floats a = got.values<float>();
-  const Floats b = want.values<float>();
+  const std::vector<double> a = got.values<double>();
+  const std::vector<double> b = want.values<double>();
   const DType dtype = want.dtype();
-  const double tolerance = dtype == DType::f32 ? 2e-4 : dtype == DType::fp16 ? 2e-3 : dtype == DType::bf16 ? 1e-2 : 0;
+  const double tolerance = dtype == DType::f64    ? 1e-11
+                           : dtype == DType::f32  ? 2e-4
+                           : dtype == DType::fp16 ? 2e-3
+                           : dtype == DType::bf16 ? 1e-2
+                                                  : 0;
   double squares = 0;
   for (const double x : b) squares += std::isfinite(x) ? x * x : 0;
   const double typical = std::sqrt(squares / static_cast<double>(b.size()));

@@ -192,6 +192,9 @@ class ScopeWriter {
     return load(id, varies(id) ? vector_ : 1, only_if, false);
   }
 
+  /// Loads element `l` alone, inside a loop over `l`.
+  [[nodiscard]] std::string element_load(int id) const { return cat("get(", load(id, 1, "live", true), ", 0)"); }
+
   [[nodiscard]] std::string prefetch(int id) const {
     const Instruction& instruction = region_->code[id];
     return cat("prefetch<", slot_type(id), ">(p", instruction.immediate, ", ", names_[instruction.args[0]], ");\n");

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tsched/cuda/codegen/stencil.hpp"
 #include "tsched/cuda/codegen/tiling.hpp"
 
 namespace tsched::detail::cuda {
@@ -233,13 +234,25 @@ class RegionWriter {
 
   /// The previous kernel's last rows are still in L2, so the first sweep runs backwards, and sweeps alternate
   /// direction. Within a launch a thread has the same rows in every sweep, since it may read back what it stored.
-  [[nodiscard]] std::string first_row(int k, int batch, const std::string& round) const {
+  [[nodiscard]] std::string chunk_of(int k, int batch, const std::string& round) const {
     const std::string turn = cat(round, " / ", g_.unroll / batch);
-    const std::string chunk = k % 2 == 1 ? cat(turn, " * ", g_.parts, " + part")
-                                         : cat("(", turns() - 1, " - ", turn, ") * ", g_.parts, " + ",
-                                               stages_.size() == 1 ? cat(g_.parts - 1, " - part") : "part");
-    return cat("(", chunk, ") * ", g_.depth * g_.unroll, " + ", round, " % ", g_.unroll / batch, " * ",
-               g_.depth * batch, " + ty");
+    return k % 2 == 1 ? cat("(", turn, " * ", g_.parts, " + part)")
+                      : cat("((", turns() - 1, " - ", turn, ") * ", g_.parts, " + ",
+                            stages_.size() == 1 ? cat(g_.parts - 1, " - part") : "part", ")");
+  }
+
+  /// With a pitch, the thread's place along a line of the grid.
+  [[nodiscard]] std::string column_of(const std::string& chunk) const {
+    return cat(chunk, " % ", ceil_div(g_.pitch, g_.depth), " * ", g_.depth, " + ty");
+  }
+
+  [[nodiscard]] std::int64_t row_stride() const { return g_.pitch > 0 ? g_.pitch : g_.depth; }
+
+  [[nodiscard]] std::string first_row(int k, int batch, const std::string& round) const {
+    const std::string chunk = chunk_of(k, batch, round);
+    return cat(chunk, g_.pitch > 0 ? cat(" / ", ceil_div(g_.pitch, g_.depth)) : "", " * ", row_stride() * g_.unroll,
+               " + ", round, " % ", g_.unroll / batch, " * ", row_stride() * batch, " + ",
+               g_.pitch > 0 ? column_of(chunk) : "ty");
   }
 
   [[nodiscard]] std::int64_t turns() const { return ceil_div(g_.chunks, g_.parts); }
@@ -269,6 +282,29 @@ class RegionWriter {
     out_ += "}\n";
   }
 
+  [[nodiscard]] std::vector<ShiftedLoad> shifted_loads(const Stage& stage, const ScopeWriter& scope) const {
+    std::vector<int> aligned = stage.element_code;
+    std::erase_if(aligned, [&](int id) { return !scope.is_vector_load(id) || !is_early_load(id); });
+    std::vector<ShiftedLoad> found;
+    for (const int id : stage.element_code) {
+      if (!is_early_load(id) || scope.is_single_load(id)) continue;
+      if (const std::optional<ShiftedLoad> load = as_shifted(*region_, id, aligned, g_.vector)) found.push_back(*load);
+    }
+    return found;
+  }
+
+  /// Takes what it can from the vector load's registers, and loads the elements beyond its end one by one.
+  void write_shifted(const ShiftedLoad& load, int batch, const std::string& each_row, ScopeWriter scope) {
+    out_ += cat(type_of(load.id), " n", load.id, "[", batch, "][", g_.vector, "];\n", each_row);
+    const std::vector<int> addresses = addresses_of({load.id});
+    scope.write_uniform(addresses);
+    scope.open_varying(addresses);
+    const int guard = region_->code[load.id].args[1];
+    out_ += cat("const int from = l + ", load.distance, ";\nn", load.id, "[u][l] = from < 0 || from >= ", g_.vector,
+                " ? ", scope.element_load(load.id), " : ", guard < 0 ? "true" : scope.name(guard), " ? get(v",
+                load.aligned, "[u], from & ", g_.vector - 1, ") : 0;\n}\n}\n");
+  }
+
   void write_sweep(int k) {
     const Stage& stage = stages_[k];
     ScopeWriter scope(*region_, g_.vector, out_);
@@ -281,16 +317,21 @@ class RegionWriter {
       out_ += "if (needed)\n";
     }
 
-    const int most = g_.resident ? g_.unroll : rows_at_once(loads_of(*region_, stage));
+    const std::vector<ShiftedLoad> shifted = shifted_loads(stage, scope);
+    const int most =
+        g_.resident ? g_.unroll : rows_at_once(loads_of(*region_, stage) - static_cast<int>(shifted.size()));
     int batch = std::min(g_.unroll, most);
     while (g_.unroll % batch != 0) --batch;
     const std::int64_t rounds = turns() * (g_.unroll / batch);
-    const bool is_exact = turns() * g_.parts * g_.depth * g_.unroll == g_.rows;
+    const bool is_exact = g_.pitch % g_.depth == 0 && (g_.pitch == 0 || g_.rows % (g_.pitch * g_.unroll) == 0) &&
+                          turns() * g_.parts * g_.depth * g_.unroll == g_.rows;
     const std::string each_row =
-        cat("EACH(u, ", batch, ") {\nconst Index step = first + u * ", g_.depth, ", row = step * ",
+        cat("EACH(u, ", batch, ") {\nconst Index step = first + u * ", row_stride(), ", row = step * ",
             g_.by_column ? 1 : g_.vector, ";\nconst bool live = ", is_exact ? "true" : cat("step < ", g_.rows), ";\n");
     out_ += cat("_Pragma(\"unroll 1\") for (Index round = 0; round < ", rounds,
                 "; ++round) {\nconst Index first = ", first_row(k, batch, "round"), ";\n");
+    if (g_.pitch % g_.depth != 0)
+      out_ += cat("if (", column_of(chunk_of(k, batch, "round")), " >= ", g_.pitch, ") continue;\n");
 
     // Issue all loads before any store. The compiler cannot reorder them itself, since outputs may alias inputs.
     std::vector<int> loads = stage.element_code;
@@ -305,8 +346,10 @@ class RegionWriter {
       if (resident_from(id).value_or(k) == k) out_ += cat("v", id, "[u] = ", loading.vector_load(id, "live"), ";\n");
     }
     out_ += "}\n";
+    for (const ShiftedLoad& load : shifted) write_shifted(load, batch, each_row, scope);
     if (most == 1 && rounds > 4) write_prefetch(k, rounds, loads, scope);
     for (const int id : loads) scope.give(id, cat("get(v", id, "[u], ", scope.varies(id) ? "l)" : "0)"));
+    for (const ShiftedLoad& load : shifted) scope.give(load.id, cat("n", load.id, "[u][l]"));
 
     out_ += cat(each_row, "if (!live) continue;\n");
     scope.write(stage.element_code, stage.element_stores, "", [&] {

@@ -5,12 +5,15 @@
 #include <bit>
 #include <climits>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tsched/algo/effort.hpp"
 #include "tsched/core/bytes.hpp"
 #include "tsched/cuda/codegen/expressions.hpp"
+#include "tsched/cuda/codegen/stencil.hpp"
 
 namespace tsched::detail::cuda {
 
@@ -36,12 +39,15 @@ struct Tiling {
   bool cluster = false;
   /// A thread takes all its rows in one turn, and keeps in registers what several sweeps load.
   bool resident = false;
+  /// If not 0, the rows of a thread's turn are this many vectors apart. A block then covers a patch of a stencil's grid
+  /// and not a strip, and finds the lines above and below in L1.
+  std::int64_t pitch = 0;
 
   bool operator==(const Tiling&) const = default;
 
   friend std::string to_string(const Tiling& t) {
     return cat(t.width, "x", t.depth, " v", t.vector, " u", t.unroll, t.cluster ? " cluster " : " parts ", t.parts,
-               t.resident ? " resident" : "");
+               t.resident ? " resident" : "", t.pitch > 0 ? cat(" pitch ", t.pitch) : "");
   }
 };
 
@@ -53,7 +59,8 @@ struct Geometry : Tiling {
         tile_lanes(width * (by_column ? vector : 1)),
         tiles(ceil_div(region.lanes(), tile_lanes)),
         rows(by_column ? region.rows : region.rows / vector),
-        chunks(ceil_div(rows, std::int64_t{depth} * unroll)),
+        chunks(pitch > 0 ? ceil_div(pitch, depth) * ceil_div(rows, pitch * unroll)
+                         : ceil_div(rows, std::int64_t{depth} * unroll)),
         threads(static_cast<int>(round_up(std::max(width * depth, tile_lanes), 32))),
         table_rows(by_column ? threads / 32 : static_cast<int>(ceil_div(depth, 32))) {}
 
@@ -129,6 +136,7 @@ class TilingChooser {
 
   [[nodiscard]] std::vector<Tiling> candidates(algo::Effort effort) {
     const bool wide_search = effort == algo::Effort::high;
+    add_patches();
     if (reductions_ == 0) {
       add_streaming(wide_search);
     } else if (region_->is_rare && target_.has_clusters()) {
@@ -154,6 +162,7 @@ class TilingChooser {
     int widest = 16;
     int fewest_loads = INT_MAX;
     bool packs_bits = false;
+    const bool has_f64 = std::ranges::count(region_->slots, DType::f64, &Region::Slot::dtype) > 0;
     for (const Stage& stage : stages_) {
       for (const int id : wide_loads(*region_, stage)) widest = std::max(widest, bits_of(region_->code[id].type));
       for (const Region::Store& store : stage.element_stores) {
@@ -162,7 +171,7 @@ class TilingChooser {
       }
       if (stage.sweeps()) fewest_loads = std::min(fewest_loads, loads_of(*region_, stage));
     }
-    vector_ = packs_bits || widest == 16 ? 8 : 4;
+    vector_ = packs_bits || widest == 16 ? 8 : has_f64 && widest == 64 ? 2 : 4;
     while ((region_->inner > 1 ? region_->inner : region_->rows) % vector_ != 0) vector_ /= 2;
 
     std::int64_t kept = 0;
@@ -249,6 +258,18 @@ class TilingChooser {
     const int usual = vector_;
     for (vector_ = usual / 2; vector_ >= 1; vector_ /= 2) add(spread(shaped(256, 32, 1)));
     vector_ = usual;
+  }
+
+  /// For a stencil on a large grid whose points are all rows, as they are under a reduction over the whole grid.
+  void add_patches() {
+    if (region_->lanes() > 1 || region_->elements() < 1 << 20) return;
+    const std::optional<std::int64_t> line = stencil_line(*region_, wide_loads(*region_, stages_[0]));
+    if (!line || *line % vector_ != 0 || *line / vector_ < 128) return;
+    // A thread loads ahead for a divisor of its rows, so 6 and 10 take fewer registers than 8.
+    for (const auto& [threads, lines] : {std::pair{256, 8}, {128, 16}, {256, 10}, {128, 6}}) {
+      const Tiling patch = spread({.vector = vector_, .depth = threads, .unroll = lines, .pitch = *line / vector_});
+      add(split(patch, std::min<std::int64_t>(patch.parts, 64 * target_.processors)));
+    }
   }
 
   void add_streaming(bool wide_search) {
