@@ -131,7 +131,7 @@ class StateSharding {
 
   [[nodiscard]] Forms averaged(Value x, bool scatters) const {
     if (ranks() == 1) return {x, {}, true};
-    const Value term = cast(x, DType::f32) * (1.0 / ranks());
+    const Value term = widen(require_below_f64("a mean over the ranks", x, {})) * (1.0 / ranks());
     if (!scatters) return {cast(collect(Collective::all_reduce, term), x.dtype()), {}, true};
     return from_part(cast(collect(Collective::reduce_scatter, padded(term)), x.dtype()), x.type(), true);
   }

@@ -173,12 +173,12 @@ TSCHED_API Array StateStore::held_by_this_rank(const std::string& name) const {
 }
 
 TSCHED_API Array StateStore::mean_of(const std::vector<Array>& terms) {
-  std::vector<float> mean(terms[0].size());
+  std::vector<double> mean(terms[0].size());
   for (const Array& term : terms) {
-    const std::vector<float> values = term.values<float>();
-    for (std::size_t i = 0; i < mean.size(); ++i) mean[i] += values[i] / static_cast<float>(terms.size());
+    const std::vector<double> values = term.values<double>();
+    for (std::size_t i = 0; i < mean.size(); ++i) mean[i] += values[i] / static_cast<double>(terms.size());
   }
-  return {mean, terms[0].shape()};
+  return Array(mean, terms[0].shape()).cast(terms[0].dtype() == DType::f64 ? DType::f64 : DType::f32);
 }
 
 TSCHED_API Memory StateStore::allocate(const GraphData& graph, std::int64_t size, bool on_host) const {
