@@ -34,7 +34,7 @@ if(TARGET pipeline)
 endif()
 
 # These check their own results.
-foreach(name cholesky custom-op split-step custom-pass pipeline)
+foreach(name cholesky custom-op split-step custom-pass heat pipeline)
   if(TARGET ${name})
     add_test(NAME examples/${name} COMMAND ${name})
     set_tests_properties(examples/${name} PROPERTIES SKIP_RETURN_CODE 77)
