@@ -7,7 +7,7 @@
 namespace tsched {
 namespace detail {
 
-enum class Towards : std::uint8_t { zero, minus_infinity };
+enum class Towards : std::uint8_t { zero, negative_infinity };
 
 [[nodiscard]] TSCHED_API Value whole_quotient(Towards rounding, const Term& a, const Term& b, Site site);
 
@@ -48,14 +48,14 @@ detail::Like<X> round(const X& x, Site site = Site::current()) {
 template <class A, class B>
   requires detail::Operands<A, B>
 auto floor_divide(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B>(detail::whole_quotient(detail::Towards::minus_infinity, a, b, site));
+  return detail::Join<A, B>(detail::whole_quotient(detail::Towards::negative_infinity, a, b, site));
 }
 
 /// What `floor_divide` leaves, which has the sign of `b`: Python's `%`.
 template <class A, class B>
   requires detail::Operands<A, B>
 auto remainder(const A& a, const B& b, Site site = Site::current()) {
-  return detail::Join<A, B>(detail::left_over(detail::Towards::minus_infinity, a, b, site));
+  return detail::Join<A, B>(detail::left_over(detail::Towards::negative_infinity, a, b, site));
 }
 
 /// The quotient rounded towards zero, as C++ divides integers.
