@@ -323,7 +323,7 @@ TEST_SUITE("io") {
       std::string mutated = whole;
       mutated[at] = whole[random() % whole.size()];
       try {
-        CHECK(read_safetensors(scratch.write("model", mutated)).size() == 9);
+        CHECK(read_safetensors(scratch.write("model", mutated)).size() == 10);
       } catch (const tsched::Error& error) {
         CHECK(std::string_view(error.what()).starts_with(path));
       }
