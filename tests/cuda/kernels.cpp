@@ -83,8 +83,9 @@ std::vector<Kernel> varied_kernels(bool all, DType index_type = DType::i32) {
   minimize(sum(sin(parameter(g, "a", {1001})), {}) + sum(sin(parameter(g, "b", {64, 8})), {}), ts::AdamW{});
   const Value rows = tensor({1400, 768}, DType::bf16);
   with_gradient(layer_norm(rows, tensor({768}, DType::f32), tensor({768}, DType::f32)), rows);
-  output(sum(all_functions(tensor({64}, DType::f64), tensor({64}, DType::i32)), {}));
+  output(sum(tensor({64}, DType::f64) * 0.1, {}));
   if (all) {
+    output(sum(all_functions(tensor({64}, DType::f64), tensor({64}, DType::i32)), {}));
     output(all_functions(tensor({64}, DType::f32), tensor({64}, DType::i64)));
     output(max(tensor({3001, 24}, DType::f64), {0}));
     output(softmax(tensor({1100, 1000}, DType::f64), 1));
@@ -208,6 +209,13 @@ TEST_CASE("a stencil and its largest change are one kernel, which takes the grid
   check_says(way.method, {"v2", "pitch 1024"});
   check_says(way.source, {"from = l + -1;", "from = l + 1;"});
   check_compiles(way.source, 90, way.method);
+}
+
+TEST_CASE("every function of f64 compiles") {
+  ts::Graph g;
+  output(all_functions(input(g, "x", {63}, DType::f64), input(g, "n", {63}, DType::i64)));
+  for (const Kernel& kernel : kernels_of(g))
+    check_compiles(cuda::generate(kernel, {}, ts::Effort::normal, 1).at(0).source, 90, kernel.describe());
 }
 
 TEST_CASE("kernels with 64-bit indices compile") {
