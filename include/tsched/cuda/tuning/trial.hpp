@@ -48,6 +48,9 @@ class Trial {
       if (!buffers_[i].written && !is_rare)
         probe("fill", i, kernel.argument_bytes[i] / std::max(bytes_of(buffers_[i].dtype), 1), probe_key(i), amplitude);
     }
+    // An update is timed in place, as plans run it.
+    if (kernel.op && kernel.op->traits().updates.contains(0))
+      arguments_.buffers[kernel.operands.front().argument] = arguments_.buffers[kernel.operands.back().argument];
   }
 
   /// Runs it once, over results that were all NaNs.
