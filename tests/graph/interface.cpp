@@ -51,6 +51,7 @@ using FieldOrders = std::tuple<
     decltype(ts::AttentionOptions{.causal{}, .dropout{}, .scale{}, .mask{}, .bias{}, .key_lengths{}, .window{}, .offset{}}),
     decltype(ts::CrossEntropyOptions{.ignore_index{}, .weight{}, .label_smoothing{}}),
     decltype(ts::BinaryCrossEntropyOptions{.weight{}, .pos_weight{}}),
+    decltype(ts::nn::EmbeddingOptions{.initial{}, .padding_index{}}),
     decltype(ts::ScanOptions{.reverse{}, .unroll{}, .keep_every{}}),
     decltype(ts::algo::Task{.name{}, .cost{}, .share{}, .workspace{}, .reads{}, .writes{}, .after{}, .in_place{},
                             .rerun{}, .spare{}}),

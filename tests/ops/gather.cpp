@@ -58,6 +58,7 @@ TEST_ON_DEVICES("gather, scatter and scatter_add match the reference along each 
     };
     check({3, 5, 4}, 1, {2, 7, 3}, DType::f32, DType::i64);
     check({6, 8}, 0, {9, 8}, DType::bf16, DType::u8);
+    check({5}, 0, {20}, DType::f64, DType::i32);
     check({4, 3}, 1, {4, 5}, DType::i8, DType::i16);
   });
 }

@@ -147,6 +147,42 @@ TEST_ON_DEVICES("the old value can still be read after a slice of it has been wr
   CHECK(program.read(ring) == Floats{1, 2, 4, 4});
 }
 
+TEST_ON_DEVICES("a fault in backward takes back a slice that forward has written") {
+  for (const bool offloads : {false, true}) {
+    ts::Graph g;
+    const auto x = g.input<float, Shape<1, 2>>("x");
+    const auto ring = g.variable<float, Shape<2, 2>>("ring");
+    const auto w = g.parameter<float, Shape<2, 2>>("w", {0.5});
+    const auto next = ts::dynamic_update_slice<0>(ring, ts::full<std::int32_t, Shape<>>(g, 1), matmul(x, w));
+    assign(ring, next);
+    const auto loss = sum(matmul(next, w));
+    fail_if(gradient(loss, w) > 50, "steep");
+    minimize(loss, ts::Sgd{.rate = 1e-3});
+    ts::Program step = ts::compile(g, {.device = device, .offload = {.optimizer = offloads}});
+    step(x = Floats{1, 3});
+    step(x = Floats{100, 3});
+    CHECK_REFUSED(step.wait(), "steep");
+    CHECK(step.read(ring) == Floats{0, 0, 2, 2});
+  }
+}
+
+TEST_ON_DEVICES("a loop writes slices of its carry, and is differentiated through them") {
+  ts::Graph g;
+  const auto x = g.input<float, Shape<3>>("x");
+  const auto places = g.input<std::int32_t, Shape<2>>("places");
+  const auto last = ts::scan(x * 1, places, [](auto h, auto at) {
+    return ts::dynamic_update_slice<0>(h, at, ts::slice<0, -1, ts::to_end>(ts::cumsum(h)));
+  });
+  const auto y = g.output(last);
+  const auto slopes = g.output(gradient(sum(last), x));
+  ts::Program program = ts::compile(g, {.device = device});
+  program(x = Floats{1, 2, 4}, places = Ints{0, 2});
+  CHECK(program.read(y) == Floats{7, 2, 13});
+  CHECK(program.read(slopes) == Floats{2, 4, 3});
+  program(x = Floats{1, 2, 4}, places = Ints{3, 0});
+  CHECK_REFUSED(program.wait(), "outside axis 0");
+}
+
 TEST_CASE("wrong slices are refused") {
   ts::Graph g;
   const Value x = input(g, "x", {2, 3});
