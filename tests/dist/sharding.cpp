@@ -288,7 +288,7 @@ TEST_CASE("groups, the norm, averages and frozen bf16 weights are those of one r
       numbers.push_back(step(x = data).read(norm));
       if (run != 2) continue;
       step.state().save(scratch.path("run"), {.trained_only = true});
-      step = ts::compile(g, options);
+      step(x = data);
       step.state().load(scratch.path("run"), {.partial = true});
     }
     ts::Program evaluate = ts::compile(evaluation, {.sizes = options.sizes, .state = step.state(), .averaged = true});

@@ -164,6 +164,42 @@ TEST_CASE("an average is saved, resumed and loaded as the weights") {
   CHECK(number(resumed.state().weights({.averaged = true}), "w") == -7);
 }
 
+TEST_CASE("a split step gives its norm in backward, and a forward alone leaves the average") {
+  ts::Graph g;
+  const auto dy = g.input<float, Shape<>>("dy");
+  const auto y = g.output(g.parameter<float, Shape<>>("w") * g.parameter<float, Shape<>>("frozen", {2.0}));
+  const auto norm =
+      g.output(ts::minimize(outside_loss(y, dy), ts::Sgd{.rate = 1}, {.only = {"w"}, .ema_decay = 0.75}).gradient_norm);
+  ts::SplitProgram step = ts::compile_split(g, {.device = Device::host, .frozen_dtype = DType::bf16});
+  static_cast<void>(step.forward());
+  CHECK(step.backward(step.forward().saved, dy = Floats{-4}).read(norm) == 8);
+  CHECK(number(step.state().weights({.averaged = true}), "w") == 2);
+}
+
+TEST_CASE("frozen weights in bf16 and offloaded averages serve loops and recomputed regions") {
+  const auto build = [](ts::Graph& g) {
+    const auto layer = [](const auto& h) { return tanh(ts::nn::linear<16>("frozen", h)); };
+    const auto first = g.parameter<float, Shape<16, 16>>("first", {ts::nn::normal(0, 1)});
+    return g.output(sum(ts::checkpoint(layer, ts::scan(first * 1, ts::Steps<2>{}, layer))));
+  };
+  ts::Graph g;
+  ts::minimize(build(g), ts::Sgd{.rate = 1}, {.only = {"first"}, .ema_decay = 0.5});
+  ts::Graph evaluation;
+  const auto y = build(evaluation);
+  ts::Program narrow = ts::compile(g, {.device = Device::host,
+                                       .sharding = {.bucket_bytes = 8},
+                                       .offload = {.optimizer = true},
+                                       .frozen_dtype = DType::bf16});
+  ts::Program wide = ts::compile(g, {.device = Device::host});
+  wide.state().load(narrow.state().weights());
+  const auto averaged = [&](ts::Program& step) {
+    step();
+    ts::Program evaluate = ts::compile(evaluation, {.state = step.state(), .averaged = true});
+    return evaluate().read(y);
+  };
+  CHECK(averaged(narrow) == doctest::Approx(averaged(wide)));
+}
+
 /// Frozen layers with a tied head, and a low-rank adapter beside each.
 template <ts::Real T>
 struct Adapted {
@@ -199,6 +235,8 @@ void check_frozen_in_bf16(Device device) {
   for (int i = 0; i < 2; ++i) CHECK(model.run(narrow) == doctest::Approx(model.run(wide)).epsilon(0.01));
   CHECK(narrow.report().state_bytes < 0.55 * static_cast<double>(wide.report().state_bytes));
   if (device != Device::host) return;
+  const ts::Options on_one_stream{.streams = 1, .device = device, .frozen_dtype = DType::bf16};
+  CHECK(ts::compile(model.g, on_one_stream).report().peak_bytes() < wide.report().state_bytes);
 
   const Adapted<T> evaluation(std::nullopt);
   ts::Program evaluate = ts::compile(evaluation.g, {.state = narrow.state()});
@@ -216,7 +254,7 @@ TEST_ON_DEVICES("ordinary layers hold frozen weights in bf16, with no lasting wi
 TEST_CASE("the handle of a parameter that is held in bf16 still reads and sets floats") {
   ts::Graph g;
   const auto w = g.parameter<float, Shape<>>("w", {2.0});
-  const auto y = g.output(w * 2);
+  const auto y = g.output(stop_gradient(w) * 2);
   CHECK_REFUSED(ts::compile(g, {.frozen_dtype = DType::i32}), "not in i32");
   ts::Program program = ts::compile(g, {.device = Device::host, .frozen_dtype = DType::bf16});
   program.set(w, 257);

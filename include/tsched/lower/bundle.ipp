@@ -29,7 +29,9 @@ class Bundler {
       const bool is_small =
           job.kernel.regions.size() == 1 && !job.task.spare && stages_of(job.kernel.regions[0]).size() == 1;
       const bool ends = is_small && std::ranges::all_of(job.task.writes, is_final);
-      const bool starts = is_small && !job.task.reads.empty() && std::ranges::all_of(job.task.reads, is_given);
+      // What is better recomputed than kept is not made early either.
+      const bool may_be_early = is_small && job.kernel.origin.policy != Policy::prefer_recompute;
+      const bool starts = may_be_early && !job.task.reads.empty() && std::ranges::all_of(job.task.reads, is_given);
       const Phase phase = job.kernel.origin.phase;
       const bool is_factor = starts && phase == Phase::update && job.kernel.regions[0].elements() == 1;
       (ends ? last : is_factor ? factors : starts && phase == Phase::forward ? first : rest).push_back(std::move(job));

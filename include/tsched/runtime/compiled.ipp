@@ -21,7 +21,7 @@ class Compiled final : public Runtime {
   Compiled(const Graph& graph, const Options& options, std::unique_ptr<Planner> planner)
       : cache_(graph, options, std::move(planner)), exchange_(cache_, options.strict) {
     cache_.select(options.sizes);
-    // Capturing now finds its errors now, and makes the first call as quick as the rest.
+    // Capturing now finds its errors now, and keeps that work out of the first call.
     Variant& variant = cache_.current();
     for (const Half half : {Half::forward, Half::backward}) {
       if (half == Half::backward && variant.planned.plan.in_backward.empty()) break;

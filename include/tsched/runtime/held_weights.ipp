@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
 #include <map>
 #include <optional>
 #include <set>
@@ -24,7 +24,10 @@ class HeldWeights {
   HeldWeights(const GraphData& data, const Options& options) : options_(&options), store_(&store_of(*options.state)) {
     for (const Node& node : data.nodes) {
       if (node.op.as<WriteState>() != nullptr) trained_.insert(key_of(node.op));
-      if (node.op.as<Gradient>() != nullptr) trained_.insert(key_of(data.producer(node.inputs[1]).op));
+      if (node.op.as<Gradient>() == nullptr) continue;
+      const Node* by = &data.producer(node.inputs[1]);
+      while (by->op.as<StopGradient>() != nullptr) by = &data.producer(by->inputs[0]);
+      trained_.insert(key_of(by->op));
     }
     for (const Node& node : data.nodes) {
       const auto* read = node.op.as<ReadState>();
@@ -37,29 +40,41 @@ class HeldWeights {
   [[nodiscard]] bool empty() const { return sources_.empty(); }
 
   [[nodiscard]] Graph applied_to(const Graph& graph) const {
-    std::map<std::uint32_t, Value> held;
-    return transform(graph, [&](const NodeView& node, const Call& call) -> std::optional<Values> {
+    const GraphData& data = data_of(graph);
+    Rebuild rebuild(graph);
+    for (std::size_t i = 0; i < data.nodes.size(); ++i) {
+      const Node& node = data.nodes[i];
+      const auto source = node.op.as<ReadState>() != nullptr ? sources_.find(key_of(node.op)) : sources_.end();
+      if (source != sources_.end()) {
+        const Inheriting inheriting(rebuild.to(), node.origin);
+        rebuild.map(i, {rebuild.to().declare(source->second.first, source->second.second, node.origin.site)});
+        continue;
+      }
+      Values inputs = rebuild.inputs(i);
       // A layer that casts its weight to the type in which it is held then reads it where it lies.
-      if (node.op.as<Cast>() != nullptr && held.contains(node.inputs[0].id()))
-        return Values{cast_again(held.at(node.inputs[0].id()), call.results[0].dtype)};
-      if (node.op.as<StopGradient>() != nullptr && held.contains(node.inputs[0].id()))
-        held[node.results[0].id()] = held.at(node.inputs[0].id());
-      const auto found = sources_.find(node.key);
-      if (node.op.as<ReadState>() == nullptr || found == sources_.end()) return std::nullopt;
-      const auto& [read, type] = found->second;
-      const Value stored = with_op(node, read).repeat({call.graph, {}, {type}})[0];
-      if (read.is_narrowed) held[node.results[0].id()] = stored;
-      return Values{cast_again(stored, call.results[0].dtype)};
-    });
+      if (node.op.as<Cast>() != nullptr && inputs[0].dtype() != data.type(node.inputs[0]).dtype) {
+        rebuild.map(i, {converted(inputs[0], data.type(node.results[0]).dtype, node.origin)});
+        continue;
+      }
+      if (node.op.as<StopGradient>() != nullptr) {
+        rebuild.map(i, rebuild.copy(i, inputs, node.origin, {inputs[0].type()}));
+        continue;
+      }
+      for (std::size_t k = 0; k < inputs.size(); ++k)
+        inputs[k] = converted(inputs[k], data.type(node.inputs[k]).dtype, node.origin);
+      rebuild.map(i, rebuild.copy(i, inputs, node.origin));
+    }
+    return std::move(rebuild).finish();
   }
 
  private:
-  /// Saving a wider copy of every weight for backward would undo the gain.
-  [[nodiscard]] static Value cast_again(Value stored, DType dtype) {
-    if (stored.dtype() == dtype) return stored;
-    const Value x = cast(stored, dtype);
-    data_of(x.graph()).nodes.back().origin.policy = Policy::prefer_recompute;
-    return x;
+  /// The copy is made just before its reader, and again for backward: keeping one of each weight would undo the gain.
+  [[nodiscard]] static Value converted(Value x, DType dtype, const Origin& reader) {
+    if (x.dtype() == dtype) return x;
+    const Inheriting inheriting(
+        data_of(x.graph()),
+        {.site = reader.site, .op = Cast::name, .policy = Policy::prefer_recompute, .region = reader.region});
+    return cast(x, dtype);
   }
 
   void choose(ReadState read, TensorType type, Site site) {
