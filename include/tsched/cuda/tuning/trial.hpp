@@ -53,7 +53,7 @@ class Trial {
       arguments_.buffers[kernel.operands.front().argument] = arguments_.buffers[kernel.operands.back().argument];
   }
 
-  /// Runs it once, over results that were all NaNs.
+  /// Runs it once, over results and a workspace that were all NaNs, as they may be in a program's arena.
   [[nodiscard]] Sketch run(const Candidate& candidate) {
     if (candidate.workspace > workspace_bytes_) {
       workspace_bytes_ = 0;
@@ -62,6 +62,8 @@ class Trial {
       workspace_bytes_ = candidate.workspace;
     }
     arguments_.workspace = workspace_.get();
+    if (candidate.workspace > 0)
+      check(cudaMemsetAsync(arguments_.workspace, 0xff, candidate.workspace, stream_), "clear memory");
     Sketch sketch(buffers_.size());
     const std::size_t bytes = sketch.size() * sizeof(sketch[0]);
     check(cudaMemsetAsync(memory_.get(), 0, bytes, stream_), "clear memory");
