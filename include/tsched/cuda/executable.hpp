@@ -12,6 +12,15 @@
 
 namespace tsched::detail::cuda {
 
+[[nodiscard]] inline unsigned highest_priority(const Plan& plan) {
+  unsigned priority = 0;
+  for (const Kernel& kernel : plan.kernels) {
+    priority = std::max(priority, kernel.priority());
+    for (const std::shared_ptr<Plan>& body : kernel.bodies) priority = std::max(priority, highest_priority(*body));
+  }
+  return priority;
+}
+
 /// One half of a plan as one flat CUDA graph, or as several with what cannot be captured between them.
 class CudaExecutable final : public Executable {
  public:
@@ -51,9 +60,7 @@ class CudaExecutable final : public Executable {
   [[nodiscard]] GraphExec captured(const Part& part, cudaStream_t recorder) const {
     Capture capture(recorder);
     record_part(launches_, part, capture);
-    unsigned priority = 0;
-    for (const Kernel& kernel : launches_.plan->kernels) priority = std::max(priority, kernel.priority());
-    GraphExec graph = make_executable(capture.end(), *probes_, priority);
+    GraphExec graph = make_executable(capture.end(), *probes_, highest_priority(*launches_.plan));
     check(cudaGraphUpload(graph.get(), queue_->stream()), "upload a graph");
     return graph;
   }
