@@ -53,6 +53,15 @@ TEST_CASE("channels-first layers leave no transpose between convolutions") {
   CHECK(transposes_around([](Value x) { return dropout(x, 0.5); }) == 1);
 }
 
+TEST_CASE("a table that is broadcast is computed in its reader's order") {
+  ts::Graph g;
+  output(input(g, "x", {5, 4, 6}) * cos(transpose(input(g, "angles", {6, 4}), {1, 0})));
+  const ts::Graph chosen = ts::detail::choose_layouts(g);
+  const ts::detail::GraphData& data = ts::detail::data_of(chosen);
+  const ts::detail::Node& product = data.producer(data.nodes.back().inputs[0]);
+  CHECK(data.type(data.base_of(product.inputs[1])).sizes() == Sizes{4, 6});
+}
+
 TEST_CASE("rewrites see through transposes that cancel") {
   ts::Graph g(ts::Mode::evaluation);
   const Value x = conv("conv", channels_first(input(g, "x", {2, 4, 6, 8})), 8);
@@ -133,6 +142,8 @@ class RandomViews {
     const std::int64_t size = x.type().sizes()[axis];
     ts::Dims kept = x.shape();
     kept[axis] = 1;
+    ts::Dims twice = x.shape();
+    twice.insert(twice.begin(), 2);
     const bool may_grow = x.type().elements() < 150;
     switch (below(16)) {
       case 0: return x * partner(x);
@@ -144,7 +155,7 @@ class RandomViews {
       case 6: return softmax(x, axis);
       case 7: return dropout(x, 0.25);
       case 8: return flip(x, axis) + stop_gradient(x);
-      case 9:
+      case 9: return may_grow && x.rank() < 5 ? broadcast(x, twice) * 0.5 : x;
       case 10:
       case 11: return regrouped(x, axis);
       default: return shuffled(x);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -20,6 +21,7 @@ class LayoutChooser {
         rebuild_(graph),
         is_fixed_(data_->nodes.size()),
         wanted_(data_->entries.size()),
+        is_repeated_(data_->entries.size()),
         held_(data_->entries.size()) {}
 
   [[nodiscard]] Graph run() && {
@@ -62,14 +64,25 @@ class LayoutChooser {
     if (!takes_any_order(node)) is_fixed_[index] = true;
     for (const ValueId input : node.inputs) {
       std::optional<Axes> order = is_fixed_[index] ? as_written(input) : wanted_of(node, input);
-      if (order) wanted_[input] = std::move(order);
+      if (!order) continue;
+      wanted_[input] = std::move(order);
+      is_repeated_[input] = !is_fixed_[index] && repeats(node, input);
     }
+  }
+
+  [[nodiscard]] bool repeats(const Node& node, ValueId input) const {
+    const std::int64_t added = data_->type(node.results[0]).elements() - data_->type(input).elements();
+    return (added > 0 && node.op.as<Broadcast>() != nullptr) || (added >= 0 && is_repeated_[node.results[0]]);
+  }
+
+  [[nodiscard]] static bool reduces(const Node& node) {
+    return node.op.is_reduction() || node.op.as<Mean>() != nullptr;
   }
 
   [[nodiscard]] std::optional<Axes> wanted_of(const Node& node, ValueId input) const {
     const ValueId result = node.results[0];
     const std::optional<Axes>& order = wanted_[result];
-    if (!order || node.op.is_reduction() || node.op.as<Mean>() != nullptr) return std::nullopt;
+    if (!order || reduces(node)) return std::nullopt;
     if (const auto* transposed = node.op.as<Transpose>()) return permuted(transposed->axes, *order);
     if (node.op.as<Reshape>() != nullptr) return reshaped_order(*order, sizes_of(result), sizes_of(input));
     const int added = data_->type(result).rank() - data_->type(input).rank();
@@ -137,19 +150,23 @@ class LayoutChooser {
     return {emit(*in_order(node.op, order), inputs, type), sizes_of(result), order, is_binding};
   }
 
-  /// That of the binding operands. Where they differ, or there are none, the readers decide.
+  /// That of the binding operands. The readers decide where those differ or there are none, and for a repeated value,
+  /// which is cheaper to move once than at each reading.
   [[nodiscard]] Axes order_for(const Node& node) const {
     const ValueId result = node.results[0];
+    const std::optional<Axes>& wanted = wanted_[result];
+    const auto binding = std::ranges::find_if(node.inputs, [&](ValueId input) { return held_[input].is_binding; });
+    if (binding == node.inputs.end()) return wanted.value_or(held_[node.inputs[0]].order);
+
+    const Axes& own = held_[*binding].order;
     const Sizes sizes = sizes_of(result);
-    const Axes* first = nullptr;
-    for (const ValueId input : node.inputs) {
-      const Held& x = held_[input];
-      if (!x.is_binding) continue;
-      if (first == nullptr) first = &x.order;
-      if (without_unit_axes(x.order, sizes) != without_unit_axes(*first, sizes))
-        return wanted_[result].value_or(*first);
-    }
-    return first != nullptr ? *first : wanted_[result].value_or(held_[node.inputs[0]].order);
+    const auto differs = [&](const Axes& order) {
+      return without_unit_axes(order, sizes) != without_unit_axes(own, sizes);
+    };
+    const auto objects = [&](ValueId input) { return held_[input].is_binding && differs(held_[input].order); };
+    const bool yields =
+        std::ranges::any_of(node.inputs, objects) || (is_repeated_[result] && !reduces(node) && differs(*wanted));
+    return yields ? wanted.value_or(own) : own;
   }
 
   [[nodiscard]] Value operand(ValueId id, const Axes& order) const {
@@ -174,6 +191,8 @@ class LayoutChooser {
   /// For each node, whether it must read and write in the order that it was written with.
   std::vector<bool> is_fixed_;
   std::vector<std::optional<Axes>> wanted_;
+  /// The reader that wants the value, or what is made of it, broadcasts it.
+  std::vector<bool> is_repeated_;
   std::vector<Held> held_;
 };
 

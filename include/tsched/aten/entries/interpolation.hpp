@@ -95,14 +95,14 @@ struct Resizing {
     x = channels_last(x);
     return channels_first(sampling == Sampling::linear ? upsample_bilinear2d(x, by) : upsample_nearest2d(x, by));
   }
-  x = cast(x, working_type(x.dtype()));
-  for (int axis = x.rank(); axis-- > 2;) {
-    const Resizing& each = axes[axis - 2];
+  x = channels_last(cast(x, working_type(x.dtype())));
+  for (int axis = x.rank() - 1; axis-- > 1;) {
+    const Resizing& each = axes[axis - 1];
     x = Taps(c.graph(), each.in, each.out, [&](std::int64_t output) {
           return each.taps(output);
         }).weighted_sum(x, axis);
   }
-  return is_real(c.result().dtype) ? x : x + 0.5;
+  return channels_first(is_real(c.result().dtype) ? x : x + 0.5);
 }
 
 inline void add_interpolation(Table& table) {

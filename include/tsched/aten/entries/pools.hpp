@@ -37,9 +37,11 @@ class Pooling {
       const Value ones = full(x_.graph(), {DType::f32, {1, images.shape()[1], images.shape()[2], 1}}, 1);
       return from_images(cast(cast(means, DType::f32) / avg_pool2d(ones, pair(size_, 1), options()), means.dtype()));
     }
-    Value x = cast(x_, working_type(x_.dtype()));
-    for (int i = axes_; i-- > 0;) x = taps(i, counts_padding).weighted_sum(x, x_.rank() - axes_ + i);
-    return x / c_->number("divisor_override", 1);
+    const int last = x_.rank() - 1;
+    const int channels = last - axes_;
+    Value x = moved(cast(x_, working_type(x_.dtype())), channels, last);
+    for (int i = axes_; i-- > 0;) x = taps(i, counts_padding).weighted_sum(x, channels + i);
+    return moved(x, last, channels) / c_->number("divisor_override", 1);
   }
 
   /// The largest elements, and their positions in the flattened image.
