@@ -53,6 +53,24 @@ TEST_CASE("channels-first layers leave no transpose between convolutions") {
   CHECK(transposes_around([](Value x) { return dropout(x, 0.5); }) == 1);
 }
 
+/// Its gradient is each row's total.
+struct SharedByRows {
+  static constexpr std::string_view name = "shared by rows";
+  ts::Scalar operator()(ts::Scalar x) const { return x; }
+  static ts::Values gradient(const ts::Backward& b) {
+    return {broadcast(reshape(sum(b.grad(), {1}), {b.grad().shape()[0], 1}), b.grad().shape())};
+  }
+};
+
+TEST_CASE("a user's gradient sees the axes in the order that was written") {
+  ts::Graph g;
+  const Value x = parameter(g, "x", {3, 2});
+  const std::string grad = output(gradient(sum(ts::apply(g, SharedByRows{}, {transpose(x, {1, 0})})[0], {}), x));
+  ts::Program step = ts::compile(g, {.device = Device::host});
+  step();
+  CHECK(read(step, grad) == Floats(6, 3));
+}
+
 TEST_CASE("a table that is broadcast is computed in its reader's order") {
   ts::Graph g;
   output(input(g, "x", {5, 4, 6}) * cos(transpose(input(g, "angles", {6, 4}), {1, 0})));

@@ -45,6 +45,8 @@ struct Origin {
   int account = -1;
   /// The time charged to this node, or a negative number if it was not measured.
   float microseconds = -1;
+  /// The user wrote the op's gradient, which may name axes though its formula does not.
+  bool has_users_gradient = false;
 
   friend std::string to_string(const Origin& origin) { return cat(origin.op, " at ", origin.site); }
 };

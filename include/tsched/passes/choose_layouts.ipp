@@ -46,7 +46,7 @@ class LayoutChooser {
   [[nodiscard]] Axes as_written(ValueId id) const { return first_axes(data_->type(id).rank()); }
 
   [[nodiscard]] bool takes_any_order(const Node& node) const {
-    if (node.results.size() != 1 || node.inputs.empty()) return false;
+    if (node.results.size() != 1 || node.inputs.empty() || node.origin.has_users_gradient) return false;
     const TensorType& result = data_->type(node.results[0]);
     const auto is_empty = [&](ValueId id) { return data_->type(id).elements() == 0; };
     if (is_empty(node.results[0]) || std::ranges::any_of(node.inputs, is_empty)) return false;

@@ -36,6 +36,7 @@ TSCHED_API Values LocatedOp::operator()(Graph& graph, Values inputs) const {
   }
 
   Values results = data_of(graph).add(op_, inputs, types, site_);
+  data_of(graph).nodes.back().origin.has_users_gradient = op_.is_differentiable();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (traits.updates.contains(i)) overwrite(inputs[i], std::exchange(results[next++], inputs[i]), site_);
   }
