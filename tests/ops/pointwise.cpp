@@ -109,10 +109,12 @@ TEST_ON_DEVICES("integers wrap, and comparisons are exact") {
 
 TEST_ON_DEVICES("casts round, truncate, saturate and wrap") {
   check_script(device, Differences::no, [](Sheet& s) {
-    for (int from = 0; from <= static_cast<int>(DType::boolean); ++from) {
-      const Twin x = s.input({24}, static_cast<DType>(from), 0, from < 4 ? 127 : 60000);
-      for (int to = 0; to <= static_cast<int>(DType::boolean); ++to) {
-        s.expect("cast from " + to_string(x.dtype()), cast(x, static_cast<DType>(to)), from == 0 && to == 1 ? 1e-2 : 0);
+    for (int from = 0; from <= static_cast<int>(DType::f64); ++from) {
+      const Twin x =
+          s.input({24}, static_cast<DType>(from), 0, ts::detail::is_real(static_cast<DType>(from)) ? 127 : 60000);
+      for (int to = 0; to <= static_cast<int>(DType::f64); ++to) {
+        s.expect("cast from " + to_string(x.dtype()), cast(x, static_cast<DType>(to)),
+                 x.dtype() == DType::f64 && to == 0 ? 1e-2 : 0);
       }
     }
     const Twin wild = s.given({7}, DType::f32, {-1e30, -200.5, -1.75, 0.5, 300, HUGE_VAL, NAN});

@@ -57,7 +57,7 @@ struct fp16 {
 };
 
 /// An element type as a value. `bit` is a boolean stored eight to a byte; only the planner makes such tensors.
-enum class DType : std::uint8_t { f64, f32, bf16, fp16, i64, i32, i16, i8, u8, boolean, bit };
+enum class DType : std::uint8_t { f32, bf16, fp16, i64, i32, i16, i8, u8, boolean, f64, bit };
 
 template <class T>
 concept Real = std::same_as<T, double> || std::same_as<T, float> || std::same_as<T, bf16> || std::same_as<T, fp16>;
@@ -80,19 +80,19 @@ inline constexpr DType dtype_of = std::same_as<T, double>         ? DType::f64
                                                                   : DType::boolean;
 
 inline std::string to_string(DType type) {
-  constexpr std::array names{"f64", "f32", "bf16", "fp16", "i64", "i32", "i16", "i8", "u8", "bool", "bit"};
+  constexpr std::array names{"f32", "bf16", "fp16", "i64", "i32", "i16", "i8", "u8", "bool", "f64", "bit"};
   return names[static_cast<std::size_t>(type)];
 }
 
 namespace detail {
 
-[[nodiscard]] constexpr bool is_real(DType type) { return type <= DType::fp16; }
+[[nodiscard]] constexpr bool is_real(DType type) { return type <= DType::fp16 || type == DType::f64; }
 [[nodiscard]] constexpr bool is_half(DType type) { return type == DType::bf16 || type == DType::fp16; }
 [[nodiscard]] constexpr bool is_integer(DType type) { return type >= DType::i64 && type <= DType::u8; }
-[[nodiscard]] constexpr bool is_logical(DType type) { return type >= DType::boolean; }
+[[nodiscard]] constexpr bool is_logical(DType type) { return type == DType::boolean || type == DType::bit; }
 
 [[nodiscard]] constexpr int bits_of(DType type) {
-  constexpr std::array bits{64, 32, 16, 16, 64, 32, 16, 8, 8, 8, 1};
+  constexpr std::array bits{32, 16, 16, 64, 32, 16, 8, 8, 8, 64, 1};
   return bits[static_cast<std::size_t>(type)];
 }
 [[nodiscard]] constexpr int bytes_of(DType type) { return bits_of(type) / 8; }

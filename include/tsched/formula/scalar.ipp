@@ -43,6 +43,7 @@ TSCHED_API Scalar compute(Opcode opcode, DType type, Scalar a, int b, int c) {
 
 TSCHED_API DType common_type(Scalar a, Scalar b) {
   if (a.dtype() == b.dtype()) return a.dtype();
+  if (a.dtype() == DType::f64 || b.dtype() == DType::f64) return DType::f64;
   return std::min(arithmetic_type(a.dtype()), arithmetic_type(b.dtype()));
 }
 
@@ -181,7 +182,7 @@ TSCHED_API Scalar operator||(Scalar a, Scalar b) {
 }
 
 TSCHED_API Scalar fma(Scalar a, Scalar b, Scalar c) {
-  const DType type = detail::real_type(std::min(detail::common_type(a, b), c.dtype()));
+  const DType type = detail::real_type(c.dtype() == DType::f64 ? DType::f64 : detail::common_type(a, b));
   return detail::compute(detail::Opcode::fma, type, detail::promoted(a, type), detail::id_of(detail::promoted(b, type)),
                          detail::id_of(detail::promoted(c, type)));
 }

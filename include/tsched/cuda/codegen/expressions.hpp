@@ -17,7 +17,7 @@ namespace tsched::detail::cuda {
 }
 
 [[nodiscard]] inline const char* memory_type(DType type) {
-  constexpr std::array names{"F64", "F32", "BF16", "FP16", "I64", "I32", "I16", "I8", "U8", "BOOL", "BIT"};
+  constexpr std::array names{"F32", "BF16", "FP16", "I64", "I32", "I16", "I8", "U8", "BOOL", "F64", "BIT"};
   return names[static_cast<std::size_t>(type)];
 }
 

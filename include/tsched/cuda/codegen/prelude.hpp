@@ -11,7 +11,7 @@ inline constexpr std::string_view prelude = R"cuda(
 #define EACH(i, n) _Pragma("unroll") for (int i = 0; i < (n); ++i)
 typedef long long i64;
 typedef unsigned long long u64;
-enum { F64, F32, BF16, FP16, I64, I32, I16, I8, U8, BOOL, BIT };
+enum { F32, BF16, FP16, I64, I32, I16, I8, U8, BOOL, F64, BIT };
 template <int T> constexpr int bits = T == F64 || T == I64 ? 64 : T == F32 || T == I32 ? 32 : T == BIT ? 1 : T >= I8 ? 8 : 16;
 
 FN unsigned two_bf16(float low, float high) {
