@@ -148,35 +148,34 @@ def stepped(
     }
 
 
+def distance(a: Tensor, b: Tensor | int) -> float:
+    """The root mean square. Equal infinities, as in a mask, are no distance apart."""
+    return float(torch.where(a == b, 0, a - b).square().mean().sqrt())
+
+
 def disagreements(
-    ours: State, theirs: State, start: State, noise: State | None = None
+    ours: State, theirs: State, start: State, peers: list[State]
 ) -> list[str]:
-    """The tensors whose change is off by more than 1%, and by more than rounding the weights does to PyTorch's."""
-    keys = [
-        key for key, each in theirs.items() if each.is_floating_point() and each.numel()
-    ]
-
-    def distance(a: Tensor, b: Tensor | int) -> float:
-        return float(
-            (a - b)
-            .nan_to_num(nan=0 if isinstance(b, Tensor) and a.equal(b) else torch.inf)
-            .square()
-            .mean()
-            .sqrt()
-        )
-
+    """Tensors whose change is off by over 1%, and thrice as far as in any peer."""
+    keys = [key for key, x in theirs.items() if x.is_floating_point() and x.numel()]
     changes = {key: distance(theirs[key], start.get(key, 0)) for key in keys}
     # Some gradients are zero but for rounding, such as that of a bias before a norm.
     least = sorted(changes.values())[len(keys) // 2] / 100
     found = []
     for key in keys:
-        bound = max(changes[key], least) / (1000 if key == "loss" else 100)
-        if noise:
-            bound = max(bound, 3 * distance(noise[key], theirs[key]))
+        share = max(changes[key], least) / (1000 if key == "loss" else 100)
+        bound = max([share, *(3 * distance(each[key], theirs[key]) for each in peers)])
         error = distance(ours[key], theirs[key]) if key in ours else torch.inf
         if not error <= bound:
             found.append(f"{key} is off by {error:.1e} in {changes[key]:.1e}")
     return found
+
+
+def under_all_names(saved: State, model: nn.Module) -> State:
+    """A tied tensor may be saved under just one."""
+    places = {key: x.data_ptr() for key, x in model.state_dict().items()}
+    tied = {places[key]: x for key, x in saved.items() if key in places}
+    return {key: tied[at] for key, at in places.items() if at in tied} | saved
 
 
 class Trial:
@@ -264,32 +263,15 @@ class Trial:
             raise RuntimeError(ran.stderr or f"status {ran.returncode}")
 
         self.record("match")
-        ours = load_file(saved)
-        tied = {
-            each.data_ptr(): ours[key]
-            for key, each in model.state_dict().items()
-            if key in ours
-        }
-        ours = {
-            key: tied[each.data_ptr()]
-            for key, each in model.state_dict().items()
-            if each.data_ptr() in tied
-        } | ours
-        wrong = disagreements(ours, theirs, start)
-        if wrong:
-            if not stepped(model, start, x, y)["loss"].allclose(theirs["loss"]):
-                self.record("build", "PyTorch's own loss is random")
-                return
-            wrong = disagreements(
-                ours, theirs, start, stepped(model, start, x, y, jitter=1e-6)
-            )
-        self.record(
-            *(
-                ("match", f"{len(wrong)} differ: {'; '.join(wrong)}")
-                if wrong
-                else ("done", "")
-            )
-        )
+        ours = under_all_names(load_file(saved), model)
+        # Rounding decides which side of a ReLU's kink an element falls on.
+        peers: list[State] = []
+        while (wrong := disagreements(ours, theirs, start, peers)) and len(peers) < 3:
+            peers.append(stepped(model, start, x, y, jitter=1e-6))
+        if peers and not stepped(model, start, x, y)["loss"].allclose(theirs["loss"]):
+            self.record("build", "PyTorch's own loss is random")
+        else:
+            self.record("match" if wrong else "done", "; ".join(wrong))
 
 
 def run_all(trials: list[Trial], jobs: int, last_start: float) -> None:
