@@ -62,8 +62,7 @@ class Interpreter {
   void run(const Node& node) {
     if (node.item) return numbers_.define(node.item->first, reshape(without_gradient(read(node.item->second)), {}));
     const aten::Entry& entry = *table_->find(node.op);
-    const std::optional<TensorId> base =
-        entry.aliasing != aten::Aliasing::none ? tensor_named(node, entry.base) : std::nullopt;
+    const TensorId* base = entry.aliasing != aten::Aliasing::none ? tensor_named(node, entry.base) : nullptr;
     Operands operands;
     aten::Arguments arguments;
     for (const auto& [name, argument] : node.arguments) arguments[name] = value_of(argument, operands);
@@ -93,19 +92,19 @@ class Interpreter {
       }
     }
     for (const auto& [name, next] : call->updates()) {
-      const std::optional<TensorId> target = tensor_named(node, name);
+      const TensorId* target = tensor_named(node, name);
       if (!target) fail("it writes '", name, "', which is no tensor");
       // Running statistics have no gradient, and so stay weights.
-      const bool is_result = target == base;
+      const bool is_result = base && *target == *base;
       memory_.write(handles_[*target], next, is_result ? operands.lineage : Lineage{}, node.context.has_gradients);
     }
   }
 
-  [[nodiscard]] static std::optional<TensorId> tensor_named(const Node& node, std::string_view name) {
+  [[nodiscard]] static const TensorId* tensor_named(const Node& node, std::string_view name) {
     for (const auto& [each, argument] : node.arguments) {
-      if (each == name && std::holds_alternative<TensorId>(argument)) return std::get<TensorId>(argument);
+      if (each == name && std::holds_alternative<TensorId>(argument)) return &std::get<TensorId>(argument);
     }
-    return std::nullopt;
+    return nullptr;
   }
 
   [[nodiscard]] bool is_same_tensor(aten::Aliasing aliasing, aten::Call& call, TensorId base, TensorId id,
