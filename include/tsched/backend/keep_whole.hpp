@@ -35,11 +35,17 @@ namespace tsched::detail {
 /// whether its bias will get a gradient.
 [[nodiscard]] inline bool keep_attention(const AttentionForm& form, const Call& call, bool backward, bool by_scores,
                                          const KernelTimer& time) {
-  const auto runs = [&](bool direction, bool scores) {
-    return time(attention_kernel(form, call.inputs, direction, scores)).has_value();
+  const auto runs = [&](const AttentionForm& tried, bool direction, bool scores) {
+    return time(attention_kernel(tried, call.inputs, direction, scores)).has_value();
   };
-  if (form.dropout == 0) return runs(backward, by_scores);
-  return runs(true, false) && runs(false, false) && (!form.may_learn_bias || runs(true, true));
+  if (form.dropout == 0) return runs(form, backward, by_scores);
+  const auto runs_both_ways = [&](const AttentionForm& tried) {
+    return runs(tried, true, false) && runs(tried, false, false) && (!tried.may_learn_bias || runs(tried, true, true));
+  };
+  // A trial cannot check values under dropout, so a bias or a window is checked without it.
+  AttentionForm steady = form;
+  steady.dropout = 0;
+  return (!(form.biased || form.window != 0) || runs_both_ways(steady)) && runs_both_ways(form);
 }
 
 /// Whether x is a product, with at most `sums` things added to it.
