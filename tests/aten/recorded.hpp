@@ -30,7 +30,7 @@ inline std::vector<double> numbers_in(const Json& list) {
 }
 
 inline ts::TensorType type_of(const Json& tensor) {
-  ts::TensorType type{DType::f64};
+  ts::TensorType type{DType::f32};
   while (to_string(type.dtype) != member(tensor, "type")->text) type.dtype = DType(static_cast<int>(type.dtype) + 1);
   for (const Json& extent : member(tensor, "shape")->children) type.shape.emplace_back(extent.count);
   return type;
@@ -106,7 +106,7 @@ class Replay {
       ts::aten::Call empty(graph_, {}, {type});
       return ts::aten::standard_table().apply("aten.empty.memory_format", empty)[0];
     }
-    const auto x = graph_.input("x" + std::to_string(bindings_.size()), type);
+    auto x = graph_.input("x" + std::to_string(bindings_.size()), type);
     bindings_.push_back(x = ts::Array(numbers_in(*member(recorded, "values")), type.sizes()).cast(type.dtype));
     if (member(recorded, "gradient") != nullptr) differentiated_.emplace_back(x, &recorded);
     return x;

@@ -87,7 +87,7 @@ TEST_ON_DEVICES("NaNs sort after infinity, and the two zeros are equal") {
 TEST_ON_DEVICES("cumsum matches the reference along every axis, and has its gradient") {
   check_script(device, Differences::yes, [](Sheet& s) {
     const auto check = [&](const Twin& x, int axis) {
-      const Sizes shape = x.shape();
+      const Sizes& shape = x.shape();
       const auto scanned = [=](Numbers data, bool backwards) {
         for_each_line(shape, axis, [&](std::int64_t first, std::int64_t stride) {
           const std::int64_t start = backwards ? first + (shape[axis] - 1) * stride : first;

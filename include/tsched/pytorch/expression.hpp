@@ -143,8 +143,9 @@ class ExpressionParser {
   Expression number() {
     Expression result{"integer"};
     const char* end = rest_.data() + rest_.size();
-    const auto whole = std::from_chars(rest_.data(), end, result.integer);
-    const auto real = std::from_chars(rest_.data(), end, result.real);
+    const char* start = rest_.data();
+    const auto whole = std::from_chars(start, end, result.integer);
+    const auto real = std::from_chars(start, end, result.real);
     if (real.ec != std::errc{}) refuse();
     if (whole.ec != std::errc{} || whole.ptr != real.ptr) result.head = "real";
     rest_.remove_prefix(real.ptr - rest_.data());
