@@ -3,6 +3,7 @@
 #include "support/compile_on.hpp"
 #include "support/transformer_block.hpp"
 #include "tsched/backend/epilogues.hpp"
+#include "tsched/backend/row_products.hpp"
 #include "tsched/extend/rules.hpp"
 
 namespace epilogue_tests {
@@ -85,6 +86,25 @@ TEST_CASE("a bias or a residual moves only if a library reads the sum, and nothi
   CHECK(fused([](Value y, Value, Value x) { return matmul(y + y, x); }) == "");
   CHECK(fused([](Value y, Value bias, Value x) { return matmul(y + reshape(bias, {8, 1}), x); }) == "");
   CHECK(fused([](Value y, Value, Value x) { return matmul(y + transpose(x, {1, 0}), x); }) == "");
+}
+
+struct RowProducts : ts::detail::host::HostBackend {
+  [[nodiscard]] ts::Graph specialize(ts::Graph graph) override { return ts::detail::expand_row_products(graph); }
+};
+
+TEST_CASE("a gated layer on one row is two kernels, with the plain graph's result") {
+  const auto project = [](const std::string& name, Value x, int outputs) {
+    return ts::nn::linear(name, x, outputs, {.bias = false});
+  };
+  ts::Graph g;
+  const Value x = parameter(g, "x", {1, 1, 24}, ts::nn::uniform(-1, 1));
+  const std::string y = output(x + project("down", silu(project("gate", x, 40)) * project("up", x, 40), 24));
+  ts::Program fused = compile_on(RowProducts(), g);
+  ts::Program plain = ts::compile(g, {.device = Device::host});
+  fused();
+  plain();
+  CHECK(fused.report().steps.size() == 2);
+  CHECK(largest_error({read(fused, y)}, {read(plain, y)}) < 1e-5);
 }
 
 }  // namespace epilogue_tests

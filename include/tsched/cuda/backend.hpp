@@ -38,7 +38,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] bool try_out(const Op& op, const Call& call) override {
     return op.runs_on_cuda() || libraries_.keeps(op, call, measure());
   }
-  [[nodiscard]] Graph specialize(Graph graph) override { return libraries_.specialize(graph, measure()); }
+  [[nodiscard]] Graph specialize(Graph graph) override { return libraries_.specialize(std::move(graph), measure()); }
 
   [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) override {
     const OnDevice current(queue_->device());

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tsched/ops/gradient.hpp"
+#include "tsched/ops/place.hpp"
 #include "tsched/passes/stored_values.hpp"
 
 namespace tsched::detail {
@@ -33,6 +34,7 @@ inline void note_reads_across_libraries(const GraphData& data, std::vector<Store
 TSCHED_API std::vector<Stored> stored_values(const GraphData& data) {
   std::vector<Stored> stored(data.entries.size());
   for (const Node& node : data.nodes) {
+    if (node.op.as<Place>() != nullptr) stored[node.results[0]] = Stored::result;
     if (node.op.is_fusible()) continue;
     for (const ValueId result : node.results) stored[result] = Stored::operand;
     for (const ValueId input : node.inputs)

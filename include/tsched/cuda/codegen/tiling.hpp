@@ -254,7 +254,7 @@ class TilingChooser {
       return each.opcode == Opcode::divide || (each.opcode >= Opcode::exp && each.opcode <= Opcode::cos);
     };
     const bool packs_bits = std::ranges::count(region_->slots, DType::bit, &Region::Slot::dtype) > 0;
-    if (region_->elements() < 1 << 12 || packs_bits || std::ranges::count_if(region_->code, is_costly) < 4) return;
+    if (region_->elements() < 1 << 8 || packs_bits || std::ranges::count_if(region_->code, is_costly) < 4) return;
     const int usual = vector_;
     for (vector_ = usual / 2; vector_ >= 1; vector_ /= 2) add(spread(shaped(256, 32, 1)));
     vector_ = usual;
@@ -312,6 +312,9 @@ class TilingChooser {
       if (steps < 8 || wide_search || threads(8) > 32) add_row_tiling(vector, threads(steps), 1, true);
     }
     add_row_tiling(vector, std::min<std::int64_t>(threads(1), 1024), 1, false);
+    if (std::ranges::count_if(stages_, &Stage::sweeps) == 1) {
+      for (const int steps : {2, 8}) add_row_tiling(vector, threads(steps), 1, false);
+    }
     for (const int parts : {2, 4, 8}) {
       for (const int steps : {8, 4}) {
         if (threads(8) >= 512 && threads(steps) / parts <= 512)
