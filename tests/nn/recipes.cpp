@@ -36,7 +36,25 @@ TEST_ON_DEVICES("groups have their own rates under one clip norm, and the norm a
   step();
   CHECK(number(step, "head.w") == doctest::Approx(-8.8));
   CHECK(step.read(rate) == doctest::Approx(0.5));
-  CHECK_REFUSED(step.set(training.groups[0].rate, -1), "optimizer.rate0", "not negative");
+  CHECK_REFUSED(step.set(training.groups[0].rate, -1), "optimizer.rate_", "not negative");
+}
+
+TEST_CASE("a checkpoint's rates find their groups in another order") {
+  const auto compile = [](const std::vector<ts::ParameterGroup>& groups) {
+    ts::Graph g;
+    ts::minimize(parameter(g, "a", {}, 0) + parameter(g, "b", {}, 0), ts::Sgd{}, {.groups = groups});
+    return ts::compile(g, {.device = Device::host});
+  };
+  const ts::ParameterGroup a{.match = {"a"}, .rate = 1};
+  const ts::ParameterGroup b{.match = {"b"}, .rate = 10};
+  const io_test::Scratch scratch;
+  ts::Program first = compile({a, b});
+  first();
+  first.state().save(scratch.path("run"));
+  ts::Program second = compile({b, a});
+  second.state().load(scratch.path("run"));
+  second();
+  CHECK(Floats{number(second, "a"), number(second, "b")} == Floats{-2, -20});
 }
 
 TEST_CASE("each setting comes from the first group that gives it") {

@@ -8,6 +8,7 @@
 #include <span>
 #include <utility>
 
+#include "tsched/core/hash.hpp"
 #include "tsched/graph/recipe.hpp"
 #include "tsched/nn/selection.hpp"
 #include "tsched/nn/training.hpp"
@@ -66,7 +67,8 @@ class Trainer {
     const Training::Group base = scheduled(rate, factor);
     std::vector<Training::Group> groups;
     for (const ParameterGroup& group : options_->groups) {
-      const std::string name = cat("rate", groups.size());
+      // Named by its patterns, so that a checkpoint's rates find their groups in any order.
+      const std::string name = cat("rate_", hash_text(join(group.match)));
       if (group.rate) recipe.group_rates[key(name)] = *group.rate;
       groups.push_back(group.rate ? scheduled(counter(name, DType::f32, *group.rate), factor) : base);
     }
