@@ -152,6 +152,16 @@ TEST_CASE("a task's mistakes are refused before it changes the graph") {
   CHECK(ts::compile(g, {.device = Device::host}).report().steps.empty());
 }
 
+TEST_CASE("a write that would be lost is refused") {
+  ts::Graph g;
+  const Value x = input(g, "x", {4});
+  const Value at = input(g, "at", {}, DType::i32);
+  CHECK_REFUSED(overwrite(dynamic_slice(x, 0, at, 1), slice(x, 0, 0, 1)), "through a dynamic_slice");
+  CHECK_REFUSED(ts::task("t", ts::updates<float>(flip(x, 0)), [](float*) {}), "through a flip");
+  ts::task("both", ts::updates<float>(slice(x, 0, 0, 3), slice(x, 0, 1, 4)), [](float*, float*) {});
+  CHECK_REFUSED(ts::compile(g, {.device = Device::host}), "both at", "overlap");
+}
+
 /// Tasks on random boxes of three tensors, among formulas and outputs, beside the same work done one by one.
 class RandomTasks {
  public:
@@ -202,7 +212,8 @@ class RandomTasks {
     const Floats old_a = *a.values;
     const Floats old_b = *b.values;
     const Floats old_c = *c.values;
-    const bool has_two = draw(3) == 0;
+    const bool overlap = b.values == c.values && std::ranges::find_first_of(b.elements, c.elements) != b.elements.end();
+    const bool has_two = draw(3) == 0 && !overlap;
     for (int i = 0; i < rows * columns; ++i)
       (*b.values)[b.elements[i]] = old_b[b.elements[i]] + old_a[a.elements[i]] + 1;
     for (int i = 0; i < rows * columns && has_two; ++i) (*c.values)[c.elements[i]] = -old_c[c.elements[i]];

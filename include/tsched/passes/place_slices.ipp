@@ -37,6 +37,7 @@ class TaskPlacer {
   /// Gives what stands for the results of the task as written.
   [[nodiscard]] Values run(bool is_native) && {
     for (std::size_t i = 0; i < written_.operands.size(); ++i) views_.push_back(view_of(i, is_native));
+    refuse_overlapping_writes();
     exclude_overlaps();
     Values results = add_node();
     Values now = given_;
@@ -117,6 +118,20 @@ class TaskPlacer {
     const bool is_plain = Layout{layout->sizes, layout->strides}.is_packed() &&
                           layout->offset * bytes_of(view.whole.dtype()) % pointer_alignment == 0;
     return is_strided || is_plain ? layout : std::nullopt;
+  }
+
+  /// Each would be a copy, and writing one back would undo the task's writes to the other.
+  void refuse_overlapping_writes() const {
+    for (std::size_t i = 0; i < views_.size(); ++i) {
+      for (std::size_t k = 0; k < i && changes(i); ++k) {
+        if (!changes(k) || views_[k].changed != views_[i].changed) continue;
+        const std::optional<Layout> a = usable_layout(views_[k], true);
+        const std::optional<Layout> b = usable_layout(views_[i], true);
+        const DType dtype = views_[i].whole.dtype();
+        if (a && b && planning::may_overlap(bytes_in(*a, dtype), bytes_in(*b, dtype)))
+          fail(*data_->inherited, ": two operands that it changes overlap; give it one that covers both");
+      }
+    }
   }
 
   /// An operand that overlaps what another changes must start with the old values, whatever the task does first.

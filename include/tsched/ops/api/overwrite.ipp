@@ -14,6 +14,9 @@ TSCHED_API void detail::check_writable(std::string_view op, Value x, Site site) 
   for (; node->op.is_view(); node = &data.producer(node->inputs[0])) {
     if (!node->op.can_write_back()) reject(op, x, site, "cannot write through a ", node->op.name());
   }
+  // These look like views, and a write to their copy would be lost.
+  if (node->origin.op == "dynamic_slice" || node->origin.op == "flip")
+    reject(op, x, site, "cannot write through a ", node->origin.op, ", which is a copy; use dynamic_update_slice");
   const auto* state = node->op.as<ReadState>();
   if (state != nullptr &&
       (state->role == Role::parameter || data.named.contains(cat(WriteState::name, " '", state->key, "'")))) {
