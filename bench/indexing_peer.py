@@ -34,9 +34,13 @@ def main() -> None:
     values = torch.randn(MANY)
     measure("sort of 2^22", partial(values.sort, stable=True))
     for bins in (16, 1 << 20):
-        add = partial(torch.randn(bins).scatter_add, 0, torch.randint(bins, (MANY,)), values)
+        add = partial(
+            torch.randn(bins).scatter_add, 0, torch.randint(bins, (MANY,)), values
+        )
         measure(f"scatter_add of 2^22 into {bins}", add)
-    write = partial(torch.zeros(16384, 1024).index_copy_, 0, torch.tensor([7]), torch.randn(1, 1024))
+    write = partial(
+        torch.zeros(16384, 1024).index_copy_, 0, torch.tensor([7]), torch.randn(1, 1024)
+    )
     measure("one row into a cache of 64 MiB", write)
 
 
