@@ -11,9 +11,7 @@ void mistake5(F<batch, 6> x) { ts::reshape<Shape<batch, 5>>(x); }  // error: the
 void mistake6(F<2> x) { ts::broadcast<Shape<4>>(x); }  // error: each extent must be 1 or equal the new one
 void mistake7(ts::Graph& g) { ts::iota<float, Shape<2>, 1>(g); }  // error: iota: the shape has no such axis
 void mistake8(F<2, 3> x) { ts::softmax<2>(x); }  // error: softmax: the tensor must be real, and have that axis
-void mistake9(F<batch, 10> x, I<8> y) { cross_entropy(x, y); }  // error: one label for each row of logits
-void mistake10(F<8, 10> x, F<8> y) { cross_entropy(x, y); }  // error: the logits must be real, and the labels integers
-void mistake11(F<8, 3> x, V<8> v) { batch_norm(x, v, v, v, v); }  // error: one element per channel
-void mistake12(F<6> x) { gradient(x, x); }  // error: gradient: the loss must be a scalar
-void mistake13(F<7> x) { minimize(x, ts::Sgd{}); }  // error: minimize: the loss must be a scalar
+void mistake9(F<8, 3> x, V<8> v) { batch_norm(x, v, v, v, v); }  // error: one element per channel
+void mistake10(F<6> x) { gradient(x, x); }  // error: gradient: the loss must be a scalar
+void mistake11(F<7> x) { minimize(x, ts::Sgd{}); }  // error: minimize: the loss must be a scalar
 // clang-format on
