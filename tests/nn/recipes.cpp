@@ -153,6 +153,17 @@ TEST_ON_DEVICES("the average starts from the loaded weights, and moves only with
   CHECK_REFUSED(ts::compile(evaluation.g, {.device = device, .averaged = true}), "no average");
 }
 
+TEST_CASE("a refused call does not start an average") {
+  ts::Graph g;
+  const auto x = g.input<float, Shape<1>>("x");
+  ts::minimize(sum(parameter(g, "a", {1}, 10) * Value(x), {}), ts::Sgd{.rate = 1}, {.ema_decay = 0.5});
+  ts::Program step = ts::compile(g, {.device = Device::host});
+  CHECK_REFUSED(step(x = Floats{2, 2}), "'x'");
+  step.state().set("a", ts::Array(Floats{3}, {1}));
+  step(x = Floats{2});
+  CHECK(number(step.state().weights({.averaged = true}), "a") == 2);
+}
+
 TEST_CASE("an average is saved, resumed and loaded as the weights") {
   const io_test::Scratch scratch;
   const Averaging training(ts::TrainingOptions{.ema_decay = 0.5});

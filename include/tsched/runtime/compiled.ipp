@@ -41,13 +41,19 @@ class Compiled final : public Runtime {
   [[nodiscard]] const algo::Schedule& schedule() const override { return cache_.current().planned.plan.schedule; }
 
   std::uint64_t forward(const Request& request) override {
-    membership_->before_run();
-    call(request, Half::forward, [&] {
-      const RunKind kind = next_run_kind(cache_.planner(), store());
-      const bool suits = cache_.is_ready() && kind == cache_.current().kind && request.sizes.empty() &&
-                         bindings_.faults(Half::forward, nullptr).empty();
-      suits ? run(Half::forward) : run_at_new_sizes(request, kind);
-    });
+    const std::uint64_t runs = runs_;
+    try {
+      membership_->before_run();
+      call(request, Half::forward, [&] {
+        const RunKind kind = next_run_kind(cache_.planner(), store());
+        const bool suits = cache_.is_ready() && kind == cache_.current().kind && request.sizes.empty() &&
+                           bindings_.faults(Half::forward, nullptr).empty();
+        suits ? run(Half::forward) : run_at_new_sizes(request, kind);
+      });
+    } catch (...) {
+      if (runs_ == runs) membership_->cancel_run();
+      throw;
+    }
     return runs_;
   }
 

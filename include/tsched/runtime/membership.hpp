@@ -58,9 +58,18 @@ class Membership {
   }
 
   void before_run() {
+    started_.clear();
     check_parameters();
     initialize();
     for (const std::shared_ptr<const Recipe>& recipe : accumulating_) check_accumulation(recipe);
+  }
+
+  /// The call was refused, so the averages that it would have started follow their parameters again.
+  void cancel_run() {
+    for (const std::string& key : std::exchange(started_, {})) {
+      store_->entries.at(key).follows_parameter = true;
+      unready_[key] = true;
+    }
   }
 
  private:
@@ -94,7 +103,10 @@ class Membership {
     for (auto next = unready_.begin(); next != unready_.end();) {
       StateStore::Entry& entry = store_->entries.at(next->first);
       // Other programs' runs may have changed the parameter unnoted.
-      if (next->second && entry.follows_parameter) store_->entries.at(entry.average_of).changed = ++store_->clock;
+      if (next->second && entry.follows_parameter) {
+        store_->entries.at(entry.average_of).changed = ++store_->clock;
+        started_.push_back(next->first);
+      }
       store_->initialize(next->first);
       entry.follows_parameter = entry.follows_parameter && !next->second;
       next = entry.follows_parameter ? std::next(next) : unready_.erase(next);
@@ -166,6 +178,8 @@ class Membership {
   std::vector<StateStore::Entry*> statistics_;
   /// The tensors that may still lack their first values, and whether each is an average that this program updates.
   std::map<std::string, bool> unready_;
+  /// The averages that the latest call started.
+  std::vector<std::string> started_;
   std::vector<std::shared_ptr<const Recipe>> accumulating_;
 };
 
