@@ -1,0 +1,39 @@
+"""The options that the backend and `compile_step` share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """None leaves a choice to the library's preset and the environment."""
+
+    memory_budget: int | None = None
+    streams: int | None = None
+    scheme: str | None = None
+    deterministic: bool = False
+    strict: bool = False
+    planned_sizes: int = 1
+    cached_plans: int = 32
+
+    def __post_init__(self) -> None:
+        for name in ("memory_budget", "streams", "planned_sizes", "cached_plans"):
+            value = getattr(self, name)
+            if value is None and getattr(Options, name) is None:
+                continue
+            if type(value) is not int or not 0 < value < 2**63:
+                raise ValueError(f"tsched's option {name} must be a positive integer, not {value!r}")
+        for name in ("deterministic", "strict"):
+            if not isinstance(getattr(self, name), bool):
+                raise ValueError(f"tsched's option {name} must be True or False, not {getattr(self, name)!r}")
+        if self.scheme not in (None, "dwb", "wbd"):
+            raise ValueError(f"tsched's option scheme must be 'dwb' or 'wbd', not {self.scheme!r}")
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        for name in given:
+            if name not in known:
+                raise ValueError(f"tsched has no option {name!r}; it has {', '.join(known)}")
+        return cls(**given)
