@@ -10,6 +10,7 @@
 #include "tsched/compile/simulated.hpp"
 #include "tsched/host/factory.hpp"
 #include "tsched/io/safetensors.hpp"
+#include "tsched/runtime/adopted.hpp"
 #include "tsched/runtime/compiled.hpp"
 #include "tsched/runtime/held_weights.hpp"
 #include "tsched/state/store.hpp"
@@ -55,8 +56,9 @@ namespace tsched::detail {
                                                        const Options& options, CompileMode mode) {
   check_sharing(graph, options);
   return with_memory_to("plan the graph", [&] {
-    const std::optional<Graph> changed = with_held_weights(graph, options);
-    const Graph& source = changed ? *changed : graph;
+    const std::optional<Graph> held = with_held_weights(graph, options);
+    const std::optional<Graph> laid = with_adopted_layouts(held ? *held : graph, store_of(*options.state));
+    const Graph& source = laid ? *laid : held ? *held : graph;
     return make_runtime(source, options, std::make_unique<Search>(backends, source, options, mode));
   });
 }

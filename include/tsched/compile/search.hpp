@@ -147,6 +147,7 @@ class Search final : public Planner {
     if (distributes_) {
       const auto on_host = [&](const ReadState& state, std::int64_t bytes) {
         if (store_->entries.contains(state.key)) return store_->at(state.key).placement.on_host;
+        if (store_->adopted.contains(state.key)) return false;
         if (options.memory_budget && bytes < dist::least_moved_bytes) return false;
         return state.is_slot() ? tactic.optimizer_on_host : state.role == Role::parameter && tactic.parameters_on_host;
       };

@@ -125,6 +125,7 @@ class Compiled final : public Runtime {
   void call(const Request& request, Half half, const Action& action) {
     bindings_.match(request.bindings, half);
     const Visit visit(cache_.queue(), stream_for(request));
+    cache_.follow_state();
     const bool has_fault = store().has_fault() && !cache_.queue().is_recording();
     if (has_fault && !store().sharding.ranks) store().report_faults();
     action();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tsched/runtime/adopted.ipp"
 #include "tsched/runtime/compiled.ipp"
 #include "tsched/runtime/held_weights.ipp"
 #include "tsched/runtime/program.ipp"

@@ -88,7 +88,7 @@ class HeldWeights {
       read.role = Role::progress;
       read.per_parameter = PerParameter::slot;
       type.dtype = store_->at(read.key).type.dtype;
-    } else if (type.dtype == DType::f32 &&
+    } else if (type.dtype == DType::f32 && !store_->adopted.contains(key) &&
                (known == store_->entries.end() ? options_->frozen_dtype != DType::f32 && !is_trained
                                                : known->second.is_narrowed)) {
       type.dtype = known == store_->entries.end() ? options_->frozen_dtype : known->second.type.dtype;

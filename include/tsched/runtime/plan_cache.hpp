@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tsched/io/environment.hpp"
+#include "tsched/runtime/adopted.hpp"
 #include "tsched/runtime/options.hpp"
 #include "tsched/runtime/variant.hpp"
 
@@ -103,10 +104,19 @@ class PlanCache {
 
   [[nodiscard]] std::size_t plans() const { return variants_.size(); }
 
+  /// Drops the captures if the state has adopted other memory since they were made.
+  void follow_state() {
+    if (moves_ == store_of(state_).moves || queue().is_recording()) return;
+    queue().wait();
+    drop_captures();
+    moves_ = store_of(state_).moves;
+  }
+
   /// `addresses` has one for each of the current plan's uses.
   [[nodiscard]] std::unique_ptr<Executable> instantiate(Half half, const Captures::Addresses& addresses) {
     const Variant& variant = current();
     const Plan& plan = variant.planned.plan;
+    check_adopted_apart(plan, store_of(state_));
     std::vector<std::byte*> externals(plan.tasks.buffers.size());
     for (const External& external : plan.externals) {
       if (external.kind == External::Kind::state)
@@ -127,7 +137,7 @@ class PlanCache {
   void share_with_capture(const std::shared_ptr<Executable>& recording) const {
     std::vector<Memory> memory{arena_.memory};
     for (const Port& port : ports_) memory.push_back(port.own.memory);
-    const std::tuple all{state_, current().planned.backend, recording, std::move(memory)};
+    const std::tuple all{state_, store_of(state_).adopted, current().planned.backend, recording, std::move(memory)};
     queue().share_with_capture(std::make_shared<decltype(all)>(all));
   }
 
@@ -267,6 +277,7 @@ class PlanCache {
   bool strict_;
   std::size_t most_;
   std::vector<Size> sizes_;
+  std::uint64_t moves_ = store_of(state_).moves;
   std::vector<Port> ports_;
   Holding arena_;
   /// The most recently used is first.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tsched/state/adoption.ipp"
 #include "tsched/state/claims.ipp"
 #include "tsched/state/entry.ipp"
 #include "tsched/state/state.ipp"

@@ -9,6 +9,7 @@
 #include "tsched/core/linkage.hpp"
 #include "tsched/io/arrays.hpp"
 #include "tsched/state/device.hpp"
+#include "tsched/state/outside_tensor.hpp"
 
 namespace tsched {
 
@@ -53,6 +54,10 @@ class State {
 
   /// Reals convert between themselves unless they overflow, and any number to an integer that keeps its value.
   TSCHED_API void set(const std::string& name, const Array& array);
+
+  /// Makes the caller's memory the tensor of that name, with the values that it has. Programs read and update it where
+  /// it lies, and keep no copy. Once one is compiled, the tensor can move only to memory of the same strides.
+  TSCHED_API void adopt(const std::string& name, OutsideTensor tensor);
 
   /// The model alone, as PyTorch's `state_dict` has it.
   [[nodiscard]] TSCHED_API Arrays weights(const SaveOptions& options = {}) const;

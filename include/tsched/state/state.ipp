@@ -33,6 +33,11 @@ TSCHED_API void State::set(const std::string& name, const Array& array) {
   });
 }
 
+TSCHED_API void State::adopt(const std::string& name, OutsideTensor tensor) {
+  const auto turn = store_->take_turn();
+  store_->adopt(store_->own_names.contains(name) ? store_->own_name(name) : name, std::move(tensor));
+}
+
 TSCHED_API Arrays State::weights(const SaveOptions& options) const {
   const auto turn = store_->take_turn();
   const Contents sources = contents(options, false);

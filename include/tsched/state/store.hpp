@@ -18,11 +18,12 @@
 #include "tsched/state/claims.hpp"
 #include "tsched/state/device.hpp"
 #include "tsched/state/faults.hpp"
+#include "tsched/state/outside_tensor.hpp"
 #include "tsched/state/turns.hpp"
 
 namespace tsched::detail {
 
-/// Named tensors on a device. Their addresses never change, so programs can hold them.
+/// Named tensors on a device. Their addresses change only by `adopt`, so programs can hold them.
 struct StateStore : Turns, Claims {
   using Entry = StateEntry;
 
@@ -48,6 +49,10 @@ struct StateStore : Turns, Claims {
   /// Counts writes, so that a split program can tell what changed between its forward and its backward.
   std::uint64_t clock = 0;
   bool has_split_program = false;
+  /// The tensors that lie in the caller's memory, declared yet or not. They may change between runs unnoticed.
+  std::map<std::string, OutsideTensor> adopted{};
+  /// Counts the times that a declared tensor has got another address.
+  std::uint64_t moves = 0;
 
   explicit StateStore(Device wanted) : device(resolve(wanted)), queue(open_queue(device)) {}
 
@@ -100,6 +105,8 @@ struct StateStore : Turns, Claims {
   /// Takes the whole tensor, and keeps this rank's part.
   TSCHED_API void write(const std::string& name, std::span<const std::byte> whole);
 
+  TSCHED_API void adopt(const std::string& name, OutsideTensor tensor);
+
   /// Whether a fault has been raised so far. It does not wait for runs that are under way.
   [[nodiscard]] bool has_fault() const { return faults.any_raised(); }
 
@@ -117,6 +124,8 @@ struct StateStore : Turns, Claims {
   TSCHED_API void declare(const GraphData& graph, std::uint64_t first_seed);
 
  private:
+  TSCHED_API void note_written(const std::string& name, Entry& entry);
+
   [[nodiscard]] TSCHED_API Array held_by_this_rank(const std::string& name) const;
 
   /// The entries' names and aliases. Each must be new, and stand for one tensor.

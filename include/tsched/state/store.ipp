@@ -6,6 +6,7 @@
 #include <functional>
 #include <utility>
 
+#include "tsched/state/adoption.hpp"
 #include "tsched/state/store.hpp"
 
 namespace tsched::detail {
@@ -62,6 +63,10 @@ TSCHED_API void StateStore::write(const std::string& name, std::span<const std::
   const std::span<const std::byte> own = whole.subspan(first, std::min(size, whole.size() - first));
   queue->upload(entry.address, own);
   if (own.size() < size) queue->upload(entry.address + own.size(), std::vector<std::byte>(size - own.size()));
+  note_written(name, entry);
+}
+
+TSCHED_API void StateStore::note_written(const std::string& name, Entry& entry) {
   entry.pending = nullptr;
   entry.follows_parameter = false;
   counted.erase(name);
@@ -86,8 +91,11 @@ TSCHED_API std::int64_t StateStore::missing_bytes(const GraphData& graph, bool o
     const Entry wanted = entry_for(graph, *node);
     const auto known = entries.find(key);
     if (known == entries.end()) {
-      if (wanted.placement.on_host == on_host && wanted.role != Role::fault)
+      if (const auto outside = adopted.find(key); outside != adopted.end()) {
+        check_suits(key, outside->second, wanted);
+      } else if (wanted.placement.on_host == on_host && wanted.role != Role::fault) {
         missing = checked_add(missing, round_up(wanted.held.bytes(), buffer_alignment));
+      }
     } else if (known->second.type != wanted.type) {
       fail("state '", key, "' is ", wanted.type, " at ", node->origin.site, ", but the shared state has ",
            known->second.type);
@@ -121,6 +129,11 @@ TSCHED_API void StateStore::declare(const GraphData& graph, std::uint64_t first_
     if (entry.role == Role::fault) {
       entry.address = fresh.emplace_back(allocate(graph, buffer_alignment, true)).get();
       std::memset(entry.address, 0, buffer_alignment);
+      continue;
+    }
+    if (const auto outside = adopted.find(key); outside != adopted.end()) {
+      entry.address = static_cast<std::byte*>(outside->second.data);
+      entry.is_claimed = true;
       continue;
     }
     std::byte*& place = next[entry.placement.on_host ? 1 : 0];
