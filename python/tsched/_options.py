@@ -14,16 +14,16 @@ class Options:
     scheme: str | None = None
     deterministic: bool = False
     strict: bool = False
-    planned_sizes: int = 1
+    plan_after: int = 500
     cached_plans: int = 32
 
     def __post_init__(self) -> None:
-        for name in ("memory_budget", "streams", "planned_sizes", "cached_plans"):
+        for name, least in (("memory_budget", 1), ("streams", 1), ("plan_after", 0), ("cached_plans", 1)):
             value = getattr(self, name)
             if value is None and getattr(Options, name) is None:
                 continue
-            if type(value) is not int or not 0 < value < 2**63:
-                raise ValueError(f"tsched's option {name} must be a positive integer, not {value!r}")
+            if type(value) is not int or not least <= value < 2**63:
+                raise ValueError(f"tsched's option {name} must be an integer of at least {least}, not {value!r}")
         for name in ("deterministic", "strict"):
             if not isinstance(getattr(self, name), bool):
                 raise ValueError(f"tsched's option {name} must be True or False, not {getattr(self, name)!r}")
