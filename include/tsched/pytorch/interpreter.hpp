@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <memory>
 #include <optional>
@@ -13,6 +14,8 @@
 #include <vector>
 
 #include "tsched/graph/graph.hpp"
+#include "tsched/graph/no_elements.hpp"
+#include "tsched/ops/api/gradient.hpp"
 #include "tsched/pytorch/memory.hpp"
 #include "tsched/pytorch/numbers.hpp"
 
@@ -40,8 +43,13 @@ class Interpreter {
   /// Reports and later errors give `site`, and the Python line in the op's name.
   void run(Site site) {
     GraphData& data = data_of(*graph_);
-    for (const Node& node : program_->nodes) {
+    std::optional<OpenRegion> region;
+    for (std::int64_t checkpoint = 0; const Node& node : program_->nodes) {
       if (node.is_about_sizes && !node.item) continue;
+      if (std::exchange(checkpoint, node.context.checkpoint) != node.context.checkpoint) {
+        region.reset();
+        if (checkpoint != 0) region.emplace(*graph_);
+      }
       const std::string_view file = std::string_view(node.place).substr(node.place.rfind('/') + 1);
       const std::string title = cat(bare_name(node.op), file.empty() ? "" : cat(" (", file, ")"));
       const Inheriting inheriting(data, {.site = site, .op = lasting(title), .region = data.open_region});
@@ -52,10 +60,29 @@ class Interpreter {
              node.code.empty() ? "" : "\n    ", node.code);
       }
     }
+    region.reset();
     Values updated;
     for (const auto& [target, source] : program_->mutations) updated.push_back(read(source));
     for (std::size_t i = 0; const auto& [target, source] : program_->mutations)
       memory_.write(handles_[target], updated[i++], memory_.lineage(handles_[source]), true);
+  }
+
+  /// Runs one node on new inputs of the graph, whatever became of the nodes that make its operands.
+  void run_alone(const Node& node) {
+    const auto renew = [&](TensorId id) {
+      const TensorType type = type_of(id, false);
+      const std::string name = cat(data_of(*graph_).nodes.size());
+      give(id, type.count() == 0 ? no_elements(*graph_, type) : Value(graph_->input(name, type)), {.input = true});
+    };
+    for (const auto& [name, argument] : node.arguments) {
+      if (const auto* id = std::get_if<TensorId>(&argument)) renew(*id);
+      const auto* ids = std::get_if<std::vector<std::optional<TensorId>>>(&argument);
+      if (ids == nullptr) continue;
+      for (const std::optional<TensorId> id : *ids) {
+        if (id) renew(*id);
+      }
+    }
+    run(node);
   }
 
  private:

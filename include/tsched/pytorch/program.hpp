@@ -42,6 +42,8 @@ struct Context {
   bool has_gradients = true;
   /// It is inside `autocast(enabled=False)`.
   bool keeps_precision = false;
+  /// Neighbours with the same number, unless that is 0, are one activation checkpoint.
+  std::int64_t checkpoint = 0;
 };
 
 struct Node {

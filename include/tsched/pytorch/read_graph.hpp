@@ -129,6 +129,10 @@ class GraphReader {
     if (const Json* metadata = find_field(json, "metadata")) {
       if (const Json* trace = find_field(*metadata, "stack_trace"))
         std::tie(node.place, node.code) = own_frame(trace->text);
+      // tsched's own tracer marks nodes, in place of nesting them in regions.
+      if (find_field(*metadata, "no_grad") != nullptr) node.context.has_gradients = false;
+      if (const Json* checkpoint = find_field(*metadata, "checkpoint"))
+        node.context.checkpoint = integer_of(*checkpoint);
     }
     const std::vector<Json>& outputs = items_of(json, "outputs");
     const auto is_number = [](const Json& each) { return alternative_of(each).key.starts_with("as_sym_"); };
