@@ -2,5 +2,8 @@
 
 from tsched._core import VERSION as __version__
 from tsched._core import Error, FaultError
+from tsched._export import export
+from tsched._ledger import FallbackWarning, Unsupported
+from tsched._report import Report, report
 
-__all__ = ["Error", "FaultError", "__version__"]
+__all__ = ["Error", "FallbackWarning", "FaultError", "Report", "Unsupported", "__version__", "export", "report"]

@@ -16,6 +16,9 @@ class FaultError(Error):
 def has_op(op: str) -> bool:
     """Whether the table has an entry for an op such as "aten.add.Tensor"."""
 
+def refusals(program: str) -> list[tuple[int, str]]:
+    """The nodes of a program with constant sizes that the table cannot translate, each with the reason."""
+
 class Model:
     """The JSON of an exported program, read once. All its tensors are inputs, parameters and buffers too."""
 

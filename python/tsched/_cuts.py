@@ -61,7 +61,9 @@ def _leave_unsafe_writes(step: Step, draft: Draft) -> None:
     for op in step.ops:
         roots = [value.chain()[-1] for value in op.written]
         if op.hides_write and any(root not in made and root not in draft.makers for root in roots):
-            return step.leave(op.line.reason(op.subject, "it writes a tensor that requires a gradient, unseen by autograd"))
+            return step.leave(
+                op.line.reason(op.subject, "it writes a tensor that requires a gradient, unseen by autograd")
+            )
         if op.written and not draft.admits(step.ops):
             return step.leave(op.line.reason(op.subject, "it writes a tensor that may overlap another of its operands"))
 

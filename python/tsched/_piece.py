@@ -70,7 +70,9 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 def _fitted(tensor: torch.Tensor, slot: Slot) -> torch.Tensor:
     tensor = tensor if slot.requires_grad else tensor.detach()
-    return tensor if tensor.stride() == slot.strides else tensor.new_empty_strided(slot.shape, slot.strides).copy_(tensor)
+    return (
+        tensor if tensor.stride() == slot.strides else tensor.new_empty_strided(slot.shape, slot.strides).copy_(tensor)
+    )
 
 
 def _dense(value: Value) -> tuple[int, ...]:

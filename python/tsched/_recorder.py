@@ -18,7 +18,16 @@ from ._program import is_writable
 
 aten = torch.ops.aten
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_VIEWS_IN_PLACE = {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "detach_"}
+_VALUE = "_tsched_value"
+_VIEWS_IN_PLACE = {
+    aten.squeeze_.default: aten.squeeze.default,
+    aten.squeeze_.dim: aten.squeeze.dim,
+    aten.squeeze_.dims: aten.squeeze.dims,
+    aten.unsqueeze_.default: aten.unsqueeze.default,
+    aten.t_.default: aten.t.default,
+    aten.transpose_.default: aten.transpose.int,
+    aten.detach_.default: aten.detach.default,
+}
 
 
 class Untraceable(Exception):
@@ -71,25 +80,27 @@ class Recorder(SchemaCheckMode):
         self.checkpoint = 0
         self.inputs: set[Value] = set()
         self._subject = ""
-        self._values: dict[int, Value] = {}
-        self._fakes: dict[Value, torch.Tensor] = {}
+        self._requiring_grad: set[Value] = set()
         self._numbers: dict[Any, Value] = {}
-        self._memories: dict[int, object] = {}
+        self._memories: dict[torch.UntypedStorage, object] = {}
 
     def define(self, fake: torch.Tensor, memory: object = None) -> Value:
         value = Value(fake.dtype, device=fake.device, requires_grad=fake.requires_grad, obstacle=obstacle_in(fake))
         if not value.obstacle:
             value.shape, value.strides = tuple(fake.shape), fake.stride()
         if isinstance(fake, FakeTensor) and fake.layout == torch.strided:
-            value.memory = self._memories.setdefault(fake.untyped_storage()._cdata, memory or value.memory)
-        self._values[id(fake)], self._fakes[value] = value, fake
+            value.memory = self._memories.setdefault(fake.untyped_storage(), memory or value.memory)
+        # On the tensor itself: a factory function returns another tensor if anything else holds its result.
+        setattr(fake, _VALUE, value)
         return value
 
     def describe(self, leaf: Any) -> Any:
         """A Value for a tensor or a changing number. Anything else is itself."""
         if isinstance(leaf, torch.Tensor):
-            self.unseen += id(leaf) not in self._values
-            return self._values.get(id(leaf)) or self.define(leaf)
+            if type(leaf) in (torch.Tensor, torch.nn.Parameter):
+                raise Untraceable("it uses a tensor that is none of its inputs")
+            self.unseen += _known(leaf) is None
+            return _known(leaf) or self.define(leaf)
         if not isinstance(leaf, SYMBOLIC):
             return leaf
         number = leaf.node.expr
@@ -136,19 +147,20 @@ class Recorder(SchemaCheckMode):
 
     def _view_in_place(self, func: Any, args: Any, kwargs: Any) -> torch.Tensor:
         """Records the plain view, which the Python object stands for from here on."""
-        name, fake = func._opname, args[0]
-        if name == "detach_" and not fake.requires_grad:
+        fake = args[0]
+        if func is aten.detach_.default and not fake.requires_grad:
             return fake
-        if name not in _VIEWS_IN_PLACE or self.describe(fake) in self.inputs:
+        if func not in _VIEWS_IN_PLACE or self.describe(fake) in self.inputs:
             raise Untraceable(f"{func} changes what a tensor is a view of")
-        view = self._record(getattr(getattr(aten, name[:-1]), func._overloadname), args, kwargs, None)
-        self._values[id(fake)] = self.describe(view)
+        view = self._record(_VIEWS_IN_PLACE[func], args, kwargs, None)
+        setattr(fake, _VALUE, self.describe(view))
         return func(*args, **kwargs)
 
     def _record(self, func: Any, args: Any, kwargs: Any, autocast: torch.dtype | None) -> Any:
         given = [each for each in leaves((args, kwargs)) if isinstance(each, (torch.Tensor, *SYMBOLIC))]
         operands = [self.describe(each) for each in given]
         tracked = frozenset(value for each, value in zip(given, operands, strict=True) if _requires_grad(each))
+        self._requiring_grad |= tracked
         written = _written_by(func, arguments_of(func, args, kwargs))
         # Eager's own composites are in C++. Only those in Python take symbols.
         is_plain = not any(isinstance(each, Value) and (each.obstacle or each.number is not None) for each in operands)
@@ -157,13 +169,13 @@ class Recorder(SchemaCheckMode):
 
         fakes = [each for each in leaves(result) if isinstance(each, torch.Tensor)]
         is_symbolic = any(isinstance(each, SYMBOLIC) and each.node.expr.free_symbols for each in leaves(result))
-        if result is not None and not written and not is_symbolic and all(id(each) in self._values for each in fakes):
+        if result is not None and not written and not is_symbolic and all(map(_known, fakes)):
             return result  # It had nothing to do, or it asked about metadata.
         op = Op(
             func,
             mapped(tuple(args), self.describe),
             dict(mapped(kwargs, self.describe)),
-            [self._values.get(id(each)) or self.define(each) for each in fakes],
+            [_known(each) or self.define(each) for each in fakes],
             func,
             subject=self._subject or str(func),
             written=[self.describe(each) for each in written],
@@ -178,11 +190,11 @@ class Recorder(SchemaCheckMode):
             value.is_detached = value.base is not None and (func is aten.detach.default or not op.has_gradient)
             if func._opname == "to" and value.device != op.operands[0].device and "copy" not in op.arguments:
                 op.kwargs["copy"] = True  # The table knows no devices, and would give the same tensor back.
-        op.obstacle = "it reads a tensor's value into Python" if is_symbolic else self._obstacle_in(op)
+        op.obstacle = "it reads a tensor's value into Python" if is_symbolic else self._obstacle_in(op, written)
         self.recorded.append(op)
         return result
 
-    def _obstacle_in(self, op: Op) -> str:
+    def _obstacle_in(self, op: Op, written: list[torch.Tensor]) -> str:
         for value in (*op.operands, *op.results):
             if value.obstacle:
                 return value.obstacle
@@ -193,13 +205,17 @@ class Recorder(SchemaCheckMode):
         joins = op.overload._opname in ("cat", "concat", "concatenate")
         if empty & op.tracked or (empty and not joins and not all(value.is_empty for value in op.results)):
             return "it reads a tensor with no elements"
-        for value in op.written:
+        for value, fake in zip(op.written, written, strict=True):
             chain = value.chain()
             is_detached = any(view.is_detached for view in chain[:-1])
-            if is_detached and op.has_gradient and self._fakes[value].requires_grad:
+            if is_detached and op.has_gradient and fake.requires_grad:
                 return "it gives a gradient to a detached view"
-            op.hides_write |= (is_detached or not op.has_gradient) and self._fakes[chain[-1]].requires_grad
+            op.hides_write |= (is_detached or not op.has_gradient) and not self._requiring_grad.isdisjoint(chain)
         return ""
+
+
+def _known(fake: torch.Tensor) -> Value | None:
+    return getattr(fake, _VALUE, None)
 
 
 def _requires_grad(operand: object) -> bool:

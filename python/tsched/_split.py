@@ -52,7 +52,9 @@ class _Assumptions:
     def hold(self, inputs: Sequence[Any]) -> bool:
         if any(inputs[i].item().hex() != number for i, number in self.floats.items()):
             return False
-        return not self.written or self._that_matter(_overlaps(inputs, self.tensors)) == self._that_matter(self.overlaps)
+        return not self.written or self._that_matter(_overlaps(inputs, self.tensors)) == self._that_matter(
+            self.overlaps
+        )
 
 
 def _trace(graph: fx.GraphModule, inputs: Sequence[Any]) -> tuple[Trace | Reason, _Assumptions]:

@@ -47,6 +47,7 @@ class Kind(enum.Enum):
     HOST = enum.auto()
     """It fetches an attribute, or works out a number on the CPU. That is no fallback."""
     EAGER = enum.auto()
+    OUTPUT = enum.auto()
 
 
 @dataclass(eq=False)
@@ -190,6 +191,7 @@ class Trace:
         step = Step(node, {each: self._meaning(each) for each in node.all_input_nodes})
         self.steps.append(step)
         if node.op == "output":
+            step.kind = Kind.OUTPUT
             return
         if node.op == "get_attr":
             self._add_input(node, _attribute(self.graph, node))

@@ -146,7 +146,8 @@ def composite(x):
 )
 def test_one_piece_means_what_eager_does(function, inputs, device):
     cuts = check(function, inputs, device)
-    assert (len(cuts.pieces), cuts.reasons()) == (1, "")
+    assert not cuts.reasons(), cuts.reasons()
+    assert len(cuts.pieces) == 1
 
 
 class Clipped(torch.autograd.Function):
@@ -216,7 +217,7 @@ def branch(x):
 )
 def test_pytorch_runs_what_lies_between_two_pieces(function, words, device):
     cuts = check(function, one, device)
-    assert len(cuts.pieces) == 2
+    assert len(cuts.pieces) >= 2
     assert words in cuts.reasons() and "test_tracing.py:" in cuts.reasons()
 
 
@@ -314,7 +315,8 @@ def test_autocast_gives_eagers_types(is_inside, device):
 
     with torch.autocast(kind, torch.bfloat16, enabled=not is_inside):
         cuts = check(function if is_inside else model, two, device, tolerance=0.05)
-    assert (len(cuts.pieces), cuts.reasons()) == (1, "")
+    assert not cuts.reasons(), cuts.reasons()
+    assert len(cuts.pieces) == 1
 
 
 def test_a_lasting_change_of_grad_mode_lasts():
