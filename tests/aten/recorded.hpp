@@ -47,19 +47,22 @@ inline std::vector<Json> read_cases(const std::string& path) {
 /// A graph of some recorded calls.
 class Replay {
  public:
+  /// With `names_sizes`, every extent above 1 has a name until the graph is compiled.
+  explicit Replay(bool names_sizes = false) : names_sizes_(names_sizes) {}
+
   void add(const Json& recorded, const std::string& label) {
     differentiated_.clear();
     ts::aten::Arguments arguments;
     for (const Json& each : member(recorded, "arguments")->children) arguments[each.key] = argument(each);
     const std::vector<Json>& wanted = member(recorded, "results")->children;
     std::vector<ts::TensorType> types;
-    for (const Json& each : wanted) types.push_back(type_of(each));
+    for (const Json& each : wanted) types.push_back(declared(type_of(each)));
 
     ts::aten::Call call(graph_, arguments, types);
     const ts::Values results = ts::aten::standard_table().apply(member(recorded, "op")->text, call);
     Value loss = full(graph_, {DType::f32}, 0);
     for (std::size_t i = 0; i < results.size(); ++i) {
-      if (types[i].count() == 0) continue;
+      if (types[i].count() == 0 || member(wanted[i], "values") == nullptr) continue;
       expect(results[i], *member(wanted[i], "values"), label + ", result " + std::to_string(i));
       const Value flat = reshape(cast(results[i], DType::f32), {types[i].count()});
       loss = loss + sum(flat * cos(iota(graph_, flat.type(), 0) + (1 + i)), {});
@@ -72,7 +75,7 @@ class Replay {
 
   void check(Device device) const {
     if (expected_.empty()) return;
-    ts::Program program = ts::compile(graph_, {.device = device});
+    ts::Program program = ts::compile(graph_, {.sizes = sizes_, .device = device});
     program(bindings_);
     for (const Expected& each : expected_) {
       const std::vector<double> got = program.read_output(each.output).values<double>();
@@ -94,6 +97,16 @@ class Replay {
     std::string label;
   };
 
+  ts::TensorType declared(ts::TensorType type) {
+    for (ts::Extent& extent : type.shape) {
+      if (!names_sizes_ || extent.value() < 2) continue;
+      const ts::Size size{"n" + std::to_string(extent.value()), extent.value()};
+      if (std::ranges::count(sizes_, size.name, &ts::Size::name) == 0) sizes_.push_back(size);
+      extent = ts::Extent::named(size.name);
+    }
+    return type;
+  }
+
   void expect(Value x, const Json& values, const std::string& label) {
     // A GPU's products may round their operands to TF32.
     expected_.push_back({output(x), numbers_in(values), ts::detail::is_real(x.dtype()) ? 2e-3 : 0, label});
@@ -106,7 +119,7 @@ class Replay {
       ts::aten::Call empty(graph_, {}, {type});
       return ts::aten::standard_table().apply("aten.empty.memory_format", empty)[0];
     }
-    auto x = graph_.input("x" + std::to_string(bindings_.size()), type);
+    auto x = graph_.input("x" + std::to_string(bindings_.size()), declared(type));
     bindings_.push_back(x = ts::Array(numbers_in(*member(recorded, "values")), type.sizes()).cast(type.dtype));
     if (member(recorded, "gradient") != nullptr) differentiated_.emplace_back(x, &recorded);
     return x;
@@ -137,6 +150,8 @@ class Replay {
     return each_as(ts::Dims{}, integer);
   }
 
+  bool names_sizes_;
+  std::vector<ts::Size> sizes_;
   ts::Graph graph_;
   std::vector<ts::Binding> bindings_;
   std::vector<std::pair<Value, const Json*>> differentiated_;

@@ -1,3 +1,4 @@
+#include <array>
 #include <filesystem>
 
 #include "aten/recorded.hpp"
@@ -35,6 +36,35 @@ TEST_ON_DEVICES("ATen ops give PyTorch's values, gradients and writes") {
       replay.add(cases[i], member(cases[i], "op")->text + " on line " + std::to_string(i + 1));
     replay.check(device);
   }
+}
+
+TEST_CASE("ATen ops that need to know their sizes wait for them") {
+  for (const Json& each : read_cases(std::filesystem::path(__FILE__).replace_filename("cases.jsonl"))) {
+    const std::string& op = member(each, "op")->text;
+    const auto is_of = [&](const char* family) { return op.find(family) != std::string::npos; };
+    if (!std::ranges::any_of(std::array{"conv", "adaptive", "bicubic", "roll", "prod", "as_strided"}, is_of)) continue;
+    Replay replay(true);
+    replay.add(each, op);
+    replay.check(Device::host);
+  }
+}
+
+TEST_CASE("a write to a slice of named length may cover the whole tensor") {
+  ts::Graph g;
+  const Extent n = Extent::named("n");
+  Call call(g, {{"self", counted(g, {3})}, {"end", n}}, {{DType::f32, {n}}});
+  const Value written = standard_table().write_back("aten.slice.Tensor", call, 0, counted(g, {n}) + 10);
+  CHECK(computed(written, {{"n", 2}}) == Floats{10, 11, 2});
+  CHECK(computed(written, {{"n", 3}}) == Floats{10, 11, 12});
+}
+
+TEST_CASE("ATen ops that wait for their sizes work inside a branch") {
+  ts::Graph g;
+  const Value x = counted(g, {Extent::named("n")});
+  const auto rolled = [&] { return applied("aten.roll.default", {{"self", x}, {"shifts", ts::Dims{3}}}, g, x.type()); };
+  const Value y = cond(sum(x, {}) > 0, rolled, [&] { return -x; });
+  CHECK(computed(y, {{"n", 3}}) == Floats{0, 1, 2});
+  CHECK(computed(y, {{"n", 4}}) == Floats{1, 2, 3, 0});
 }
 
 TEST_CASE("an ATen argument that no entry reads is refused, and so is a result of another shape") {
@@ -117,6 +147,24 @@ TEST_CASE("ATen's random ops have the right mean and variance") {
   check("aten.uniform_.default", {{"from", -1.0}, {"to", 5.0}}, 2, 3);
   check("aten.randint_like.default", {{"high", Extent(4)}}, 1.5, 1.25);
   check("aten.dropout_.default", {{"p", 0.2}, {"train", true}}, 1, 0.25);
+  check("aten.alpha_dropout.default", {{"p", 0.2}, {"train", true}}, 0.7032, 0.9402);
+}
+
+TEST_CASE("multinomial draws each class by its weight, and randperm each place once") {
+  constexpr int count = 2000;
+  for (const bool replacement : {false, true}) {
+    ts::Graph g;
+    const ts::aten::Arguments arguments{
+        {"self", broadcast(counted(g, {3}), {count, 3})}, {"num_samples", Extent(1)}, {"replacement", replacement}};
+    const Floats drawn = computed(applied("aten.multinomial.default", arguments, g, {DType::i64, {count, 1}}));
+    CHECK(std::ranges::count(drawn, 0) == 0);
+    CHECK(std::abs(std::ranges::count(drawn, 2) - count * 2 / 3) < 85);
+  }
+  ts::Graph g;
+  Floats order = computed(applied("aten.randperm.default", {}, g, {DType::i64, {9}}));
+  CHECK(!std::ranges::is_sorted(order));
+  std::ranges::sort(order);
+  CHECK(order == Floats{0, 1, 2, 3, 4, 5, 6, 7, 8});
 }
 
 }  // namespace aten_tests

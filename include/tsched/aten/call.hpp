@@ -39,6 +39,8 @@ class Call {
   [[nodiscard]] const std::vector<TensorType>& results() const { return results_; }
   [[nodiscard]] TSCHED_API const TensorType& result(std::size_t i = 0) const;
 
+  /// All that are not None. This does not count as reading them.
+  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
   /// Whether it is given, and not None.
   [[nodiscard]] TSCHED_API bool has(std::string_view name) const;
   [[nodiscard]] TSCHED_API const Argument& argument(std::string_view name);

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "tsched/aten/named_sizes.hpp"
 #include "tsched/aten/table.hpp"
 #include "tsched/graph/no_elements.hpp"
 #include "tsched/ops/api/arithmetic.hpp"
@@ -22,6 +23,53 @@ namespace detail {
   const aten::Entry* entry = table.find(op);
   if (entry == nullptr) fail("the table has no entry for ", op);
   return *entry;
+}
+
+/// Results of exactly the recorded types.
+[[nodiscard]] inline Values translated(const aten::Entry& entry, aten::Call& call) try {
+  const std::vector<TensorType>& types = call.results();
+  Values results = entry.translate(call);
+  if (results.size() != types.size())
+    fail("its entry gives ", results.size(), " results, but PyTorch recorded ", types.size());
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (results[i].shape() != types[i].shape)
+      fail("its entry gives ", results[i].type(), ", but PyTorch recorded ", types[i]);
+    results[i] = cast(results[i], types[i].dtype);
+  }
+  return results;
+} catch (const std::out_of_range&) {
+  fail("its arguments and its recorded results do not suit each other");
+}
+
+inline void require_all_read(aten::Call& call) {
+  call.ignore({"dtype", "device", "layout", "memory_format", "non_blocking", "pin_memory"});
+  if (const auto unread = call.unread(); !unread.empty()) fail("the argument '", unread[0], "' is not supported");
+}
+
+/// A call that cannot be translated with its sizes as names is translated for each plan.
+[[nodiscard]] inline Values now_or_later(const aten::Entry& entry, aten::Call& call) {
+  Values results;
+  try {
+    results = translated(entry, call);
+  } catch (const Error&) {
+    if (!has_named_sizes(call)) throw;
+    return defer(call, call.results(), [entry](aten::Call& bound) { return now_or_later(entry, bound); });
+  }
+  require_all_read(call);
+  return results;
+}
+
+/// The base of a view, with the view's elements replaced.
+[[nodiscard]] inline Value written_back(const aten::Entry& entry, aten::Call& call, std::size_t i, Value written) {
+  if (entry.write_back) return entry.write_back(call, i, written);
+  const Value base = call.tensor(entry.base);
+  if (entry.aliasing != aten::Aliasing::view) return reshape(written, base.shape());
+  // The same view of the elements' positions says where each goes.
+  const Dims flat{base.type().count()};
+  const Dims part{written.type().count()};
+  aten::Call traced = call.with(entry.base, reshape(iota(call.graph(), {DType::i64, flat}, 0), base.shape()));
+  const Value positions = reshape(entry.translate(traced).at(i), part);
+  return reshape(scatter(reshape(base, flat), 0, positions, reshape(written, part)), base.shape());
 }
 
 }  // namespace detail
@@ -63,21 +111,7 @@ TSCHED_API Values Table::apply(std::string_view op, Call& call) const {
     for (const TensorType& type : types) results.push_back(detail::no_elements(call.graph(), type));
     return results;
   }
-  try {
-    results = entry.translate(call);
-  } catch (const std::out_of_range&) {
-    detail::fail("its arguments and its recorded results do not suit each other");
-  }
-  call.ignore({"dtype", "device", "layout", "memory_format", "non_blocking", "pin_memory"});
-  if (const auto unread = call.unread(); !unread.empty())
-    detail::fail("the argument '", unread[0], "' is not supported");
-  if (results.size() != types.size())
-    detail::fail("its entry gives ", results.size(), " results, but PyTorch recorded ", types.size());
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    if (results[i].shape() != types[i].shape)
-      detail::fail("its entry gives ", results[i].type(), ", but PyTorch recorded ", types[i]);
-    results[i] = cast(results[i], types[i].dtype);
-  }
+  results = detail::now_or_later(entry, call);
   if (entry.aliasing == Aliasing::in_place) call.update(entry.base, results.at(0));
   return results;
 }
@@ -86,16 +120,16 @@ TSCHED_API Value Table::write_back(std::string_view op, Call& call, std::size_t 
   const Entry& entry = detail::entry_for(*this, op);
   if (entry.aliasing == Aliasing::none) detail::fail(op, " is no view");
   const Value base = call.tensor(entry.base);
-  written = cast(written, base.dtype());
   if (written.type().count() == 0) return base;
-  if (entry.write_back) return entry.write_back(call, i, written);
-  if (entry.aliasing != Aliasing::view) return reshape(written, base.shape());
-  // The same view of the elements' positions says where each goes.
-  const Dims flat{base.type().count()};
-  const Dims part{written.type().count()};
-  Call traced = call.with(entry.base, reshape(iota(call.graph(), {DType::i64, flat}, 0), base.shape()));
-  const Value positions = reshape(entry.translate(traced).at(i), part);
-  return reshape(scatter(reshape(base, flat), 0, positions, reshape(written, part)), base.shape());
+  written = cast(written, base.dtype());
+  try {
+    return detail::written_back(entry, call, i, written);
+  } catch (const Error&) {
+    if (!detail::has_named_sizes(call)) throw;
+    return detail::defer(call.with("written", written), {base.type()}, [entry, i](Call& bound) {
+      return Values{detail::written_back(entry, bound, i, bound.tensor("written"))};
+    })[0];
+  }
 }
 
 TSCHED_API std::vector<std::string> Table::names() const {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "tsched/graph/control.hpp"
+#include "tsched/graph/deferred.hpp"
 #include "tsched/graph/no_elements.hpp"
 #include "tsched/graph/rebuild.hpp"
 #include "tsched/graph/size_check.hpp"
@@ -39,6 +40,11 @@ TSCHED_API Graph bind_sizes(const Graph& graph, const std::vector<Size>& sizes) 
         if (type.elements() > most_elements) fail(type, " has more than 2^56 elements");
       }
     });
+    if (const auto* deferred = node.op.as<Deferred>()) {
+      const Inheriting inheriting(rebuild.to(), node.origin);
+      on_behalf_of(node.origin, [&] { rebuild.map(i, deferred->expand(rebuild.graph(), rebuild.inputs(i), sizes)); });
+      continue;
+    }
     rebuild.map(i, rebuild.copy(i, rebuild.inputs(i), node.origin, types));
     if (const auto* control = node.op.as<Control>()) {
       Control bound = *control;

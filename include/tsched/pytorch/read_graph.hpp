@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
@@ -153,11 +154,28 @@ class GraphReader {
         node.obstacle = given.key == "as_scalar_type" ? lacking_type : cat("an argument ", legible(given.key, 40));
       }
     }
+    if (node.op.starts_with("aten.as_strided.") && !lies_in_order(json))
+      node.obstacle = "a base that is strided or offset";
     for (const Json* result : tensors_in(outputs)) {
       node.results.push_back(define(*result));
       if (!program_->tensors.back().dtype) node.obstacle = lacking_type;
     }
     return node;
+  }
+
+  /// Whether the node's first argument lies in row-major order from the start of its storage, as a Value does.
+  [[nodiscard]] bool lies_in_order(const Json& node) const {
+    const std::vector<Json>& inputs = items_of(node, "inputs");
+    if (inputs.empty()) return false;
+    const Json& meta = description_of(field(argument_in(inputs[0]), "name").text);
+    const Sizes sizes = examples_of(field(meta, "sizes"));
+    const Sizes strides = examples_of(field(meta, "strides"));
+    std::int64_t dense = 1;
+    for (std::size_t axis = sizes.size(); axis-- > 0; dense = checked_multiply(dense, sizes[axis])) {
+      if (sizes[axis] != 1 && (axis >= strides.size() || strides[axis] != dense)) return false;
+    }
+    const Json& offset = alternative_of(field(meta, "storage_offset"));
+    return offset.key == "as_int" && integer_of(offset) == 0;
   }
 
   /// A symbolic argument is a name or a number.

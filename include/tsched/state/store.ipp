@@ -146,7 +146,7 @@ TSCHED_API void StateStore::declare(const GraphData& graph, std::uint64_t first_
     if (key == seed_key) {
       queue->upload(entry.address,
                     Array(std::vector{static_cast<std::int64_t>(seed.value_or(first_seed))}, {}).bytes());
-    } else if (initial.is_constant && !entry.follows_parameter) {
+    } else if ((initial.is_constant || entry.role == Role::constant) && !entry.follows_parameter) {
       queue->upload(entry.address, values().bytes());
     } else {
       entry.pending = values;

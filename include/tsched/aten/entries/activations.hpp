@@ -47,6 +47,8 @@ inline void add_activations(Table& table) {
     }},
     {"threshold", [](Call& c) { return where(given(c) <= c.number("threshold"), given(c, "value"), given(c)); }},
     {"hardtanh", hardtanh_entry},
+    {"hardshrink", [](Call& c) { return where(abs(given(c)) <= c.number("lambd", 0.5), 0, given(c)); }},
+    {"softshrink", [](Call& c) { return wide(c) - clamp(wide(c), -c.number("lambd", 0.5), c.number("lambd", 0.5)); }},
     {"sigmoid special_expit", [](Call& c) { return sigmoid(given(c)); }},
     {"log_sigmoid", [](Call& c) { return -softplus(-given(c)); }},
     {"hardsigmoid", [](Call& c) { return hard_sigmoid(wide(c)); }},
@@ -69,14 +71,14 @@ inline void add_activations(Table& table) {
       const Extent half = c.result().shape.at(axis);
       return narrowed(x, axis, 0, half) * sigmoid(narrowed(x, axis, half, half));
     }},
-    {"softmax _softmax", softmax_entry},
+    {"softmax _softmax special_softmax", softmax_entry},
     {"_safe_softmax", [](Call& c) {
       const Value x = given(c);
       const int axis = c.axis("dim", x.rank());
       const Value hidden = unsqueezed(all(tsched::equal(x, -HUGE_VAL), {axis}), axis);
       return where(hidden, 0, softmax(where(hidden, 0, x), axis));
     }},
-    {"log_softmax _log_softmax", [](Call& c) {
+    {"log_softmax _log_softmax special_log_softmax", [](Call& c) {
       c.ignore({"half_to_float"});
       return as_result(c, log_softmax(at_least_1d(given(c)), c.axis("dim", c.tensor().rank())));
     }},

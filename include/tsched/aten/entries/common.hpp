@@ -4,8 +4,10 @@
 // and takes the shape that PyTorch recorded.
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <numeric>
 #include <string>
@@ -17,6 +19,7 @@
 #include "tsched/graph/no_elements.hpp"
 #include "tsched/ops/api/arithmetic.hpp"
 #include "tsched/ops/api/broadcast.hpp"
+#include "tsched/ops/api/gradient.hpp"
 #include "tsched/ops/api/layout.hpp"
 #include "tsched/ops/api/sum.hpp"
 
@@ -87,6 +90,19 @@ inline void add_rows(Table& table, std::initializer_list<Row> rows, const std::s
   return extent != nullptr ? extent->is_constant() : !std::holds_alternative<Value>(c.argument(name));
 }
 
+/// For an extent that decides which ops to use, or that may be 0. If it is named, the table asks again for each plan.
+[[nodiscard]] inline std::int64_t known(Extent extent) {
+  if (!extent.is_constant()) fail("the size ", extent, " must be a constant");
+  return extent.value();
+}
+
+/// 0, with the gradient of x. Added to a value without one, it says who gets that value's gradient.
+[[nodiscard]] inline Value gradient_only(Value x) {
+  return where(logical_and(x > -HUGE_VAL, x < HUGE_VAL), x - stop_gradient(x), 0);
+}
+
+[[nodiscard]] inline Value is_nan(Value x) { return not_equal(x, x); }
+
 [[nodiscard]] inline Value filled(Value like, double value) { return full(like.graph(), like.type(), value); }
 
 /// 0, 1, 2 and so on, as i64.
@@ -97,6 +113,12 @@ inline void add_rows(Table& table, std::initializer_list<Row> rows, const std::s
 
 [[nodiscard]] inline Value extent_value(Graph& graph, Extent extent, DType dtype) {
   return Call(graph, {{"extent", extent}}, {}).operand("extent", dtype);
+}
+
+/// Negative indices count from the end.
+[[nodiscard]] inline Value wrapped(Value indices, Extent extent) {
+  indices = cast(indices, DType::i64);
+  return where(indices < 0, indices + extent_value(indices.graph(), extent, DType::i64), indices);
 }
 
 [[nodiscard]] inline Extent count_of(const Dims& shape) { return TensorType{DType::f32, shape}.count(); }
@@ -177,6 +199,16 @@ inline void add_rows(Table& table, std::initializer_list<Row> rows, const std::s
 [[nodiscard]] inline Value joined(Values parts, int axis) {
   std::erase_if(parts, [](Value part) { return part.type().count() == 0; });
   return concat(parts, axis);
+}
+
+/// Each element combined with all before it along an axis. Every step doubles the run that an element stands for.
+[[nodiscard]] inline Value running(Value x, int axis, const std::function<Value(Value earlier, Value later)>& combine) {
+  const std::int64_t extent = known(x.shape().at(axis));
+  for (std::int64_t run = 1; run < extent; run *= 2) {
+    const Value longer = combine(narrowed(x, axis, 0, extent - run), narrowed(x, axis, run, extent - run));
+    x = concat({narrowed(x, axis, 0, run), longer}, axis);
+  }
+  return x;
 }
 
 [[nodiscard]] inline Dims broadcast_shape(Dims a, Dims b) {

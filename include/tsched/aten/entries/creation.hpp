@@ -1,13 +1,8 @@
 #pragma once
 
-#include <numbers>
-
 #include "tsched/aten/entries/common.hpp"
 #include "tsched/ops/api/check.hpp"
-#include "tsched/ops/api/gradient.hpp"
 #include "tsched/ops/api/math.hpp"
-#include "tsched/ops/api/random.hpp"
-#include "tsched/ops/api/rounding.hpp"
 
 namespace tsched::detail::entries {
 
@@ -29,46 +24,16 @@ inline Value arange_entry(Call& c) {
 inline Value linspace_entry(Call& c) {
   const Extent steps = c.extent("steps");
   const DType type = is_real(c.result().dtype) ? working_type(c.result().dtype) : DType::f64;
-  const Value start = c.operand("start", type);
-  const Value end = c.operand("end", type);
+  const auto bound = [&](std::string_view name) {
+    return cast(c.operand(name, is_real(c.result().dtype) ? type : DType::i64), type);
+  };
+  const Value start = bound("start");
+  const Value end = bound("end");
   const Value i = cast(counting(c.graph(), steps), type);
   const Value last = maximum(extent_value(c.graph(), steps - 1, type), 1);
   const Value step = (end - start) / last;
   return where(i * 2 < last, start + step * i, end - step * (last - i));
 }
-
-[[nodiscard]] inline Value random_like(Call& c) { return random_uniform(c.graph(), new_type(c).shape); }
-
-/// By the Box-Muller transform.
-[[nodiscard]] inline Value normal_like(Call& c) {
-  const Value radius = sqrt(-2 * log(1 - random_like(c)));
-  return radius * cos(2 * std::numbers::pi * random_like(c));
-}
-
-/// In evaluation it gives its mean, so that stochastic depth, which divides by that, does nothing.
-inline Value bernoulli_entry(Call& c) {
-  const Value chance = stop_gradient(c.operand(c.has("p") ? "p" : "self", DType::f32));
-  const bool draws = c.graph().mode() == Mode::training || !is_real(c.result().dtype);
-  return draws ? random_like(c) < chance : broadcast(chance, new_type(c).shape);
-}
-
-/// Dropout in place has another name for its tensor.
-[[nodiscard]] inline Value dropout_input(Call& c) { return given(c, c.has("self") ? "self" : "input"); }
-
-/// What dropout multiplies by, for each element of the first `axes` axes.
-[[nodiscard]] inline Value dropout_factors(Call& c, int axes) {
-  const Value x = dropout_input(c);
-  const Value ones = full(c.graph(), {DType::f32, extents_in(x.shape(), 0, axes)}, 1);
-  const double chance = c.number("p");
-  return along(dropout(ones, c.flag("train", true) ? chance : 0), axes - 1, x.rank());
-}
-
-inline Value dropout_entry(Call& c) {
-  const double chance = c.number("p");
-  return c.flag("train") && chance != 0 ? dropout(dropout_input(c), chance) : dropout_input(c);
-}
-
-inline Value feature_dropout_entry(Call& c) { return cast(dropout_input(c), DType::f32) * dropout_factors(c, 2); }
 
 inline void add_creation(Table& table) {
   // clang-format off
@@ -82,6 +47,10 @@ inline void add_creation(Table& table) {
     {"scalar_tensor", [](Call& c) { return given(c, "s"); }},
     {"arange", arange_entry},
     {"linspace", linspace_entry},
+    {"logspace", [](Call& c) {
+      if (!is_real(c.result().dtype)) fail("only reals are supported");
+      return pow(c.number("base", 10), linspace_entry(c));
+    }},
     {"eye", [](Call& c) {
       c.ignore({"n", "m"});
       const Value like = full(c.graph(), c.result(), 0);
@@ -95,36 +64,8 @@ inline void add_creation(Table& table) {
       fail_if(logical_or(labels < 0, labels >= end), "one_hot: a label is no class");
       return tsched::equal(labels, counting(c.graph(), classes));
     }},
-    {"rand rand_like", random_like},
-    {"uniform", [](Call& c) {
-      return c.number("from", 0) + random_like(c) * (c.number("to", 1) - c.number("from", 0));
-    }},
-    {"randn randn_like", normal_like},
-    {"normal_functional", [](Call& c) { return c.number("mean", 0) + normal_like(c) * c.number("std", 1); }},
-    {"normal_", [](Call& c) { return c.number("mean", 0) + normal_like(c) * c.number("std", 1); }, Aliasing::in_place},
-    {"exponential", [](Call& c) { return log1p(-random_like(c)) / -c.number("lambd", 1); }},
-    {"randint randint_like", [](Call& c) {
-      const double count = c.number("high") - c.number("low", 0);
-      if (count < 1 || count > 0x1p24) fail("it can draw from 1 to 2^24 values, not ", count);
-      const Value coarse = cast(random_like(c), DType::f64);
-      return floor((coarse + cast(random_like(c), DType::f64) * 0x1p-24) * count) + c.number("low", 0);
-    }},
-    {"bernoulli", bernoulli_entry},
-    {"bernoulli_", [](Call& c) {
-      if (c.has("p")) return bernoulli_entry(c);
-      Call even = c.with("p", 0.5);
-      c.ignore({"self"});
-      return bernoulli_entry(even);
-    }, Aliasing::in_place},
-    {"feature_dropout", feature_dropout_entry},
-    {"dropout_", dropout_entry, Aliasing::in_place},
-    {"native_dropout", [](Call& c) {
-      const Value factors = dropout_factors(c, c.tensor("input").rank());
-      return Values{wide(c, "input") * factors, factors > 0};
-    }},
   });
   // clang-format on
-  add_rows(table, {{"dropout", dropout_entry, Aliasing::unchanged}}, "input");
 }
 
 }  // namespace tsched::detail::entries

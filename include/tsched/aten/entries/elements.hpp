@@ -3,11 +3,10 @@
 #include <cmath>
 #include <concepts>
 #include <limits>
-#include <numbers>
 #include <tuple>
 
 #include "tsched/aten/entries/common.hpp"
-#include "tsched/ops/api/activations.hpp"
+#include "tsched/ops/api/check.hpp"
 #include "tsched/ops/api/math.hpp"
 #include "tsched/ops/api/reduce.hpp"
 #include "tsched/ops/api/rounding.hpp"
@@ -71,9 +70,22 @@ inline Value quotient_entry(Call& c) {
   return binary(c, [&](Value a, auto b) { return mode == "floor" ? floor_divide(a, b) : trunc_divide(a, b); });
 }
 
+/// By repeated squaring, which wraps as PyTorch's does. Under a negative exponent only 1 and -1 are not cut to 0.
+[[nodiscard]] inline Value whole_power(Call& c) {
+  const Value base = c.operand("self", DType::i64);
+  const Value exponent = c.operand("exponent", DType::i64);
+  // From 64 on, a power of any other base has overflowed.
+  constexpr int bits = 6;
+  Value power = full(c.graph(), {DType::i64}, 1);
+  Value square = base;
+  for (int bit = 0; bit < bits; ++bit, square = square * square)
+    power = where(remainder(floor_divide(exponent, 1 << bit), 2) > 0, power * square, power);
+  const Value is_unit = logical_or(tsched::equal(base, 1), tsched::equal(base, -1));
+  return where(logical_or(is_unit, logical_and(exponent >= 0, exponent < 1 << bits)), power, 0);
+}
+
 inline Value power_entry(Call& c) {
-  const bool is_whole = !is_real(c.result().dtype);
-  if (is_whole) return round(pow(c.operand("self", DType::f64), c.operand("exponent", DType::f64)));
+  if (!is_real(c.result().dtype)) return whole_power(c);
   if (!is_literal(c, "exponent")) return pow(wide(c), wide(c, "exponent"));
   const double exponent = c.number("exponent");
   if (exponent == 3) return wide(c) * wide(c) * wide(c);
@@ -86,19 +98,28 @@ inline Value clamp_entry(Call& c) {
   return low && high ? clamp(given(c), low, high) : low ? clamp_min(given(c), low) : clamp_max(given(c), high);
 }
 
-[[nodiscard]] inline Value is_nan(Value x) { return not_equal(x, x); }
 [[nodiscard]] inline Value is_infinite(Value x) {
   return logical_or(tsched::equal(x, HUGE_VAL), tsched::equal(x, -HUGE_VAL));
 }
 [[nodiscard]] inline Value magnitude(Value x) { return is_real(x.dtype()) ? abs(x) : where(x < 0, -x, x); }
 
-/// The angle of a point whose x is not negative. Three halvings bring it to where the series of atan is short.
-[[nodiscard]] inline Value angle_of(Value y, Value x) {
-  for (int i = 0; i < 3; ++i) x = x + sqrt(x * x + y * y);
-  const Value slope = y / x;
-  Value series = filled(slope, 0);
-  for (int n = slope.dtype() == DType::f64 ? 23 : 9; n > 0; n -= 2) series = 1.0 / n - series * (slope * slope);
-  return series * slope * 8;
+/// Also for -0.
+[[nodiscard]] inline Value has_minus_sign(Value x) { return is_real(x.dtype()) ? logical_or(x < 0, 1 / x < 0) : x < 0; }
+
+[[nodiscard]] inline Value power_of_two(Call& c) { return round(pow(2, c.operand("other", DType::f64))); }
+inline Value shifted_left(Call& c) { return c.operand("self", DType::i64) * cast(power_of_two(c), DType::i64); }
+inline Value shifted_right(Call& c) {
+  return floor_divide(c.operand("self", DType::i64), maximum(cast(power_of_two(c), DType::i64), 1));
+}
+
+inline Value isclose_entry(Call& c) {
+  const DType type = working_type(promoted(c.tensor(), c.tensor("other")));
+  const Value a = c.operand("self", type);
+  const Value b = c.operand("other", type);
+  const Value error = abs(a - b);
+  const Value near = logical_and(error < HUGE_VAL, error <= abs(b) * c.number("rtol", 1e-5) + c.number("atol", 1e-8));
+  const Value close = logical_or(tsched::equal(a, b), near);
+  return c.flag("equal_nan", false) ? logical_or(close, logical_and(is_nan(a), is_nan(b))) : close;
 }
 
 inline Value nan_to_num_entry(Call& c) {
@@ -121,24 +142,18 @@ inline void add_arithmetic(Table& table) {
       return binary(c, [&](Value a, auto b) { return a + scaled(b, c.number("alpha", 1)); });
     }},
     {"sub subtract", [](Call& c) {
-      return binary(c, [&](Value a, auto b) { return a - scaled(b, c.number("alpha", 1));
-      });
+      return binary(c, [&](Value a, auto b) { return a - scaled(b, c.number("alpha", 1)); });
     }},
-    {"rsub", [](Call& c) {
-      return binary(c, [&](Value a, auto b) { return b - scaled(a, c.number("alpha", 1));
-      });
-    }},
+    {"rsub", [](Call& c) { return binary(c, [&](Value a, auto b) { return b - scaled(a, c.number("alpha", 1)); }); }},
     {"mul multiply", [](Call& c) {
       return c.result().dtype == DType::boolean ? bits_and(c) : binary(c, [](Value a, auto b) { return a * b; });
     }},
     {"div divide true_divide", quotient_entry},
-    {"floor_divide", [](Call& c) {
-      return binary(c, [](Value a, auto b) { return floor_divide(a, b);
-      });
-    }},
+    {"floor_divide", [](Call& c) { return binary(c, [](Value a, auto b) { return floor_divide(a, b); }); }},
     {"remainder", [](Call& c) { return remainder(given(c), given(c, "other")); }},
     {"fmod", [](Call& c) { return fmod(given(c), given(c, "other")); }},
-    {"pow", power_entry},
+    {"pow float_power", power_entry},
+    {"ldexp", [](Call& c) { return wide(c) * pow(2, wide(c, "other")); }},
     {"square", [](Call& c) { return given(c) * given(c); }},
     {"neg negative", [](Call& c) { return -given(c); }},
     {"reciprocal", [](Call& c) { return 1 / given(c); }},
@@ -146,6 +161,18 @@ inline void add_arithmetic(Table& table) {
     {"sign sgn", [](Call& c) { return cast(given(c) > 0, DType::i32) - cast(given(c) < 0, DType::i32); }},
     {"maximum max.other", [](Call& c) { return maximum(given(c), given(c, "other")); }},
     {"minimum min.other", [](Call& c) { return minimum(given(c), given(c, "other")); }},
+    {"fmax", [](Call& c) {
+      const Value b = given(c, "other");
+      return where(logical_or(given(c) >= b, is_nan(b)), given(c), b);
+    }},
+    {"fmin", [](Call& c) {
+      const Value b = given(c, "other");
+      return where(logical_or(given(c) <= b, is_nan(b)), given(c), b);
+    }},
+    {"copysign", [](Call& c) { return where(has_minus_sign(given(c, "other")), -abs(given(c)), abs(given(c))); }},
+    {"heaviside", [](Call& c) {
+      return where(tsched::equal(given(c), 0), given(c, "values"), cast(given(c) > 0, c.result().dtype));
+    }},
     {"clamp clip clamp_min clamp_max", clamp_entry},
     {"addcmul", [](Call& c) {
       return given(c) + scaled(given(c, "tensor1"), c.number("value", 1)) * given(c, "tensor2");
@@ -173,66 +200,15 @@ inline void add_arithmetic(Table& table) {
   // clang-format on
 }
 
-inline void add_functions(Table& table) {
-  // clang-format off
-  add_rows(table, {
-    {"exp", [](Call& c) { return exp(given(c)); }},
-    {"exp2", [](Call& c) { return pow(2, given(c)); }},
-    {"expm1", [](Call& c) { return expm1(given(c)); }},
-    {"log", [](Call& c) { return log(given(c)); }},
-    {"log1p", [](Call& c) { return log1p(given(c)); }},
-    // In f64 these are exact at whole powers, which models round to find a bucket.
-    {"log2", [](Call& c) { return log(c.operand("self", DType::f64)) / std::numbers::ln2; }},
-    {"log10", [](Call& c) { return log(c.operand("self", DType::f64)) / std::numbers::ln10; }},
-    {"sqrt", [](Call& c) { return sqrt(given(c)); }},
-    {"rsqrt", [](Call& c) { return rsqrt(given(c)); }},
-    {"sin", [](Call& c) { return sin(given(c)); }},
-    {"cos", [](Call& c) { return cos(given(c)); }},
-    {"tan", [](Call& c) { return sin(wide(c)) / cos(wide(c)); }},
-    {"atan arctan", [](Call& c) { return angle_of(clamp(wide(c), -1e18, 1e18), filled(wide(c), 1)); }},
-    {"asin arcsin", [](Call& c) { return angle_of(wide(c), sqrt((1 - wide(c)) * (1 + wide(c)))); }},
-    {"acos arccos", [](Call& c) { return 2 * angle_of(sqrt(1 - wide(c)), sqrt(1 + wide(c))); }},
-    {"sinh", [](Call& c) { return (expm1(wide(c)) - expm1(-wide(c))) / 2; }},
-    {"cosh", [](Call& c) { return (exp(wide(c)) + exp(-wide(c))) / 2; }},
-    {"tanh", [](Call& c) { return tanh(given(c)); }},
-    {"atanh arctanh", [](Call& c) { return (log1p(wide(c)) - log1p(-wide(c))) / 2; }},
-    {"erf special_erf", [](Call& c) { return erf(given(c)); }},
-    {"logaddexp", [](Call& c) {
-      const Value a = wide(c);
-      const Value b = wide(c, "other");
-      return maximum(a, b) + log1p(exp(-abs(where(tsched::equal(a, b), 0, a - b))));
-    }},
-  });
-  // clang-format on
-}
-
 inline void add_logic(Table& table) {
   // clang-format off
   add_rows(table, {
-    {"eq", [](Call& c) {
-      return compared(c, [](Value a, auto b) { return tsched::equal(a, b);
-      });
-    }},
-    {"ne not_equal", [](Call& c) {
-      return compared(c, [](Value a, auto b) { return not_equal(a, b);
-      });
-    }},
-    {"lt less", [](Call& c) {
-      return compared(c, [](Value a, auto b) { return a < b;
-      });
-    }},
-    {"le less_equal", [](Call& c) {
-      return compared(c, [](Value a, auto b) { return a <= b;
-      });
-    }},
-    {"gt greater", [](Call& c) {
-      return compared(c, [](Value a, auto b) { return a > b;
-      });
-    }},
-    {"ge greater_equal", [](Call& c) {
-      return compared(c, [](Value a, auto b) { return a >= b;
-      });
-    }},
+    {"eq", [](Call& c) { return compared(c, [](Value a, auto b) { return tsched::equal(a, b); }); }},
+    {"ne not_equal", [](Call& c) { return compared(c, [](Value a, auto b) { return not_equal(a, b); }); }},
+    {"lt less", [](Call& c) { return compared(c, [](Value a, auto b) { return a < b; }); }},
+    {"le less_equal", [](Call& c) { return compared(c, [](Value a, auto b) { return a <= b; }); }},
+    {"gt greater", [](Call& c) { return compared(c, [](Value a, auto b) { return a > b; }); }},
+    {"ge greater_equal", [](Call& c) { return compared(c, [](Value a, auto b) { return a >= b; }); }},
     {"logical_and", [](Call& c) { return logical_and(truths(c), truths(c, "other")); }},
     {"logical_or", [](Call& c) { return logical_or(truths(c), truths(c, "other")); }},
     {"logical_xor", [](Call& c) { return logical_xor(truths(c), truths(c, "other")); }},
@@ -246,21 +222,29 @@ inline void add_logic(Table& table) {
     {"bitwise_not", [](Call& c) {
       return c.result().dtype == DType::boolean ? logical_not(truths(c)) : -given(c) - 1;
     }},
+    {"bitwise_left_shift __lshift__", shifted_left},
+    {"bitwise_right_shift __rshift__", shifted_right},
+    {"signbit", [](Call& c) { return has_minus_sign(c.tensor()); }},
+    {"isclose", isclose_entry},
     {"isnan", [](Call& c) { return is_nan(c.tensor()); }},
     {"isinf", [](Call& c) { return is_infinite(c.tensor()); }},
     {"isposinf", [](Call& c) { return tsched::equal(c.tensor(), HUGE_VAL); }},
     {"isneginf", [](Call& c) { return tsched::equal(c.tensor(), -HUGE_VAL); }},
     {"isfinite", [](Call& c) { return logical_and(c.tensor() > -HUGE_VAL, c.tensor() < HUGE_VAL); }},
-    {"isin.Tensor_Tensor", [](Call& c) {
+    {"isin.Tensor_Tensor isin.Tensor_Scalar", [](Call& c) {
       c.ignore({"assume_unique"});
       const Value x = c.tensor("elements");
-      const Value set = c.tensor("test_elements");
+      const Value set = c.has("test_element") ? c.operand("test_element", DType::f64) : c.tensor("test_elements");
       const DType type = promoted(x, set);
       const Value found = any(tsched::equal(cast(unsqueezed(x, x.rank()), type), cast(flat(set), type)), {-1});
       return c.flag("invert", false) ? logical_not(found) : found;
     }},
     {"where.self where.ScalarSelf where.ScalarOther where.Scalar",
      [](Call& c) { return where(truths(c, "condition"), given(c), given(c, "other")); }},
+    {"_assert_async", [](Call& c) {
+      fail_if(logical_not(truths(c)), c.text("assert_msg", "an assertion failed"));
+      return Values{};
+    }},
     {"masked_fill", [](Call& c) { return where(truths(c, "mask"), given(c, "value"), given(c)); }},
   });
   // clang-format on

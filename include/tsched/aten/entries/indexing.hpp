@@ -9,16 +9,8 @@
 #include "tsched/ops/api/embedding.hpp"
 #include "tsched/ops/api/indexing/cumsum.hpp"
 #include "tsched/ops/api/indexing/gather.hpp"
-#include "tsched/ops/api/indexing/sort.hpp"
-#include "tsched/ops/api/reduce.hpp"
-#include "tsched/ops/api/rounding.hpp"
 
 namespace tsched::detail::entries {
-
-[[nodiscard]] inline Value wrapped(Value indices, Extent extent) {
-  indices = cast(indices, DType::i64);
-  return where(indices < 0, indices + extent_value(indices.graph(), extent, DType::i64), indices);
-}
 
 [[nodiscard]] inline bool is_mask(Value x) { return x && (x.dtype() == DType::boolean || x.dtype() == DType::u8); }
 
@@ -69,39 +61,23 @@ inline Value index_put_entry(Call& c) {
       undoing(at.order));
 }
 
-/// The operands of an op along one axis. Scalars count as vectors.
-struct Along {
-  Value x;
-  int axis;
-  Value indices;
+/// Which of the runs that start at `begins` each of `count` places is in.
+[[nodiscard]] inline Value run_numbers(Value begins, Extent count) {
+  Graph& graph = begins.graph();
+  const Value starts = scatter_add(full(graph, {DType::i64, {count + 1}}, 0), 0, begins, full(graph, {DType::i64}, 1));
+  return cumsum(narrowed(starts, 0, 0, count), 0) - 1;
+}
 
-  explicit Along(Call& c)
-      : x(at_least_1d(given(c))), axis(c.axis("dim", x.rank())), indices(at_least_1d(c.tensor("index"))) {}
-
-  /// The corner of the source that the indices cover.
-  [[nodiscard]] Value source(Call& c) const {
-    Value values = given(c, c.has("src") ? "src" : "value");
-    for (int i = 0; i < values.rank(); ++i) values = narrowed(values, i, 0, indices.shape().at(i));
-    return values;
-  }
-
-  /// How many elements go to each place.
-  [[nodiscard]] Value arrivals() const {
-    return scatter_add(full(x.graph(), {DType::i32, x.shape()}, 0), axis, indices, full(x.graph(), {DType::i32}, 1));
-  }
-};
-
-inline Value scatter_entry(Call& c) {
-  const Along at(c);
-  const std::string how = c.text("reduce", "");
-  if (how.empty()) return as_result(c, scatter(at.x, at.axis, at.indices, at.source(c)));
-  if (how != "add" && how != "sum" && how != "mean") fail("the reduction '", how, "' is not supported");
-  const bool with_self = c.flag("include_self", true);
-  const Value total =
-      scatter_add(with_self ? at.x : where(at.arrivals() > 0, 0, at.x), at.axis, at.indices, at.source(c));
-  if (how != "mean") return as_result(c, total);
-  const Value count = cast(maximum(at.arrivals() + (with_self ? 1 : 0), 1), total.dtype());
-  return as_result(c, is_real(total.dtype()) ? total / count : floor_divide(total, count));
+/// With a count for each element, which `output_size` must add up to.
+inline Value repeat_each_entry(Call& c) {
+  c.ignore({"output_size"});
+  const Value x = c.has("dim") ? at_least_1d(c.tensor()) : flat(c.tensor());
+  const int axis = c.axis("dim", x.rank(), 0);
+  const Extent total = c.result().shape.at(axis);
+  const Value counts = broadcast(flat(c.operand("repeats", DType::i64)), {x.shape()[axis]});
+  const Value is_wrong = not_equal(sum(counts, {}), extent_value(c.graph(), total, DType::i64));
+  fail_if(logical_or(is_wrong, counts < 0), "repeat_interleave: the repeats do not add up to output_size");
+  return index(x, {run_numbers(cumsum(counts, 0) - counts, total)}, axis);
 }
 
 inline Value take_along_entry(Call& c) {
@@ -119,47 +95,38 @@ inline Value masked_scatter_entry(Call& c) {
   return as_result(c, where(mask, taken, flat(broadcast(given(c), c.result().shape))));
 }
 
-inline Value embedding_entry(Call& c) {
+[[nodiscard]] inline Value embedded(Call& c) {
   c.ignore({"sparse"});
-  if (c.flag("scale_grad_by_freq", false)) fail("scale_grad_by_freq is not supported");
+  const Value indices = c.tensor("indices");
   EmbeddingOptions options;
   if (c.integer("padding_idx", -1) >= 0) options.padding_index = c.integer("padding_idx");
-  return embedding_as(c.result().dtype, c.tensor("weight"), c.tensor("indices"), options, {});
+  const Value rows = embedding_as(c.result().dtype, c.tensor("weight"), indices, options, {});
+  if (!c.flag("scale_grad_by_freq", false)) return rows;
+  const Value none = full(c.graph(), {DType::i32, {c.tensor("weight").shape().at(0)}}, 0);
+  const Value uses = index(index_add(none, {indices}, full(c.graph(), {DType::i32}, 1)), {indices});
+  return stop_gradient(rows) + gradient_only(rows) / cast(unsqueezed(uses, uses.rank()), rows.dtype());
 }
 
-inline Values sort_entry(Call& c) {
-  c.ignore({"stable"});
-  const Value x = at_least_1d(c.tensor());
-  const auto [values, indices] = sort(x, c.axis("dim", x.rank(), -1), {.descending = c.flag("descending", false)});
-  return {as_result(c, values), as_result(c, indices)};
-}
-
-inline Values topk_entry(Call& c) {
-  c.ignore({"sorted"});
-  const Value x = at_least_1d(c.tensor());
-  const auto [values, indices] =
-      topk(x, c.extent("k"), c.axis("dim", x.rank(), -1), {.largest = c.flag("largest", true)});
-  return {as_result(c, values), as_result(c, indices)};
-}
-
-/// How many of the sorted values lie before each element of x. Both have their elements along the last axis.
-[[nodiscard]] inline Value rank_among(Call& c, Value x, Value sorted) {
-  c.ignore({"out_int32"});
-  const Value column = unsqueezed(cast(x, DType::f64), x.rank());
-  const Value row = unsqueezed(cast(sorted, DType::f64), sorted.rank() - 1);
-  const bool right = c.flag("right", false) || c.text("side", "left") == "right";
-  return as_result(c, sum(cast(logical_not(right ? column < row : column <= row), DType::i64), {-1}));
-}
-
-inline Value histc_entry(Call& c) {
-  const std::int64_t bins = c.integer("bins", 100);
-  const double low = c.number("min", 0);
-  const double high = c.number("max", 0);
-  if (!(low < high)) fail("it needs a minimum below its maximum");
-  const Value x = flat(wide(c));
-  const Value inside = logical_and(x >= low, x <= high);
-  const Value bin = minimum(cast(where(inside, (x - low) * bins / (high - low), 0), DType::i64), bins - 1);
-  return scatter_add(full(c.graph(), {DType::i32, {bins}}, 0), 0, bin, cast(inside, DType::i32));
+/// Sums or means. The other three results are notes for PyTorch's own backward, and nothing may read them.
+inline Values embedding_bag_entry(Call& c) {
+  c.ignore({"include_last_offset"});
+  const std::int64_t mode = c.integer("mode", 0);
+  if (mode > 1 || c.flag("scale_grad_by_freq", false)) fail("the mode 'max' and scale_grad_by_freq are not supported");
+  const Value indices = c.tensor("indices");
+  const Extent bags = c.result().shape.at(0);
+  const Value bag = run_numbers(c.tensor("offsets"), indices.type().count());
+  const Value counts =
+      logical_and(not_equal(indices, c.integer("padding_idx", -1)), bag < extent_value(c.graph(), bags, DType::i64));
+  const auto totals = [&](Value rows) {
+    const Value none = full(c.graph(), {rows.dtype(), {bags, rows.shape().at(1)}}, 0);
+    return index_add(none, {where(counts, bag, 0)}, where(unsqueezed(counts, 1), rows, 0));
+  };
+  Value rows = cast(embedded(c), working_type(c.result().dtype));
+  if (c.has("per_sample_weights")) rows = rows * unsqueezed(wide(c, "per_sample_weights"), 1);
+  Values results{totals(rows)};
+  if (mode == 1) results[0] = results[0] / maximum(totals(unsqueezed(cast(counts, rows.dtype()), 1)), 1);
+  for (std::size_t i = 1; i < c.results().size(); ++i) results.push_back(no_elements(c.graph(), c.result(i)));
+  return results;
 }
 
 inline void add_indexing(Table& table) {
@@ -167,44 +134,12 @@ inline void add_indexing(Table& table) {
   add_rows(table, {
     {"index _unsafe_index", index_entry},
     {"index_put _unsafe_index_put", index_put_entry},
-    {"index_select", [](Call& c) {
-      const Along at(c);
-      return as_result(c, index(at.x, {at.indices}, at.axis));
-    }},
-    {"index_add", [](Call& c) {
-      const Along at(c);
-      return as_result(c, index_add(at.x, {at.indices}, given(c, "source") * c.number("alpha", 1), at.axis));
-    }},
-    {"index_copy", [](Call& c) {
-      const Along at(c);
-      return as_result(c, index_put(at.x, {at.indices}, given(c, "source"), at.axis));
-    }},
-    {"index_fill", [](Call& c) {
-      const Along at(c);
-      return as_result(c, index_put(at.x, {wrapped(at.indices, at.x.shape()[at.axis])}, given(c, "value"), at.axis));
-    }},
-    {"gather", [](Call& c) {
-      c.ignore({"sparse_grad"});
-      const Along at(c);
-      return as_result(c, gather(at.x, at.axis, at.indices));
-    }},
     {"take_along_dim", take_along_entry},
     {"take", [](Call& c) { return index(flat(c.tensor()), {wrapped(c.tensor("index"), c.tensor().type().count())}); }},
-    {"scatter scatter_reduce", scatter_entry},
-    {"scatter_add", [](Call& c) {
-      const Along at(c);
-      return as_result(c, scatter_add(at.x, at.axis, at.indices, at.source(c)));
-    }},
     {"masked_scatter", masked_scatter_entry},
-    {"embedding", embedding_entry},
-    {"sort", sort_entry},
-    {"argsort", [](Call& c) { return sort_entry(c)[1]; }},
-    {"topk", topk_entry},
-    {"bucketize.Tensor", [](Call& c) { return rank_among(c, flat(c.tensor()), c.tensor("boundaries")); }},
-    {"searchsorted.Tensor", [](Call& c) {
-      return rank_among(c, at_least_1d(c.tensor()), c.tensor("sorted_sequence"));
-    }},
-    {"histc", histc_entry},
+    {"embedding", embedded},
+    {"embedding_bag", embedding_bag_entry},
+    {"repeat_interleave.self_Tensor", repeat_each_entry},
   });
   // clang-format on
 }

@@ -83,7 +83,7 @@ struct Resizing {
   for (int axis = 2; axis < x.rank(); ++axis) {
     const Extent in = x.shape()[axis];
     const Extent out = c.result().shape.at(axis);
-    if (!in.is_constant() || !out.is_constant() || in == 0) fail("the image's size must be a constant");
+    if (known(in) == 0 || known(out) == 0) fail("the image is empty");
     const double factor = factors.at(axis - 2);
     if (factor != 0 && !(std::abs(factor * static_cast<double>(in.value()) - static_cast<double>(out.value())) <= 1))
       fail("a factor of ", factor, " does not give ", out, " pixels from ", in);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <numbers>
 
 #include "tsched/aten/entries/common.hpp"
 #include "tsched/ops/api/check.hpp"
@@ -62,14 +63,26 @@ inline Value smooth_l1_entry(Call& c) {
   return huber_loss(paired(c), paired(c, "target"), {beta}, reduction_of(c)) / beta;
 }
 
+/// PyTorch bounds the logarithms, and by another bound the slope.
 inline Value binary_cross_entropy_entry(Call& c) {
-  const auto floored_log = [](Value x) {
-    const Value is_zero = tsched::equal(x, 0);
-    return where(is_zero, -100, clamp_min(log(where(is_zero, 1, x)), -100));
-  };
+  const Value x = stop_gradient(wide(c));
   const Value target = wide(c, "target");
-  const Value losses = (target - 1) * floored_log(1 - wide(c)) - target * floored_log(wide(c));
-  return total_loss(c, c.has("weight") ? losses * loss_weight(c) : losses);
+  fail_if(logical_not(logical_and(x >= 0, x <= 1)), "binary_cross_entropy: an input is not from 0 to 1");
+  const Value slope = stop_gradient((x - target) / maximum(x * (1 - x), 1e-12));
+  const Value losses =
+      (target - 1) * maximum(log1p(-x), -100) - target * maximum(log(x), -100) + gradient_only(wide(c)) * slope;
+  return total_loss(c, c.has("weight") ? losses * stop_gradient(loss_weight(c)) : losses);
+}
+
+inline Value poisson_entry(Call& c) {
+  const Value x = wide(c, "input");
+  const Value target = wide(c, "target");
+  const double epsilon = c.number("eps");
+  const Value losses = c.flag("log_input") ? exp(x) - target * x : x - target * log(x + epsilon);
+  if (!c.flag("full")) return total_loss(c, losses);
+  const Value many = where(target > 1, target, 1);
+  const Value stirling = many * log(many) - many + log(2 * std::numbers::pi * many) / 2;
+  return total_loss(c, losses + where(target > 1, stirling, 0));
 }
 
 inline void add_losses(Table& table) {
@@ -89,6 +102,7 @@ inline void add_losses(Table& table) {
       const BinaryCrossEntropyOptions options{loss_weight(c), loss_weight(c, "pos_weight")};
       return binary_cross_entropy_with_logits(paired(c), paired(c, "target"), options, reduction_of(c));
     }},
+    {"poisson_nll_loss", poisson_entry},
     {"kl_div", [](Call& c) {
       return kl_div(paired(c), paired(c, "target"), {c.flag("log_target", false)}, reduction_of(c));
     }},

@@ -17,11 +17,13 @@ namespace tsched::detail::entries {
   return c.has(name) ? flat(wide(c, name)) : full(c.graph(), {working_type(c.result().dtype), {count}}, usual);
 }
 
-/// The op's results: y, and as many of its statistics as this form of it has. PyTorch leaves some empty.
+/// The op's results: y, and as many of its statistics as this form of it has. PyTorch leaves some empty, and
+/// gives only a group norm's a gradient.
 [[nodiscard]] inline Values with_statistics(Call& c, Values all) {
   all.resize(c.results().size());
   for (std::size_t i = 0; i < all.size(); ++i) {
-    if (i > 0) all[i] = c.result(i).count() == 0 ? no_elements(c.graph(), c.result(i)) : stop_gradient(all[i]);
+    if (i > 0 && !c.has("group")) all[i] = stop_gradient(all[i]);
+    if (c.result(i).count() == 0) all[i] = no_elements(c.graph(), c.result(i));
     all[i] = as_result(c, all[i], i);
   }
   return all;

@@ -30,10 +30,50 @@ namespace tsched::detail::entries {
 }
 
 /// With a beta of 0, not even a NaN of "self" counts.
-[[nodiscard]] inline Value added_product(Call& c, std::string_view a, std::string_view b) {
-  const Value product = scaled(any_product(given(c, a), given(c, b)), c.number("alpha", 1));
+[[nodiscard]] inline Value plus_self(Call& c, Value product) {
+  product = scaled(product, c.number("alpha", 1));
   const Value addend = scaled(given(c), c.number("beta", 1));
   return c.number("beta", 1) == 0 ? product : product + addend;
+}
+
+[[nodiscard]] inline Value product_of(Call& c, std::string_view a, std::string_view b) {
+  return any_product(given(c, a), given(c, b));
+}
+
+inline Value bilinear_entry(Call& c) {
+  const Value weight = given(c, "weight");
+  const Value right = given(c, "input2");
+  const Value half = any_product(
+      given(c, "input1"), reshape(moved(weight, 1, 0), {weight.shape()[1], weight.shape()[0] * weight.shape()[2]}));
+  const int last = right.rank() - 1;
+  const Value product =
+      sum(regrouped(half, last, {weight.shape()[0], weight.shape()[2]}) * unsqueezed(right, last), {-1});
+  return c.has("bias") ? product + given(c, "bias") : product;
+}
+
+inline Value inner_entry(Call& c) {
+  const Value a = given(c);
+  const Value b = given(c, "other");
+  if (a.rank() == 0 || b.rank() == 0) return a * b;
+  return as_result(c, any_product(a, mirrored(reshape(b, {count_of(extents_in(b.shape(), 0, -1)), b.shape().back()}))));
+}
+
+inline Value kron_entry(Call& c) {
+  const auto spaced = [&](std::string_view name, bool is_outer) {
+    Dims shape;
+    for (const Extent each : broadcast_shape(Dims(c.result().rank(), 1), c.tensor(name).shape()))
+      shape.insert(shape.end(), {is_outer ? each : 1, is_outer ? 1 : each});
+    return reshape(given(c, name), shape);
+  };
+  return as_result(c, spaced("self", true) * spaced("other", false));
+}
+
+[[nodiscard]] inline Value cross_product(Call& c, int usual_axis) {
+  const int axis = c.axis("dim", c.result().rank(), usual_axis);
+  const auto turned = [&](std::string_view name, int by) {
+    return concat({narrowed(given(c, name), axis, by, 3 - by), narrowed(given(c, name), axis, 0, by)}, axis);
+  };
+  return turned("self", 1) * turned("other", 2) - turned("self", 2) * turned("other", 1);
 }
 
 inline Value linear_entry(Call& c) {
@@ -121,13 +161,12 @@ inline Value attention_entry(Call& c) {
 /// Doubles the blocks whose inverse is known, starting from the diagonal's elements.
 [[nodiscard]] inline Value triangular_inverse(Value a, bool upper, bool unit) {
   const int last = a.rank() - 1;
-  const Extent order = a.shape().at(last);
-  if (!order.is_constant()) fail("the matrix's order must be a constant");
+  const std::int64_t order = known(a.shape().at(last));
   const Value column = counting(a.graph(), order);
   const Value row = unsqueezed(column, 1);
   const Value on_diagonal = tsched::equal(row, column);
   Value inverse = where(on_diagonal, unit ? filled(a, 1) : 1 / where(on_diagonal, a, 1), 0);
-  for (std::int64_t size = 1; size < order.value(); size *= 2) {
+  for (std::int64_t size = 1; size < order; size *= 2) {
     const Value i = floor_divide(upper ? column : row, size);
     const Value j = floor_divide(upper ? row : column, size);
     const Value corners = where(logical_and(tsched::equal(i, j + 1), tsched::equal(remainder(j, 2), 0)), a, 0);
@@ -140,14 +179,34 @@ inline void add_products(Table& table) {
   // clang-format off
   add_rows(table, {
     {"linear", linear_entry},
-    {"matmul linalg_matmul", [](Call& c) { return any_product(given(c), given(c, "other")); }},
-    {"mm.default bmm.default", [](Call& c) { return any_product(given(c), given(c, "mat2")); }},
-    {"mv", [](Call& c) { return any_product(given(c), given(c, "vec")); }},
-    {"dot", [](Call& c) { return any_product(given(c), given(c, "tensor")); }},
+    {"matmul linalg_matmul vdot", [](Call& c) { return product_of(c, "self", "other"); }},
+    {"mm.default bmm.default", [](Call& c) { return product_of(c, "self", "mat2"); }},
+    {"mv", [](Call& c) { return product_of(c, "self", "vec"); }},
+    {"dot", [](Call& c) { return product_of(c, "self", "tensor"); }},
     {"outer ger", [](Call& c) { return unsqueezed(given(c), 1) * given(c, "vec2"); }},
-    {"addmm", [](Call& c) { return added_product(c, "mat1", "mat2"); }},
-    {"addmv", [](Call& c) { return added_product(c, "mat", "vec"); }},
-    {"baddbmm", [](Call& c) { return added_product(c, "batch1", "batch2"); }},
+    {"addmm", [](Call& c) { return plus_self(c, product_of(c, "mat1", "mat2")); }},
+    {"addmv", [](Call& c) { return plus_self(c, product_of(c, "mat", "vec")); }},
+    {"baddbmm", [](Call& c) { return plus_self(c, product_of(c, "batch1", "batch2")); }},
+    {"addbmm", [](Call& c) {
+      return plus_self(c, cast(sum(product_of(c, "batch1", "batch2"), {0}), c.result().dtype));
+    }},
+    {"addr", [](Call& c) { return plus_self(c, unsqueezed(given(c, "vec1"), 1) * given(c, "vec2")); }},
+    {"bilinear", bilinear_entry},
+    {"inner", inner_entry},
+    {"kron", kron_entry},
+    {"linalg_vecdot", [](Call& c) {
+      const Value terms = wide(c, "x") * wide(c, "y");
+      return sum(terms, {c.axis("dim", terms.rank(), -1)});
+    }},
+    {"linalg_cross", [](Call& c) { return cross_product(c, -1); }},
+    {"cross", [](Call& c) {
+      const Dims shape = c.tensor().shape();
+      const auto first = std::ranges::find_if(shape, [&](Extent each) { return c.has("dim") || known(each) == 3; });
+      return cross_product(c, static_cast<int>(first - shape.begin()));
+    }},
+    {"trace", [](Call& c) {
+      return sum(where(tsched::equal(places(c.tensor(), 0), places(c.tensor(), 1)), given(c), 0), {});
+    }},
     {"einsum", einsum_entry},
     {"tensordot", tensordot_entry},
     {"scaled_dot_product_attention", attention_entry},

@@ -2,6 +2,8 @@
 
 // Ops that copy elements to places that are known before they run.
 
+#include <utility>
+
 #include "tsched/aten/entries/common.hpp"
 #include "tsched/aten/entries/views.hpp"
 #include "tsched/ops/api/indexing/gather.hpp"
@@ -19,6 +21,47 @@ inline Value stack_entry(Call& c) {
   Values parts = given_list(c);
   for (Value& part : parts) part = unsqueezed(part, axis);
   return concat(parts, axis);
+}
+
+/// The parts are given the result's rank by axes of extent 1 from `room` on, and then joined.
+[[nodiscard]] inline Value stacked(Call& c, int axis, int room) {
+  Values parts = given_list(c);
+  for (Value& part : parts) {
+    while (part.rank() < c.result().rank())
+      part = unsqueezed(part, room == 2 && part.rank() < 2 ? 0 : std::min(room, part.rank()));
+  }
+  return joined(parts, std::min(axis, c.result().rank() - 1));
+}
+
+/// A square of zeros, with the last axis of x as a diagonal.
+[[nodiscard]] inline Value diagonal_matrices(Call& c, Value x, std::string_view offset) {
+  const int rank = c.result().rank();
+  return with_diagonal(full(c.graph(), c.result(), 0), x, c.axis("dim1", rank, -2), c.axis("dim2", rank, -1),
+                       c.integer(offset, 0));
+}
+
+inline Value diag_entry(Call& c) {
+  if (c.result().rank() == 2) return diagonal_matrices(c, given(c), "diagonal");
+  return diagonal_of(c.tensor(), 0, 1, c.integer("diagonal", 0), c.result().shape.at(0));
+}
+
+inline Value block_diag_entry(Call& c) {
+  Values rows = given_list(c);
+  std::int64_t begin = 0;
+  for (Value& block : rows) {
+    while (block.rank() < 2) block = unsqueezed(block, 0);
+    const std::int64_t end = begin + known(block.shape()[1]);
+    block = pad(block, 1, std::exchange(begin, end), known(c.result().shape.at(1)) - end);
+  }
+  return concat(rows, 0);
+}
+
+inline Value rot90_entry(Call& c) {
+  Value x = c.tensor();
+  const std::vector<int> axes = c.has("dims") ? axis_list(c, "dims", x.rank()) : std::vector{0, 1};
+  for (std::int64_t turns = (c.integer("k", 1) % 4 + 4) % 4; turns > 0; --turns)
+    x = transpose(flip(x, axes.at(1)), swapping(x.rank(), axes[0], axes[1]));
+  return x;
 }
 
 inline Value repeat_entry(Call& c) {
@@ -56,8 +99,8 @@ inline Value roll_entry(Call& c) {
   const Dims shifts = c.extents("shifts");
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Extent extent = x.shape().at(axes[i]);
-    const Extent wrapped = shifts.at(i) % extent;
-    x = joined({narrowed(x, axes[i], extent - wrapped, wrapped), narrowed(x, axes[i], 0, extent - wrapped)}, axes[i]);
+    const Extent by = known(shifts.at(i) % extent);
+    x = joined({narrowed(x, axes[i], extent - by, by), narrowed(x, axes[i], 0, extent - by)}, axes[i]);
   }
   return as_result(c, x);
 }
@@ -82,11 +125,11 @@ inline Value roll_entry(Call& c) {
   const Dims pairs = c.extents(amounts);
   for (std::size_t i = 0; i < pairs.size(); i += 2) {
     const int axis = x.rank() - 1 - static_cast<int>(i / 2);
-    const Extent before = max(pairs[i], 0);
-    const Extent after = max(pairs.at(i + 1), 0);
+    const Extent before = max(known(pairs[i]), Extent(0));
+    const Extent after = max(known(pairs.at(i + 1)), Extent(0));
     const Extent extent = x.shape().at(axis) + pairs[i] + pairs[i + 1];
     const auto cropped = [&](Value whole) { return narrowed(whole, axis, before - pairs[i], extent); };
-    if (mode == "constant" && c.number("value", 0) == 0 && before.is_constant() && after.is_constant()) {
+    if (mode == "constant" && c.number("value", 0) == 0) {
       x = cropped(pad(x, axis, before.value(), after.value()));
     } else if (mode == "circular" && (before != pairs[i] || after != pairs[i + 1])) {
       fail("circular padding must not be negative");
@@ -163,6 +206,16 @@ inline void add_rearranging(Table& table) {
   add_rows(table, {
     {"cat concat concatenate", [](Call& c) { return joined(given_list(c), c.axis("dim", c.result().rank(), 0)); }},
     {"stack", stack_entry},
+    {"vstack row_stack", [](Call& c) { return stacked(c, 0, 0); }},
+    {"hstack column_stack", [](Call& c) { return stacked(c, 1, 1); }},
+    {"dstack", [](Call& c) { return stacked(c, 2, 2); }},
+    {"diag", diag_entry},
+    {"diag_embed", [](Call& c) { return diagonal_matrices(c, given(c), "offset"); }},
+    {"diagflat", [](Call& c) { return diagonal_matrices(c, flat(given(c)), "offset"); }},
+    {"block_diag", block_diag_entry},
+    {"rot90", rot90_entry},
+    {"flipud", [](Call& c) { return flip(c.tensor(), 0); }},
+    {"fliplr", [](Call& c) { return flip(c.tensor(), 1); }},
     {"repeat tile", repeat_entry},
     {"repeat_interleave.self_int", repeat_interleave_entry},
     {"roll", roll_entry},

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <initializer_list>
+#include <string_view>
 #include <tuple>
 #include <utility>
 
@@ -36,6 +38,22 @@ inline Recurrence gru_cell(const Recurrence& before, Value from_input, Value fro
   const Value keep = sigmoid(gate(from_input, 1, old) + gate(from_hidden, 1, old));
   const Value fresh = tanh(gate(from_input, 2, old) + reset * gate(from_hidden, 2, old));
   return {fresh + keep * (old - fresh), unused};
+}
+
+inline Recurrence tanh_cell(const Recurrence& before, Value from_input, Value from_hidden) {
+  return {tanh(from_input + from_hidden), std::get<1>(before)};
+}
+
+inline Recurrence relu_cell(const Recurrence& before, Value from_input, Value from_hidden) {
+  return {relu(from_input + from_hidden), std::get<1>(before)};
+}
+
+[[nodiscard]] inline Values one_step(Call& c, Cell cell) {
+  const Values state = c.results().size() == 2 ? given_list(c, "hx") : Values{given(c, "hx")};
+  const auto [hidden, memory] =
+      cell({state.at(0), state.back()}, linear(given(c, "input"), given(c, "w_ih"), optional(c, "b_ih")),
+           linear(state[0], given(c, "w_hh"), optional(c, "b_hh")));
+  return state.size() == 2 ? Values{hidden, memory} : Values{hidden};
 }
 
 /// One direction of one layer, over [steps, batch, inputs]. The parameters are two weights, then any two biases, and
@@ -86,8 +104,12 @@ inline Recurrence gru_cell(const Recurrence& before, Value from_input, Value fro
 }
 
 inline void add_recurrent(Table& table) {
-  add_rows(table, {{"lstm.input", [](Call& c) { return recurrent(c, lstm_cell); }},
-                   {"gru.input", [](Call& c) { return recurrent(c, gru_cell); }}});
+  const std::initializer_list<std::pair<std::string_view, Cell>> cells{
+      {"lstm", lstm_cell}, {"gru", gru_cell}, {"rnn_tanh", tanh_cell}, {"rnn_relu", relu_cell}};
+  for (const auto& [name, each] : cells) {
+    table.add(cat("aten.", name, ".input"), [cell = each](Call& c) { return recurrent(c, cell); });
+    table.add(cat("aten.", name, "_cell"), [cell = each](Call& c) { return one_step(c, cell); });
+  }
 }
 
 }  // namespace tsched::detail::entries

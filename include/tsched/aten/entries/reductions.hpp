@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 
 #include "tsched/aten/entries/common.hpp"
-#include "tsched/ops/api/gradient.hpp"
+#include "tsched/aten/entries/functions.hpp"
 #include "tsched/ops/api/indexing/cumsum.hpp"
 #include "tsched/ops/api/math.hpp"
 #include "tsched/ops/api/reduce.hpp"
@@ -21,6 +22,8 @@ struct Reduction {
     c.ignore({"keepdim"});
     if (axes.empty()) axes = axes_from(0, x.rank());
   }
+
+  Reduction(Value operand, std::vector<int> which) : x(operand), axes(std::move(which)) {}
 
   /// The reduced axes stay, with extents of 1.
   [[nodiscard]] Value keeping(Reducer reducer, Value terms) const {
@@ -93,6 +96,38 @@ inline Values moments_entry(Call& c) {
   return as_result(c, vector_norm(Reduction(c, wide(c)), c.number(order, 2)));
 }
 
+/// All but those that need singular values.
+inline Value matrix_norm_entry(Call& c) {
+  const Value x = wide(c);
+  c.ignore({"keepdim"});
+  const Reduction over(x,
+                       c.has("dim") ? axis_list(c, "dim", x.rank()) : axes_from(std::max(x.rank() - 2, 0), x.rank()));
+  const bool is_named = !c.has("ord") || std::holds_alternative<std::string>(c.argument("ord"));
+  if (is_named && c.text("ord", "fro") == "fro") return as_result(c, vector_norm(over, 2));
+  if (is_named || std::abs(c.number("ord")) == 2) fail("a norm that needs singular values is not supported");
+  const int summed = over.axes.at(std::isinf(c.number("ord")) ? 1 : 0);
+  const Value sums = unsqueezed(sum(abs(x), {summed}), summed);
+  return as_result(c, c.number("ord") > 0 ? max(sums, over.axes) : min(sums, over.axes));
+}
+
+/// Scales down each slice along the axis whose norm is too large.
+inline Value renorm_entry(Call& c) {
+  const Value x = wide(c);
+  std::vector<int> others = axes_from(0, x.rank());
+  std::erase(others, c.axis("dim", x.rank()));
+  const Value norm = vector_norm(Reduction(x, others), c.number("p"));
+  return x * where(norm > c.number("maxnorm"), c.number("maxnorm") / (norm + 1e-7), 1);
+}
+
+inline Value sum_to_size_entry(Call& c) {
+  c.ignore({"size"});
+  const Value x = summand(c);
+  const Dims shape = broadcast_shape(Dims(x.rank(), 1), c.result().shape);
+  std::vector<int> axes = axes_from(0, x.rank());
+  std::erase_if(axes, [&](int axis) { return shape.at(axis) != 1; });
+  return as_result(c, axes.empty() ? x : sum(x, axes));
+}
+
 inline Value logsumexp_entry(Call& c) {
   const Reduction over(c, wide(c));
   const Value peak = stop_gradient(over.keeping(max, over.x));
@@ -100,13 +135,8 @@ inline Value logsumexp_entry(Call& c) {
   return as_result(c, log(over.keeping(sum, exp(over.x - shift))) + shift);
 }
 
-/// Each step doubles the run that an element is the product of.
 [[nodiscard]] inline Value running_product(Value x, int axis) {
-  if (!x.shape()[axis].is_constant()) fail("a product needs an axis of constant length");
-  const std::int64_t extent = x.shape()[axis].value();
-  for (std::int64_t run = 1; run < extent; run *= 2)
-    x = x * concat({filled(narrowed(x, axis, 0, run), 1), narrowed(x, axis, 0, extent - run)}, axis);
-  return x;
+  return running(x, axis, [](Value earlier, Value later) { return earlier * later; });
 }
 
 inline Value prod_entry(Call& c) {
@@ -116,21 +146,18 @@ inline Value prod_entry(Call& c) {
   return as_result(c, narrowed(running_product(x, axis), axis, x.shape()[axis] - 1, 1));
 }
 
-inline Value cosine_similarity_entry(Call& c) {
-  const Dims shape = broadcast_shape(c.tensor("x1").shape(), c.tensor("x2").shape());
-  const int axis = c.axis("dim", static_cast<int>(shape.size()), 1);
-  const auto unit = [&](std::string_view name) {
-    const Value x = broadcast(wide(c, name), shape);
-    return x / clamp_min(unsqueezed(root(sum(x * x, {axis})), axis), c.number("eps", 1e-8));
-  };
-  return sum(unit("x1") * unit("x2"), {axis});
-}
-
 inline void add_reductions(Table& table) {
   // clang-format off
   add_rows(table, {
     {"sum", [](Call& c) { return reduced(c, sum, summand(c)); }},
     {"mean", [](Call& c) { return reduced(c, mean, given(c)); }},
+    {"sum_to_size", sum_to_size_entry},
+    {"nansum", [](Call& c) { return reduced(c, sum, where(is_nan(c.tensor()), 0, summand(c))); }},
+    {"nanmean", [](Call& c) {
+      const Value counts = logical_not(is_nan(wide(c)));
+      return reduced(c, sum, where(counts, wide(c), 0)) / reduced(c, sum, cast(counts, wide(c).dtype()));
+    }},
+    {"aminmax", [](Call& c) { return Values{reduced(c, min, summand(c)), reduced(c, max, summand(c))}; }},
     {"amax max.default", [](Call& c) { return reduced(c, max, summand(c)); }},
     {"amin min.default", [](Call& c) { return reduced(c, min, summand(c)); }},
     {"any", [](Call& c) { return reduced_truths(c, any); }},
@@ -149,18 +176,20 @@ inline void add_reductions(Table& table) {
     }},
     {"linalg_vector_norm", [](Call& c) { return norm_entry(c, "ord"); }},
     {"norm frobenius_norm", [](Call& c) { return norm_entry(c, "p"); }},
-    {"linalg_norm.default", [](Call& c) {
-      if (c.has("ord") && Reduction(c, c.tensor()).axes.size() > 1)
-        fail("a matrix norm with an order is not supported");
-      return norm_entry(c, "ord");
+    {"linalg_norm", [](Call& c) {
+      return c.has("ord") && Reduction(c, c.tensor()).axes.size() > 1 ? matrix_norm_entry(c) : norm_entry(c, "ord");
     }},
-    {"logsumexp", logsumexp_entry},
+    {"linalg_matrix_norm", matrix_norm_entry},
+    {"renorm", renorm_entry},
+    {"logsumexp special_logsumexp", logsumexp_entry},
     {"prod", prod_entry},
     {"cumsum", [](Call& c) { return as_result(c, cumsum(at_least_1d(summand(c)), c.axis("dim", c.tensor().rank()))); }},
     {"cumprod", [](Call& c) {
       return as_result(c, running_product(at_least_1d(summand(c)), c.axis("dim", c.tensor().rank())));
     }},
-    {"cosine_similarity", cosine_similarity_entry},
+    {"logcumsumexp", [](Call& c) {
+      return as_result(c, running(at_least_1d(wide(c)), c.axis("dim", c.tensor().rank()), log_add_exp));
+    }},
   });
   // clang-format on
 }

@@ -20,8 +20,7 @@ class Taps {
   static constexpr std::int64_t most_taps = std::int64_t{1} << 24;
 
   Taps(Graph& graph, Extent inputs, Extent outputs, const std::function<std::vector<Tap>(std::int64_t)>& taps_of) {
-    if (!inputs.is_constant() || !outputs.is_constant()) fail("the image's size must be a constant");
-    if (std::max(inputs.value(), outputs.value()) > most_taps) fail("an axis is longer than 2^24");
+    if (std::max(known(inputs), known(outputs)) > most_taps) fail("an axis is longer than 2^24");
     std::vector<std::vector<Tap>> rows;
     std::int64_t width = 0;
     for (std::int64_t i = 0; i < outputs.value(); ++i) {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "tsched/aten/entries/common.hpp"
-#include "tsched/ops/api/gradient.hpp"
+#include "tsched/ops/api/indexing/dynamic_slice.hpp"
 #include "tsched/ops/api/indexing/gather.hpp"
 
 namespace tsched::detail::entries {
@@ -80,7 +80,8 @@ struct Run {
       return index_put(x, {positions}, part, axis);
     }
     const Extent end = begin + count;
-    return joined({narrowed(x, axis, 0, begin), part, narrowed(x, axis, end, x.shape()[axis] - end)}, axis);
+    return joined({narrowed(x, axis, 0, known(begin)), part, narrowed(x, axis, end, known(x.shape()[axis] - end))},
+                  axis);
   }
 };
 
@@ -159,6 +160,39 @@ inline Value diagonal_entry(Call& c) {
                      c.result().shape.at(x.rank() - 2));
 }
 
+/// x with one of its diagonals replaced.
+[[nodiscard]] inline Value with_diagonal(Value x, Value line, int first, int second, std::int64_t offset) {
+  const int last = x.rank() - 1;
+  std::vector<int> order = axes_from(0, x.rank());
+  std::erase_if(order, [&](int axis) { return axis == first || axis == second; });
+  order.insert(order.end(), {first, second});
+  const Value matrices = transpose(x, order);
+  const Value is_on = tsched::equal(places(matrices, last) - places(matrices, last - 1), offset);
+  // An element's place on the diagonal is its row, or below the main one its column.
+  const int counted_axis = offset < 0 ? last : last - 1;
+  const Value padded_line = pad(line, last - 1, 0, known(matrices.shape()[counted_axis] - line.shape().back()));
+  return transpose(where(is_on, unsqueezed(padded_line, offset < 0 ? last - 1 : last), matrices), undoing(order));
+}
+
+/// The base must lie in memory in its own order, from the start of its storage.
+inline Value as_strided_entry(Call& c) {
+  c.ignore({"size"});
+  const Dims& shape = c.result().shape;
+  const Dims strides = c.extents("stride");
+  const Value x = c.tensor();
+  std::int64_t last = c.integer("storage_offset", 0);
+  Value positions = extent_value(c.graph(), last, DType::i64);
+  bool is_dense = last == 0;
+  for (int axis = c.result().rank(); axis-- > 0;) {
+    const std::int64_t stride = known(strides.at(axis));
+    is_dense = is_dense && (shape[axis] == 1 || stride == last + 1);
+    last = checked_add(last, checked_multiply(known(shape[axis]) - 1, stride));
+    positions = positions + along(counting(c.graph(), shape[axis]) * stride, axis, c.result().rank());
+  }
+  if (last >= known(x.type().count())) fail("it reaches beyond the tensor's own elements");
+  return is_dense ? as_result(c, narrowed(flat(x), 0, 0, last + 1)) : index(flat(x), {positions});
+}
+
 inline void add_views(Table& table) {
   constexpr Aliasing view = Aliasing::view;
   // clang-format off
@@ -166,15 +200,16 @@ inline void add_views(Table& table) {
     // An op that changes a view in place is given a new name in the saved graph, like any other view.
     {"view.default view_as _unsafe_view unflatten squeeze unsqueeze squeeze_ unsqueeze_ alias lift_fresh",
      reshape_entry, view, reshaped_back},
+    {"atleast_1d.default atleast_2d.default atleast_3d.default", reshape_entry, view, reshaped_back},
     {"reshape reshape_as flatten ravel", reshape_entry, Aliasing::reshape},
-    {"to type_as contiguous resolve_conj resolve_neg", same_entry, Aliasing::unchanged},
+    {"to type_as contiguous resolve_conj resolve_neg conj conj_physical real positive", same_entry, Aliasing::unchanged},
     {"clone _to_copy lift_fresh_copy", same_entry},
     {"detach detach_", [](Call& c) { return is_real(c.tensor().dtype()) ? stop_gradient(c.tensor()) : c.tensor(); },
      view, reshaped_back},
     {"expand expand_as broadcast_to", expand_entry, view},
     permuting<permute_order>("permute"),
     permuting<transpose_order>("transpose transpose_ swapaxes swapdims"),
-    permuting<matrix_order>("t t_ mT mH"),
+    permuting<matrix_order>("t t_ mT mH matrix_H adjoint"),
     permuting<reversed_order>("numpy_T"),
     permuting<movedim_order>("movedim moveaxis"),
     {"slice narrow.default", [](Call& c) { return slice_run(c, c.result().shape).of(c.tensor()); }, view,
@@ -186,6 +221,18 @@ inline void add_views(Table& table) {
      [](Call& c, std::size_t i, Value part) { return split_runs(c).at(i).replaced(c.tensor(), part); }},
     {"unfold", unfold_entry, view},
     {"diagonal", diagonal_entry, view},
+    {"as_strided", as_strided_entry, view},
+    {"narrow.Tensor", [](Call& c) {
+      c.ignore({"length"});
+      const int axis = c.axis("dim", c.tensor().rank());
+      const Value start = wrapped(reshape(c.tensor("start"), {}), c.tensor().shape().at(axis));
+      return dynamic_slice(c.tensor(), axis, start, c.result().shape.at(axis));
+    }, view},
+    {"diagonal_scatter", [](Call& c) {
+      const int rank = c.result().rank();
+      return with_diagonal(given(c), given(c, "src"), c.axis("dim1", rank, 0), c.axis("dim2", rank, 1),
+                           c.integer("offset", 0));
+    }},
     {"slice_scatter", [](Call& c) {
       return slice_run(c, c.tensor("src").shape()).replaced(given(c), given(c, "src"));
     }},
@@ -196,6 +243,11 @@ inline void add_views(Table& table) {
     }},
   });
   // clang-format on
+  for (const std::string& name : split_at("alias diagonal expand narrow permute select slice split split_with_sizes "
+                                          "squeeze t transpose unbind unfold unsqueeze",
+                                          ' '))
+    table.add(cat("aten.", name, "_copy"), table.find(cat("aten.", name, ".default"))->translate);
+  table.add("aten.view_copy.default", reshape_entry);
 }
 
 }  // namespace tsched::detail::entries
