@@ -11,6 +11,7 @@ Each outcome is kept in FOLDER, so a second run goes on where the first stopped.
 
 import argparse
 import collections
+import contextlib
 import io
 import json
 import multiprocessing
@@ -36,7 +37,12 @@ from transformers.models.auto import modeling_auto
 
 # In order. A model's outcome is the first that it does not pass.
 STAGES = ["build", "export", "compile", "match", "done"]
-BATCH, LENGTH, VOCABULARY = 3, 24, 211
+BATCH, LENGTH, VOCABULARY, SIDE = 3, 24, 211, 96
+SMALL_NAMES = [
+    "^(?!.*(large|huge|giant|gigantic|enormous|so400m|xl))",
+    "test_|atto|femto|pico|nano|tiny|small|xxs|10t|_002",
+    "test_",
+]
 MOST_PARAMETERS = 400_000_000
 SETTINGS = {
     r"vocab_size(_per_layer_input)?": VOCABULARY,
@@ -98,15 +104,35 @@ def require_small(model: nn.Module) -> None:
         raise ValueError(f"it has {size_of(model):,} parameters")
 
 
+def size_by_name(name: str) -> float:
+    try:
+        with torch.device("meta"):
+            return size_of(timm.create_model(name))
+    except NotImplementedError:  # it computes its own tables
+        return torch.inf
+
+
 def smallest_of(family: str) -> str:
+    """Building a model is slow even with no weights, so names narrow the choice."""
     names: list[str] = timm.list_models(module=family)
-    modest = [
-        name
-        for name in names
-        if not re.search("large|huge|giant|gigantic|enormous|so400m|xl", name)
-    ]
-    with torch.device("meta"):
-        return min(modest or names, key=lambda name: size_of(timm.create_model(name)))
+    for pattern in SMALL_NAMES:
+        names = [name for name in names if re.search(pattern, name)] or names
+    return min(names, key=size_by_name)
+
+
+def image_model(name: str) -> tuple[nn.Module, Tensor]:
+    """With a batch of small images, or of the model's usual ones if it refuses those."""
+    usual = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    with contextlib.suppress(Exception):
+        size = {"img_size": SIDE} if usual.fixed_input_size else {}
+        model = timm.create_model(name, num_classes=10, **size)
+        images = torch.randn(BATCH, usual.input_size[0], SIDE, SIDE)
+        with torch.no_grad():
+            model(images[:2])
+        return model, images
+    return timm.create_model(name, num_classes=10), torch.randn(
+        BATCH, *usual.input_size
+    )
 
 
 def workload(name: str) -> tuple[nn.Module, Tensor, Tensor]:
@@ -115,8 +141,8 @@ def workload(name: str) -> tuple[nn.Module, Tensor, Tensor]:
         ids, labels = torch.randint(2, VOCABULARY, (2, BATCH, LENGTH))
         ids[0, -7:] = ids[1, :5] = 0
         return LanguageModel(kind), ids, labels.masked_fill(ids == 0, -100).flatten()
-    model = timm.create_model(
-        smallest_of(kind) if kind in timm.list_modules() else kind, num_classes=10
+    model, images = image_model(
+        smallest_of(kind) if kind in timm.list_modules() else kind
     )
     require_small(model)
     for module in model.modules():
@@ -125,11 +151,7 @@ def workload(name: str) -> tuple[nn.Module, Tensor, Tensor]:
             "drop_rate",
         }:
             setattr(module, rate, 0.0)
-    return (
-        model,
-        torch.randn(BATCH, *model.pretrained_cfg["input_size"]),
-        torch.randint(10, (BATCH,)),
-    )
+    return model, images, torch.randint(10, (BATCH,))
 
 
 def stepped(
