@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tsched/graph/graph.hpp"
@@ -72,6 +73,12 @@ class Backend {
   /// The executable refers to the plan.
   [[nodiscard]] virtual std::unique_ptr<Executable> instantiate(const Plan& plan, std::vector<Arguments> steps,
                                                                 Half half) = 0;
+
+  /// The same for addresses that may never come again, where a capture would cost more than it saves.
+  [[nodiscard]] virtual std::unique_ptr<Executable> instantiate_once(const Plan& plan, std::vector<Arguments> steps,
+                                                                     Half half) {
+    return instantiate(plan, std::move(steps), half);
+  }
 
   /// The largest of all ranks' times. A time that shapes the graph must go through this, so that ranks decide alike.
   std::function<double(double)> slowest_of_ranks = [](double time) { return time; };

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "tsched/core/budget_error.hpp"
+#include "tsched/runtime/function.hpp"
 #include "tsched/runtime/options.hpp"
 #include "tsched/runtime/program.hpp"
 
@@ -26,5 +27,9 @@ namespace detail {
 [[nodiscard]] inline SplitProgram compile_split(const Graph& graph, const Options& options = {}) {
   return detail::Internal::make<SplitProgram>(detail::build(graph, options, true));
 }
+
+/// Plans a graph that has no parameters or variables, to run on the caller's memory alone. With an `outside_loss` it
+/// has a backward call.
+[[nodiscard]] TSCHED_API Function compile_function(const Graph& graph, const Options& options = {});
 
 }  // namespace tsched

@@ -63,10 +63,9 @@ namespace tsched::detail {
   });
 }
 
-TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& given, bool split) {
-  const auto is_outside = [](const Node& node) { return node.op.as<OutsideLoss>() != nullptr; };
-  if (split && std::ranges::none_of(data_of(graph).nodes, is_outside))
-    fail("compile_split needs a graph with an outside_loss");
+/// Calls the action with the backend of the options' device, and with those options completed.
+template <std::invocable<BackendFactory, Options> Action>
+[[nodiscard]] auto on_device(const Options& given, const Action& action) {
   const auto turn = given.state ? store_of(*given.state).take_turn() : std::unique_lock<std::recursive_mutex>();
   const Options options = with_defaults(given);
 #if TSCHED_HAS_CUDA
@@ -74,13 +73,34 @@ TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& giv
     const std::shared_ptr<Queue>& queue = store_of(*options.state).queue;
     const cuda::OnDevice current(cuda::device_of(*queue));
     const cuda::Tuning tuning{options.deterministic, options.effort, options.library_fusions};
-    return build_on(cuda::backend_factory(queue, tuning, *options.capture), graph, options, {.split = split});
+    return action(cuda::backend_factory(queue, tuning, *options.capture), options);
   }
 #endif
-  return build_on(host::backend_factory(), graph, options, {.split = split});
+  return action(host::backend_factory(), options);
+}
+
+[[nodiscard]] inline bool has_outside_loss(const Graph& graph) {
+  return std::ranges::any_of(data_of(graph).nodes,
+                             [](const Node& node) { return node.op.as<OutsideLoss>() != nullptr; });
+}
+
+TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& given, bool split) {
+  if (split && !has_outside_loss(graph)) fail("compile_split needs a graph with an outside_loss");
+  return on_device(given, [&](const BackendFactory& backends, const Options& options) {
+    return build_on(backends, graph, options, {.split = split});
+  });
 }
 
 }  // namespace tsched::detail
+
+TSCHED_API tsched::Function tsched::compile_function(const Graph& graph, const Options& given) {
+  return detail::on_device(given, [&](const detail::BackendFactory& backends, const Options& options) {
+    return detail::with_memory_to("plan the graph", [&] {
+      detail::Search planner(backends, graph, options, {.split = detail::has_outside_loss(graph), .borrows = true});
+      return detail::make_function(graph, options, planner);
+    });
+  });
+}
 
 TSCHED_API tsched::Report tsched::simulate(const Graph& graph, Options options, int ranks) {
   if (ranks < 1) detail::fail("cannot simulate ", ranks, " ranks");

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "tsched/compile/stage.hpp"
 #include "tsched/io/environment.hpp"
 #include "tsched/report/describe_buffers.hpp"
 #include "tsched/report/summarize.hpp"
@@ -14,14 +15,15 @@
 namespace tsched::detail {
 
 /// The memory that a plan needs outside its arena: state, inputs and outputs, and what lies on the host.
-inline void count_fixed_bytes(const Plan& plan, const Graph& graph, const StateStore& store, Report& report) {
+inline void count_fixed_bytes(const Plan& plan, const Graph& graph, const StateStore& store, CompileMode mode,
+                              Report& report) {
   report.state_bytes = store.bytes + store.missing_bytes(data_of(graph));
   report.host_bytes = store.host_bytes + store.missing_bytes(data_of(graph), true);
   report.io_bytes = 0;
   for (const External& external : plan.externals) {
     if (external.kind == External::Kind::state || plan.tasks.buffers[external.buffer].replaces) continue;
     std::int64_t& total = external.kind == External::Kind::host ? report.host_bytes : report.io_bytes;
-    total = checked_add(total, port_bytes(external, *store.queue));
+    total = checked_add(total, mode.borrows ? external.type.bytes() : port_bytes(external, *store.queue));
   }
 }
 

@@ -57,7 +57,7 @@ struct PlanRequest {
         .spares = budget.has_value(), .split = c.mode.split, .waits_for_host_ops = !c.backend->restores_state()};
     made.plan = lower_with_bodies(*made.graph, lowering, c);
     tuned = autotune_kernels(made.plan, c);
-    count_fixed_bytes(made.plan, *made.graph, store_of(*options.state), report);
+    count_fixed_bytes(made.plan, *made.graph, store_of(*options.state), c.mode, report);
     const std::int64_t fixed = report.state_bytes + report.io_bytes;
     if (request.fails_fast && budget && fixed >= *budget) throw BudgetError("the state alone does not fit", INT64_MAX);
     made.plan.schedule = schedule_within(made.plan, budget, fixed, options);

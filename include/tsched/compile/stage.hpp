@@ -42,6 +42,8 @@ struct CompileMode {
   bool split = false;
   /// Checks the invariants after every stage. Only tests ask for it.
   bool checks_invariants = false;
+  /// Inputs and outputs always lie in the caller's memory, so none is staged.
+  bool borrows = false;
 };
 
 /// What the stages may read, during one try at a plan. The options have their preset applied.

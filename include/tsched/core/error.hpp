@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <initializer_list>
 #include <new>
 #include <source_location>
@@ -17,8 +18,32 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// The line of the user's program that asked for something.
-using Site = std::source_location;
+/// An error that only the data shows, such as an index out of range.
+class FaultError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The line of the user's program that asked for something, in any language.
+class Site {
+ public:
+  constexpr Site() = default;
+  /// The file's name must outlive every graph, program and report that has the site.
+  constexpr Site(const char* file, std::uint32_t number) : file_(file), line_(number) {}
+  constexpr Site(std::source_location where) : Site(where.file_name(), where.line()) {}
+
+  [[nodiscard]] static constexpr Site current(const char* file = __builtin_FILE(),
+                                              std::uint32_t number = __builtin_LINE()) {
+    return {file, number};
+  }
+
+  [[nodiscard]] constexpr const char* file_name() const { return file_; }
+  [[nodiscard]] constexpr std::uint32_t line() const { return line_; }
+
+ private:
+  const char* file_ = "";
+  std::uint32_t line_ = 0;
+};
 
 namespace detail {
 

@@ -9,8 +9,13 @@
 #include <string>
 
 #include "tsched/core/communicator.hpp"
+#include "tsched/core/error.hpp"
 
 namespace tsched {
+
+/// Gives device memory that no earlier work still uses, at any alignment. It is given back when its last owner goes.
+using Allocator = std::function<std::shared_ptr<std::byte>(std::int64_t bytes)>;
+
 namespace detail {
 
 /// Every buffer starts on a multiple of this, as cuBLASLt's workspace must.
@@ -20,6 +25,12 @@ inline constexpr std::int64_t buffer_alignment = 256;
 inline thread_local bool is_in_host_op = false;
 
 using Memory = std::shared_ptr<std::byte>;
+
+[[nodiscard]] inline Memory allocate_aligned(const Allocator& allocator, std::int64_t bytes) {
+  const Memory block = allocator(bytes + buffer_alignment);
+  if (!block) fail("the allocator has no room for ", bytes, " bytes");
+  return {block, block.get() + (-reinterpret_cast<std::uintptr_t>(block.get()) % buffer_alignment)};
+}
 
 struct Upload {
   std::byte* to = nullptr;
@@ -81,6 +92,11 @@ class Queue {
   virtual void share_with_capture(const std::shared_ptr<const void>& /*object*/) {}
   /// Frees what was shared with the caller's CUDA graphs, once those are destroyed.
   virtual void collect() {}
+  /// Waits, and frees what uploads go through. The next one makes it again.
+  virtual void trim() {}
+
+  /// The user's, which `allocate` prefers.
+  Allocator allocator{};
 };
 
 }  // namespace detail

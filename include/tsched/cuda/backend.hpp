@@ -107,6 +107,19 @@ class CudaBackend final : public Backend {
                                             probes_);
   }
 
+  [[nodiscard]] std::unique_ptr<Executable> instantiate_once(const Plan& plan, std::vector<Arguments> steps,
+                                                             Half half) override {
+    if (!plain_parts_.contains(half)) {
+      const OnDevice current(queue_->device());
+      for (const algo::Step& step : plan.schedule.steps) reserve(plan.kernels[step.task], step.stream);
+      auto parts = std::make_shared<std::vector<PlainPart>>();
+      for (const Part& part : parts_of(plan, half, false)) parts->emplace_back(plan, part);
+      plain_parts_[half] = std::move(parts);
+    }
+    return std::make_unique<PlainExecutable>(
+        queue_, Launches{&plan, candidates_, std::move(steps), control_, loop_control_}, plain_parts_[half]);
+  }
+
  private:
   struct Problem {
     const Kernel* kernel = nullptr;
@@ -243,6 +256,7 @@ class CudaBackend final : public Backend {
   const void* loop_control_ = nullptr;
   Libraries libraries_{tuning_, target_};
   std::vector<Candidate> candidates_;
+  std::map<Half, PlainExecutable::Parts> plain_parts_;
 };
 
 }  // namespace tsched::detail::cuda

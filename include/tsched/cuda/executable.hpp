@@ -72,6 +72,25 @@ class CudaExecutable final : public Executable {
   std::vector<Piece> pieces_;
 };
 
+/// One half of a plan, launched step by step on streams that outlast it.
+class PlainExecutable final : public Executable {
+ public:
+  using Parts = std::shared_ptr<const std::vector<PlainPart>>;
+
+  PlainExecutable(std::shared_ptr<CudaQueue> queue, Launches launches, Parts parts)
+      : queue_(std::move(queue)), launches_(std::move(launches)), parts_(std::move(parts)) {}
+
+  void run() override {
+    const OnDevice current(queue_->device());
+    for (const PlainPart& part : *parts_) part.run(launches_, queue_->stream());
+  }
+
+ private:
+  std::shared_ptr<CudaQueue> queue_;
+  Launches launches_;
+  Parts parts_;
+};
+
 /// Adds the steps to the graph that the caller is capturing.
 class GuestRecording final : public Executable {
  public:

@@ -73,12 +73,13 @@ class CudaQueue final : public Queue {
 
   [[nodiscard]] Memory allocate(std::int64_t bytes) override {
     const OnDevice current(device_);
-    return device_memory(bytes);
+    return allocator ? allocate_aligned(allocator, bytes) : device_memory(bytes);
   }
 
   void upload(std::byte* to, std::span<const std::byte> data) override {
     const OnDevice current(device_);
-    ring_.upload(to, data, stream(), ranks_.get());
+    if (!ring_) ring_.emplace();
+    ring_->upload(to, data, stream(), ranks_.get());
   }
 
   /// Whether an upload of this size goes through a staging buffer. For a small one, the extra copy costs what overlap
@@ -207,6 +208,12 @@ class CudaQueue final : public Queue {
   void share_with_capture(const std::shared_ptr<const void>& object) override { GraphOwned::add(stream(), object); }
   void collect() override { GraphOwned::release(); }
 
+  void trim() override {
+    wait();
+    ring_.reset();
+    side_.reset();
+  }
+
  private:
   /// Where uploads run beside the previous step.
   struct SideLane {
@@ -226,7 +233,7 @@ class CudaQueue final : public Queue {
   std::optional<cudaStream_t> guest_;
   bool last_was_own_ = true;
   bool recording_ = false;
-  UploadRing ring_;
+  std::optional<UploadRing> ring_;
   std::unique_ptr<SideLane> side_;
   std::shared_ptr<PinnedPool> pool_ = std::make_shared<PinnedPool>();
 };

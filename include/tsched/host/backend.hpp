@@ -25,6 +25,7 @@ class HostQueue final : public Queue {
 
   /// New memory is all NaNs, so that a read of something never written shows.
   [[nodiscard]] Memory allocate(std::int64_t bytes) override {
+    if (allocator) return allocate_aligned(allocator, bytes);
     static constexpr std::align_val_t alignment{buffer_alignment};
     check_host_has(bytes);
     auto* memory = static_cast<std::byte*>(::operator new(bytes, alignment, std::nothrow));

@@ -38,13 +38,24 @@ struct Uniform {
   }
 };
 
-/// The i64 key of a new random op, which is another at every step.
-[[nodiscard]] inline Value random_key(Graph& graph, Site site) {
+/// The seed and the step. Where the caller gives each call its seed, no steps are counted.
+[[nodiscard]] inline Values random_source(Graph& graph, Site site) {
   GraphData& data = data_of(graph);
+  if (const ReadInput given{std::string(seed_key)}; data.named.contains(title_of(given))) {
+    const Value seed = data.declare(given, {DType::i64}, site);
+    return {seed, seed};
+  }
   const Value seed = data.state(std::string(seed_key), {DType::i64}, Role::progress, {}, site);
   const Value step = data.state(std::string(random_step_key), {DType::i64}, Role::progress, {}, site);
   if (data.random_ops == 0) assign(step, add(step, 1, site), site);
-  Value key = emit(RandomKey{data.random_ops++}, {seed, step}, {DType::i64}, site);
+  return {seed, step};
+}
+
+/// The i64 key of a new random op, which is another at every step.
+[[nodiscard]] inline Value random_key(Graph& graph, Site site) {
+  GraphData& data = data_of(graph);
+  const Values source = random_source(graph, site);
+  Value key = emit(RandomKey{data.random_ops++}, source, {DType::i64}, site);
   for (const Value& loop_step : data.loop_steps)
     key = emit(RandomKey{-1}, {key, cast(loop_step, DType::i64, site)}, {DType::i64}, site);
   return key;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -56,6 +57,25 @@ TSCHED_API Graph place_operands(const Graph& graph) {
   return std::move(rebuild).finish();
 }
 
+/// The forward values that backward reads, if its gradients come from outside. The caller may change an output before
+/// that, so none of these can lie in one.
+[[nodiscard]] inline std::set<ValueId> saved_between_calls(const GraphData& data) {
+  std::set<ValueId> saved;
+  const auto is_late = [](const Node& node) {
+    const auto* read = node.op.as<ReadInput>();
+    return read != nullptr && read->late && !read->key.empty();
+  };
+  if (std::ranges::none_of(data.nodes, is_late)) return saved;
+  for (const Node& node : data.nodes) {
+    if (node.origin.phase == Phase::forward) continue;
+    for (const ValueId input : node.inputs) {
+      const ValueId base = data.base_of(input);
+      if (data.producer(base).origin.phase == Phase::forward) saved.insert(base);
+    }
+  }
+  return saved;
+}
+
 TSCHED_API Graph place_results(const Graph& graph) {
   const GraphData& data = data_of(graph);
   Rebuild rebuild(graph);
@@ -67,6 +87,7 @@ TSCHED_API Graph place_results(const Graph& graph) {
     const ValueId base = data.base_of(node.inputs[0]);
     if (!data.producer(base).op.traits().updates.empty()) updated.insert(base);
   }
+  const std::set<ValueId> saved = saved_between_calls(data);
   std::vector<bool> is_activation(data.nodes.size());
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {
     const Node& node = data.nodes[i];
@@ -86,7 +107,7 @@ TSCHED_API Graph place_results(const Graph& graph) {
       const Access access = viewed(data, node.inputs[0]);
       const Node producer = producer_of(rebuild[access.value]);
       const bool may_write = node.op.as<WriteOutput>() != nullptr
-                                 ? !updated.contains(access.value)
+                                 ? !updated.contains(access.value) && !saved.contains(access.value)
                                  : producer.op.has_launch() || !producer.op.traits().updates.empty();
       const bool library_writes_it = may_write && !producer.op.is_fusible() && !producer.is_source() && access.layout &&
                                      access.layout->is_packed() &&

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -40,7 +41,7 @@ class Interpreter {
   [[nodiscard]] Value read(TensorId id) { return memory_.read(handles_[id]); }
   [[nodiscard]] bool is_written(TensorId id) const { return memory_.is_written(handles_[id]); }
 
-  /// Reports and later errors give `site`, and the Python line in the op's name.
+  /// Reports and later errors give `site`, and the Python line in the op's name. With no site, they give that line.
   void run(Site site) {
     GraphData& data = data_of(*graph_);
     std::optional<OpenRegion> region;
@@ -50,9 +51,7 @@ class Interpreter {
         region.reset();
         if (checkpoint != 0) region.emplace(*graph_);
       }
-      const std::string_view file = std::string_view(node.place).substr(node.place.rfind('/') + 1);
-      const std::string title = cat(bare_name(node.op), file.empty() ? "" : cat(" (", file, ")"));
-      const Inheriting inheriting(data, {.site = site, .op = lasting(title), .region = data.open_region});
+      const Inheriting inheriting(data, origin_of(node, site));
       try {
         run(node);
       } catch (const std::exception& error) {
@@ -86,6 +85,21 @@ class Interpreter {
   }
 
  private:
+  [[nodiscard]] Origin origin_of(const Node& node, Site site) const {
+    Origin origin{.site = site, .op = lasting(bare_name(node.op)), .region = data_of(*graph_).open_region};
+    const std::string_view place = node.place;
+    if (place.empty()) return origin;
+    if (site.line() != 0) {
+      origin.op = lasting(cat(origin.op, " (", place.substr(place.rfind('/') + 1), ")"));
+      return origin;
+    }
+    const std::size_t colon = place.rfind(':');
+    std::uint32_t line = 0;
+    std::from_chars(place.data() + (colon + 1), place.data() + place.size(), line);
+    origin.site = {lasting(place.substr(0, colon)).data(), line};
+    return origin;
+  }
+
   void run(const Node& node) {
     if (node.item) return numbers_.define(node.item->first, reshape(without_gradient(read(node.item->second)), {}));
     const aten::Entry& entry = *table_->find(node.op);

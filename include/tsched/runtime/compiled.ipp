@@ -12,6 +12,7 @@
 #include "tsched/runtime/exchange.hpp"
 #include "tsched/runtime/membership.hpp"
 #include "tsched/runtime/state_watch.hpp"
+#include "tsched/runtime/visit.hpp"
 
 namespace tsched::detail {
 
@@ -91,22 +92,6 @@ class Compiled final : public Runtime {
   }
 
  private:
-  /// While it lives, the queue is on the caller's stream, if there is one.
-  class Visit {
-   public:
-    Visit(Queue& queue, std::optional<CudaStream> stream) : queue_(stream ? &queue : nullptr) {
-      if (stream) queue.enter(*stream);
-    }
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-    ~Visit() {
-      if (queue_ != nullptr) queue_->leave();
-    }
-
-   private:
-    Queue* queue_;
-  };
-
   [[nodiscard]] StateStore& store() const { return store_of(state()); }
   [[nodiscard]] bool is_split() const { return !cache_.current().planned.plan.in_backward.empty(); }
 
@@ -165,16 +150,7 @@ class Compiled final : public Runtime {
 
   void run(Half half) {
     const Variant& variant = cache_.current();
-    if (cache_.queue().is_recording()) {
-      std::vector<std::string> reasons;
-      for (const Kernel& kernel : variant.planned.plan.kernels) {
-        const auto task = static_cast<std::size_t>(&kernel - variant.planned.plan.kernels.data());
-        const bool is_backward = !variant.planned.plan.in_backward.empty() && variant.planned.plan.in_backward[task];
-        if (!kernel.obstacle().empty() && is_backward == (half == Half::backward))
-          reasons.push_back(cat(kernel.origin, ": ", kernel.obstacle()));
-      }
-      if (!reasons.empty()) fail("the program cannot be recorded into a capture: ", join(reasons, "; "));
-    }
+    if (cache_.queue().is_recording()) check_recordable(variant.planned.plan, half);
     try {
       exchange_.run(half, bindings_.by_port(), [&] {
         if (half == Half::forward) answer_roll_call();

@@ -165,7 +165,7 @@ class PlanCache {
     report.io_bytes = held_bytes() - arena_.capacity;
     report.plans = static_cast<int>(variants_.size());
     report.captures = captures_;
-    report.measured_microseconds = current().measured_microseconds();
+    report.measured_microseconds = measured_microseconds(current().timers, current().planned.plan);
     return report;
   }
 

@@ -25,6 +25,14 @@ struct PerHalf {
   [[nodiscard]] const T& operator[](Half half) const { return half == Half::forward ? forward : backward; }
 };
 
+/// Of both halves together.
+[[nodiscard]] inline std::optional<double> measured_microseconds(const PerHalf<RunTimer>& timers, const Plan& plan) {
+  const std::optional<double> forward = timers.forward.microseconds();
+  if (!forward || plan.in_backward.empty()) return forward;
+  const std::optional<double> backward = timers.backward.microseconds();
+  return backward ? std::optional(*forward + *backward) : std::nullopt;
+}
+
 /// An input, an output or a kept buffer. The plans for all sizes share it.
 struct Port {
   std::string name;
@@ -159,14 +167,6 @@ struct Variant {
         }
       }
     }
-  }
-
-  /// Of both halves together.
-  [[nodiscard]] std::optional<double> measured_microseconds() const {
-    const std::optional<double> forward = timers.forward.microseconds();
-    if (!forward || planned.plan.in_backward.empty()) return forward;
-    const std::optional<double> backward = timers.backward.microseconds();
-    return backward ? std::optional(*forward + *backward) : std::nullopt;
   }
 
  private:

@@ -31,7 +31,7 @@ class FaultFlags {
     for (const Flag& flag : flags_) {
       if (std::exchange(*flag.value, 0) != 0) raised.push_back(flag.fault);
     }
-    if (!raised.empty()) fail(join(raised, "; "));
+    if (!raised.empty()) throw FaultError(join(raised, "; "));
   }
 
  private:

@@ -48,6 +48,9 @@ class State {
   /// Empty, until a program is compiled with it.
   TSCHED_API explicit State(Device device = Device::automatic);
 
+  /// The same. Its tensors, and the arenas, inputs and outputs of its programs, get their memory from the allocator.
+  TSCHED_API State(Device device, Allocator allocator);
+
   [[nodiscard]] TSCHED_API Device device() const;
 
   [[nodiscard]] TSCHED_API Array get(const std::string& name) const;

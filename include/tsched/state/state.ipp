@@ -13,6 +13,10 @@ namespace tsched {
 
 TSCHED_API State::State(Device device) : store_(std::make_shared<detail::StateStore>(device)) {}
 
+TSCHED_API State::State(Device device, Allocator allocator) : State(device) {
+  store_->queue->allocator = std::move(allocator);
+}
+
 TSCHED_API Device State::device() const { return store_->device; }
 
 TSCHED_API Array State::get(const std::string& name) const {

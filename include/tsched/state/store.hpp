@@ -31,6 +31,8 @@ struct StateStore : Turns, Claims {
   /// Those of the first program. The ranks outlast the queue, which may still wait for them.
   Sharding sharding{};
   Offload offload{};
+  /// They outlast the queue too, whose work may still use them.
+  std::vector<Memory> blocks{};
   std::shared_ptr<Queue> queue;
   /// Null with one rank.
   std::shared_ptr<RollCall> roll_call{};
@@ -38,7 +40,6 @@ struct StateStore : Turns, Claims {
   /// The key in `entries` for each of their names and aliases.
   std::map<std::string, std::string> own_names{};
   FaultFlags faults{};
-  std::vector<Memory> blocks{};
   /// On the device, and in pinned host memory.
   std::int64_t bytes = 0;
   std::int64_t host_bytes = 0;

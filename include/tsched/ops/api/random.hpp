@@ -4,6 +4,10 @@
 
 namespace tsched {
 
+/// An i64 scalar input that all the graph's random ops draw from, in place of the state's seed and count of steps.
+/// Equal seeds then give equal numbers. Declare it before the first random op.
+TSCHED_API InputValue seed_input(Graph& graph, Site site = Site::current());
+
 /// f32 numbers from 0 to below 1, which are others at every step.
 TSCHED_API Value random_uniform(Graph& graph, Dims shape, Site site = Site::current());
 template <StaticShape S>

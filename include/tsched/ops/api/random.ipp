@@ -1,11 +1,19 @@
 #pragma once
 
+#include <string>
 #include <utility>
 
 #include "tsched/ops/api/random.hpp"
 #include "tsched/ops/random.hpp"
 
 namespace tsched {
+
+TSCHED_API InputValue seed_input(Graph& graph, Site site) {
+  const std::string name(detail::seed_key);
+  if (detail::data_of(graph).named.contains(detail::title_of(detail::ReadState{name})))
+    detail::fail("seed_input at ", site, " must come before the graph's first random op");
+  return graph.input(name, {DType::i64}, site);
+}
 
 TSCHED_API Value random_uniform(Graph& graph, Dims shape, Site site) {
   detail::require_valid("random_uniform", {DType::f32, shape}, site);
