@@ -29,4 +29,6 @@ endif()
 
 if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
   tsched_add_development()
+elseif(SKBUILD)
+  add_subdirectory(python)
 endif()

@@ -110,6 +110,10 @@ endfunction()
 
 function(tsched_find_cblas)
   tsched_find(path TSCHED_cblas_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas)
+  # A wheel takes its copy along.
+  if(SKBUILD)
+    set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
+  endif()
   tsched_find(library TSCHED_cblas_LIBRARY openblas)
   if(NOT TSCHED_cblas_INCLUDE_DIR OR NOT TSCHED_cblas_LIBRARY)
     set(lack "OpenBLAS is missing, so the host multiplies more slowly (apt install libopenblas-dev)." PARENT_SCOPE)

@@ -47,6 +47,8 @@ macro(tsched_add_development)
     enable_testing()
     # Ninja starts jobs in this order, and the tests take longest.
     add_subdirectory(tests)
+    add_subdirectory(python)
+    add_subdirectory(tests/python)
     add_compile_options($<$<BOOL:${TSCHED_QUICK_BUILD}>:-O0>)
     add_subdirectory(bench)
     add_subdirectory(examples)

@@ -9,9 +9,15 @@ import torch
 
 
 def _variant() -> str:
-    built = [name for name in ("_host", "_cuda") if importlib.util.find_spec(f"{__package__}.{name}")]
+    built = [
+        name
+        for name in ("_host", "_cuda")
+        if importlib.util.find_spec(f"{__package__}.{name}")
+    ]
     if not built:
-        raise ImportError("tsched's extension module is not built: run `pip install .` in its repository")
+        raise ImportError(
+            "tsched's extension module is not built: run `pip install .` in its repository"
+        )
     return built[-1] if (torch.version.cuda or "").startswith("13.") else built[0]
 
 

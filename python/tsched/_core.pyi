@@ -78,7 +78,12 @@ class Function:
     """
 
     def __init__(
-        self, model: Model, wanted: Sequence[int], differentiable: Sequence[int], device: int, options: Options
+        self,
+        model: Model,
+        wanted: Sequence[int],
+        differentiable: Sequence[int],
+        device: int,
+        options: Options,
     ) -> None:
         """Backward gives the gradients of the inputs `wanted`, from those of the results `differentiable`.
 
@@ -129,4 +134,6 @@ class Function:
 
         It returns as `forward` does, with places in `inputs + result_gradients`.
         """
+    def wait(self) -> None:
+        """Returns when every call so far has ended, and raises any fault of theirs."""
     def report(self) -> Report: ...
