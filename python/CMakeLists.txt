@@ -81,9 +81,12 @@ endif()
 if(NOT SKBUILD)
   set(metadata tsched-${PROJECT_VERSION}.dist-info)
   file(CONFIGURE OUTPUT ${metadata}/METADATA CONTENT "Metadata-Version: 2.1\nName: tsched\nVersion: ${PROJECT_VERSION}\n")
-  file(CONFIGURE OUTPUT ${metadata}/entry_points.txt CONTENT "[torch_dynamo_backends]\ntsched = tsched._backend:backend\n")
+  file(CONFIGURE OUTPUT ${metadata}/entry_points.txt CONTENT "[torch_dynamo_backends]\ntsched = tsched._backend:backend
+[torch.backends]\ntsched = _tsched_accelerate:install\n")
   add_custom_target(tsched-python ALL
-                    ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/tsched ${CMAKE_CURRENT_BINARY_DIR}/tsched)
+                    ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/tsched ${CMAKE_CURRENT_BINARY_DIR}/tsched
+                    COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/_tsched_accelerate
+                            ${CMAKE_CURRENT_BINARY_DIR}/_tsched_accelerate)
   add_dependencies(tsched-python ${extension})
   set_target_properties(tsched-python PROPERTIES INTERPRETER ${Python_EXECUTABLE})
 endif()

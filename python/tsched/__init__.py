@@ -1,9 +1,22 @@
 """tsched for PyTorch: `torch.compile(model, backend="tsched")`."""
 
+import _tsched_accelerate
+
 from tsched._core import VERSION as __version__
 from tsched._core import Error, FaultError
 from tsched._export import export
 from tsched._ledger import FallbackWarning, Unsupported
 from tsched._report import Report, report
 
-__all__ = ["Error", "FallbackWarning", "FaultError", "Report", "Unsupported", "__version__", "export", "report"]
+__all__ = [
+    "Error",
+    "FallbackWarning",
+    "FaultError",
+    "Report",
+    "Unsupported",
+    "__version__",
+    "export",
+    "report",
+]
+
+_tsched_accelerate.install()  # PyTorch has done so, unless its autoloading is off.

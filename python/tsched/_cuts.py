@@ -78,7 +78,7 @@ def reasons_of(trace: Trace) -> list[Reason]:
     return [reason for step in trace.steps for reason in step.reasons]
 
 
-def _title(node: fx.Node) -> str:
+def title_of(node: fx.Node) -> str:
     """Such as "layer1.0.conv.weight" for Dynamo's "L_self_modules_layer1_modules_0_modules_conv_parameters_weight_"."""
     name = re.sub(r"_(modules|parameters|buffers)_", ".", str(node.target))
     return re.sub(r"^[LG]_(self\.)?|_$", "", name)
@@ -117,7 +117,7 @@ class Builder:
         self._modes: list[fx.Node] = []
         self._last_read = {value: i for i, step in enumerate(trace.steps) for value in _reads(step)}
         self._last_write = {v.memory: i for i, step in enumerate(trace.steps) for op in step.ops for v in op.written}
-        titles = [_title(node) for node in trace.inputs]
+        titles = [title_of(node) for node in trace.inputs]
         for (node, meaning), title in zip(trace.inputs.items(), titles, strict=True):
             self._nodes[node] = self.graph.placeholder(node.name)
             if isinstance(meaning, Value):

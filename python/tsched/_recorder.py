@@ -203,7 +203,8 @@ class Recorder(SchemaCheckMode):
                 return f"the argument '{name}' is not supported"
         empty = {value for value in op.operands if value.is_empty}
         joins = op.overload._opname in ("cat", "concat", "concatenate")
-        if empty & op.tracked or (empty and not joins and not all(value.is_empty for value in op.results)):
+        gives_nothing = all(value.is_empty for value in op.results)
+        if empty & op.tracked or (empty and (op.tracked if gives_nothing else not joins)):
             return "it reads a tensor with no elements"
         for value, fake in zip(op.written, written, strict=True):
             chain = value.chain()

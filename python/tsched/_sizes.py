@@ -39,6 +39,9 @@ class Plans(Generic[Plan]):
         self._waiting: OrderedDict[Hashable, _Waiting] = OrderedDict()
         self._calls = 0
 
+    def __len__(self) -> int:
+        return len(self._planned)
+
     def find(self, sizes: Hashable) -> Plan | None:
         """Call this once for each call of the graph."""
         self._calls += 1
@@ -56,7 +59,10 @@ class Plans(Generic[Plan]):
         waiting = self._waiting.pop(sizes, None) or _Waiting(self._calls)
         if waiting.calls >= self._patience:
             # With more sizes in use than there is room for, each new plan would push out one that is as useful.
-            return len(self._planned) < self._most or next(iter(self._planned.values())).last_call < waiting.first_call
+            return (
+                len(self._planned) < self._most
+                or next(iter(self._planned.values())).last_call < waiting.first_call
+            )
         waiting.calls += 1
         self._waiting[sizes] = waiting
         if len(self._waiting) > MOST_REMEMBERED:

@@ -1,0 +1,291 @@
+"""A piece as one node of autograd's graph."""
+
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._effects import overwritten_operands, versioned_writes, zeros_are_exact
+from ._launcher import Launcher
+from ._ledger import Ledger, Reason, Unsupported
+from ._options import Options
+from ._piece import Piece
+
+
+def saves_through_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def _versions(tensors: Sequence[Tensor]) -> list[int]:
+    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+def _alias(tensor: Tensor) -> Tensor:
+    """Has the tensor's memory and history, but autograd will not mind a later write to the tensor."""
+    if tensor.is_inference():
+        return tensor.clone()
+    alias: Tensor = (
+        torch.ops.aten._unsafe_view.default(tensor, tensor.shape)
+        if tensor.requires_grad
+        else tensor.data
+    )
+    return alias
+
+
+def _witness(tensor: Tensor) -> Tensor:
+    """Has the tensor's version, and keeps neither its memory nor its history alive."""
+    if tensor.is_inference():
+        return tensor
+    witness = tensor.detach()
+    witness.data = tensor.new_empty(0)
+    return witness
+
+
+@dataclass
+class _Pending:
+    """A forward that awaits its backward. Its memory is among autograd's saved tensors, where hooks can move it."""
+
+    launcher: Launcher
+    inputs: list[Tensor]
+    """With witnesses for those that are no weights."""
+    versions: list[int]
+
+
+class CompiledPiece:
+    """Does what `piece.eager` does. `weights` names the inputs that stay where they are from call to call."""
+
+    def __init__(
+        self, piece: Piece, weights: Collection[str], options: Options, ledger: Ledger
+    ) -> None:
+        self._piece, self._options, self._ledger = piece, options, ledger
+        unwritten = [i for i in range(len(piece.inputs)) if i not in piece.written]
+        self._weights = frozenset(
+            i for i in unwritten if piece.inputs[i].name in weights
+        )
+        self._activations = [i for i in unwritten if i not in self._weights]
+        self._overwritten = overwritten_operands(piece)
+        self._versioned = versioned_writes(piece)
+        self._wanted = [i for i, slot in enumerate(piece.inputs) if slot.requires_grad]
+        self._constant = [
+            i for i, slot in enumerate(piece.outputs) if not slot.requires_grad
+        ]
+        self._differentiable = frozenset(range(len(piece.outputs))).difference(
+            self._constant
+        )
+        self._whole = self._expected = self._compile(self._differentiable)
+        # By the outputs that backward gets a gradient for: a plan, and the inputs that they reach.
+        self._launchers = {self._differentiable: (self._whole, frozenset(self._wanted))}
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        if not self._wanted:
+            return self._run(self._whole, inputs, self._seed())[0]
+        kept = [_alias(inputs[i]) for i in self._activations] + [
+            inputs[i].clone() for i in self._overwritten
+        ]
+        outputs: Sequence[Tensor] = TschedFunction.apply(
+            self, inputs, kept, *[inputs[i] for i in self._wanted]
+        )  # type: ignore[no-untyped-call]
+        return outputs
+
+    def forward(
+        self, ctx: Any, inputs: Sequence[Tensor], kept: list[Tensor]
+    ) -> tuple[Tensor, ...]:
+        # A checkpoint repeats this call during backward, and must then be given as much to save.
+        launcher = self._whole if saves_through_hooks() else self._expected
+        seed = self._seed()
+        outputs, saved = self._run(launcher, inputs, seed)
+        held = list(inputs)
+        for i in self._activations:
+            held[i] = _witness(held[i])
+        ctx.pending = _Pending(launcher, held, _versions(held))
+        ctx.save_for_backward(saved, seed, *kept)
+        ctx.mark_non_differentiable(*[outputs[i] for i in self._constant])
+        ctx.set_materialize_grads(False)
+        return tuple(outputs)
+
+    def backward(
+        self, ctx: Any, gradients: Sequence[Tensor | None]
+    ) -> list[Tensor | None]:
+        saved, seed, *kept = ctx.saved_tensors
+        pending: _Pending = ctx.pending
+        changed = self._changed_inputs(pending)
+        is_retained = torch._C._autograd._get_current_graph_task_keep_graph()  # type: ignore[attr-defined]
+        if not is_retained:
+            del ctx.pending
+        given = {
+            i: gradient
+            for i in self._differentiable
+            if (gradient := gradients[i]) is not None
+        }
+        if not given:
+            return [None] * len(self._wanted)
+        if torch.is_grad_enabled() or not all(
+            map(torch._C._has_storage, given.values())
+        ):
+            self._refuse(changed)
+            return self._backward_in_pytorch(self._inputs_again(pending, kept), given)
+
+        launcher, reached = self._launcher_for(frozenset(given))
+        if changed and pending.launcher is self._whole:
+            launcher = self._whole
+        self._expected = launcher
+        if launcher is not pending.launcher:
+            self._refuse(changed)
+            saved = launcher.forward(self._inputs_again(pending, kept), seed)[1]
+        elif is_retained:
+            saved = saved.clone()
+        found = launcher.backward(pending.inputs, gradients, saved)
+        return [
+            None
+            if i not in reached
+            else launcher.zeros(i)
+            if found[i] is None
+            else found[i]
+            for i in self._wanted
+        ]
+
+    def _compile(self, outputs: frozenset[int]) -> Launcher:
+        launcher = Launcher(self._piece, outputs, self._weights, self._options)
+        self._ledger.add_plan(launcher)
+        return launcher
+
+    def _launcher_for(self, used: frozenset[int]) -> tuple[Launcher, frozenset[int]]:
+        if used not in self._launchers:
+            launcher = (
+                self._whole
+                if zeros_are_exact(self._piece, used)
+                else self._compile(used)
+            )
+            self._launchers[used] = (
+                launcher,
+                frozenset().union(*(self._piece.depends[i] for i in used)),
+            )
+        return self._launchers[used]
+
+    def _seed(self) -> Tensor | None:
+        """Drawing it from PyTorch's generator makes `manual_seed`, checkpoints and captures work as they do there."""
+        return (
+            torch.empty((), dtype=torch.int64, device=self._piece.device).random_()
+            if self._whole.is_random
+            else None
+        )
+
+    def _run(
+        self, launcher: Launcher, inputs: Sequence[Tensor], seed: Tensor | None
+    ) -> tuple[list[Tensor], Tensor]:
+        results = launcher.forward(inputs, seed)
+        if self._versioned:
+            torch.autograd.graph.increment_version([inputs[i] for i in self._versioned])
+        return results
+
+    def _inputs_again(self, pending: _Pending, kept: list[Tensor]) -> list[Tensor]:
+        """For a second forward, which must write nothing of the user's."""
+        inputs = pending.inputs.copy()
+        for i, tensor in zip(self._activations + self._overwritten, kept, strict=True):
+            inputs[i] = tensor
+        for i in self._piece.written:
+            inputs[i] = inputs[i].detach().clone()
+        return inputs
+
+    def _changed_inputs(self, pending: _Pending) -> list[int]:
+        """Those written since forward. It is an error for a weight that matters, and wherever it is one in PyTorch."""
+        versions = _versions(pending.inputs)
+        if versions == pending.versions:
+            return []
+        pairs = enumerate(zip(versions, pending.versions, strict=True))
+        changed = [
+            i
+            for i, (now, then) in pairs
+            if now != then and i not in self._piece.written
+        ]
+        self._refuse(
+            self._weights.intersection(changed)
+            & {*self._wanted, *pending.launcher.saved_weights}
+        )
+        if changed:
+            self._refuse(self._saved_by_pytorch.intersection(changed))
+        return changed
+
+    def _refuse(self, changed: Collection[int]) -> None:
+        if changed:
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an inplace operation: "
+                f"{self._piece.inputs[min(changed)].name} has changed since forward"
+            )
+
+    @functools.cached_property
+    def _saved_by_pytorch(self) -> frozenset[int]:
+        """The inputs that PyTorch's own backward would read."""
+        device, address = self._piece.device, torch._C._storage_address  # type: ignore[attr-defined]
+        inputs = [
+            self._whole.zeros(i).requires_grad_(slot.requires_grad)
+            for i, slot in enumerate(self._piece.inputs)
+        ]
+        saved: set[int] = set()
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            torch.autograd.graph.saved_tensors_hooks(
+                lambda tensor: saved.add(address(tensor)), lambda packed: packed
+            ),
+            torch.enable_grad(),  # type: ignore[no-untyped-call]
+        ):
+            self._piece.eager(*inputs)
+        return frozenset(
+            i for i, tensor in enumerate(inputs) if address(tensor) in saved
+        )
+
+    def _backward_in_pytorch(
+        self, inputs: list[Tensor], given: dict[int, Tensor]
+    ) -> list[Tensor | None]:
+        create_graph = torch.is_grad_enabled()
+        cause = (
+            "create_graph asks for its own gradient"
+            if create_graph
+            else "a gradient is sparse or batched"
+        )
+        if self._whole.is_random:
+            raise Unsupported(
+                f"PyTorch must run this backward, as {cause}, but it cannot repeat tsched's random numbers: "
+                'make the forward call under torch.compiler.set_stance("force_eager")'
+            )
+        self._ledger.leave(Reason("backward", cause))
+        with torch.enable_grad():  # type: ignore[no-untyped-call]
+            for i in self._wanted:  # One input may be another, or be computed from it.
+                inputs[i] = inputs[i].view_as(inputs[i])
+            outputs = self._piece.eager(*inputs)
+        sources, targets = (
+            [outputs[i] for i in given],
+            [inputs[i] for i in self._wanted],
+        )
+        return list(
+            torch.autograd.grad(
+                sources,
+                targets,
+                [*given.values()],
+                None,
+                create_graph,
+                allow_unused=True,
+            )
+        )
+
+
+class TschedFunction(torch.autograd.Function):
+    """Its name is what users see in `grad_fn`."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        piece: CompiledPiece,
+        inputs: Sequence[Tensor],
+        kept: list[Tensor],
+        *_: Tensor,
+    ) -> Any:
+        ctx.piece = piece
+        return piece.forward(ctx, inputs, kept)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> Any:
+        return None, None, None, *ctx.piece.backward(ctx, gradients)

@@ -1,0 +1,207 @@
+"""Launches a piece's halves on PyTorch's tensors and its current stream."""
+
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+
+from . import _core
+from ._blocks import SMALL_INPUT, SMALL_RESULT, Block, Blocks, Layout, Results
+from ._options import Options
+from ._piece import Piece, Slot
+
+
+class IndexFault(_core.FaultError, IndexError):
+    """For a bad index, some of PyTorch's ops raise IndexError and some RuntimeError."""
+
+
+def _compile(
+    piece: Piece, outputs: Collection[int], options: Options
+) -> _core.Function:
+    chosen = _core.Options(
+        memory_budget=options.memory_budget,
+        streams=options.streams,
+        scheme=options.scheme,
+        deterministic=options.deterministic
+        or torch.are_deterministic_algorithms_enabled(),
+        strict=options.strict,
+    )
+    wanted = sorted(frozenset().union(*(piece.depends[i] for i in outputs)))
+    is_cuda = piece.device.type == "cuda"
+    with torch.cuda.device(piece.device) if is_cuda else contextlib.nullcontext():
+        if is_cuda:
+            torch.cuda.empty_cache()  # Autotuning needs room, and gives it back.
+        device = piece.device.index if is_cuda else -1
+        return _core.Function(
+            _core.Model(piece.program), wanted, sorted(outputs), device, chosen
+        )
+
+
+class Launcher:
+    """A piece's plan, whose backward takes the gradients of `outputs`. Call it with grad mode off.
+
+    It reads `weights` where they lie, in both halves. Backward sees every other input as forward did.
+    """
+
+    def __init__(
+        self,
+        piece: Piece,
+        outputs: Collection[int],
+        weights: Collection[int],
+        options: Options,
+    ) -> None:
+        self._function = function = _compile(piece, outputs, options)
+        self._device = piece.device
+        self._written = piece.written
+        self.is_random = function.is_random
+        ports, result_ports = function.inputs, function.results
+        slots = [
+            *piece.inputs,
+            *[Slot("seed", torch.int64, (), (), False)] * function.is_random,
+            *piece.outputs,
+        ]
+        # Forward's list has the inputs and the results. Backward's goes on with the inputs' gradients.
+        self._layouts = [
+            Layout.of(port, slot)
+            for port, slot in zip(ports + result_ports, slots, strict=True)
+        ]
+        self._inputs, self._results = len(ports), len(result_ports)
+        layouts = dict(enumerate(self._layouts))
+
+        free = [
+            i
+            for i in range(self._inputs)
+            if i not in weights and not ports[i].is_written
+        ]
+        saved = {i: layouts[i] for i in free if ports[i].is_saved}
+        staged = {
+            i: layouts[i]
+            for i in free
+            if i not in saved and layouts[i].bytes <= SMALL_INPUT
+        }
+        self.saved_weights = [i for i in weights if ports[i].is_saved]
+        self._copied = [*saved, *staged]
+        self._outputs = Results(
+            {i: layouts[i] for i in range(self._inputs, len(slots))}
+        )
+        self._saved = Block(function.saved_bytes, saved)
+        self._forward = Block(function.forward_bytes, staged | self._outputs.staged)
+
+        self._incoming = [
+            i for i, port in enumerate(result_ports, self._inputs) if port.has_gradient
+        ]
+        staged = {
+            i: layouts[i] for i in self._incoming if layouts[i].bytes <= SMALL_RESULT
+        }
+        self._gradients = Results(
+            {
+                len(slots) + i: layouts[i]
+                for i, port in enumerate(ports)
+                if port.has_gradient
+            }
+        )
+        self._backward = Block(function.backward_bytes, staged | self._gradients.staged)
+
+    def report(self) -> _core.Report:
+        return self._function.report()
+
+    def forward(
+        self, inputs: Sequence[torch.Tensor], seed: torch.Tensor | None
+    ) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """The outputs, and what backward needs."""
+        given: list[Any] = [*inputs, seed] if self.is_random else [*inputs]
+        tensors = given + [None] * self._results
+        with contextlib.closing(Blocks(self._device)) as blocks:
+            saved, scratch = blocks.take(self._saved), blocks.take(self._forward)
+            self._saved.place(saved, tensors)
+            self._forward.place(scratch, tensors)
+            self._outputs.allocate(tensors, self._device)
+            for i in self._copied:
+                tensors[i].copy_(given[i])
+
+            split = self._inputs
+            run = self._function.forward
+            for i in self._launch(
+                tensors,
+                lambda stream: run(
+                    tensors[:split], tensors[split:], saved, scratch, stream
+                ),
+            ):
+                if i in self._written:
+                    given[i].copy_(tensors[i])
+            self._outputs.copy_out(tensors, self._device)
+        return tensors[split:], saved
+
+    def backward(
+        self,
+        inputs: Sequence[torch.Tensor],
+        gradients: Sequence[torch.Tensor | None],
+        saved: torch.Tensor,
+    ) -> list[torch.Tensor | None]:
+        """The inputs' gradients. Of `inputs`, it reads only the weights. It overwrites `saved`."""
+        split, end = self._inputs, self._inputs + self._results
+        tensors: list[Any] = [None] * (end + split)
+        with contextlib.closing(Blocks(self._device)) as blocks:
+            blocks.use(self._saved)
+            scratch = blocks.take(self._backward)
+            self._saved.place(saved, tensors)
+            self._backward.place(scratch, tensors)
+            self._gradients.allocate(tensors, self._device)
+            for i in self.saved_weights:
+                tensors[i] = inputs[i]
+            for i in self._incoming:
+                tensors[i] = self._take(
+                    gradients[i - split], tensors[i], self._layouts[i]
+                )
+
+            run = self._function.backward
+            self._launch(
+                tensors,
+                lambda on: run(
+                    tensors[:split],
+                    tensors[split:end],
+                    tensors[end:],
+                    saved,
+                    scratch,
+                    on,
+                ),
+            )
+            self._gradients.copy_out(tensors, self._device)
+        return tensors[end:]
+
+    def zeros(self, index: int) -> torch.Tensor:
+        return self._layouts[index].empty(self._device).zero_()
+
+    def _take(
+        self, gradient: torch.Tensor | None, staged: torch.Tensor | None, layout: Layout
+    ) -> torch.Tensor:
+        # The values of a lazily negated tensor, or of PyTorch's efficient zeros, are not those in its memory.
+        if (
+            staged is None
+            and gradient is not None
+            and not gradient.is_neg()
+            and not gradient._is_zerotensor()
+        ):
+            return gradient
+        target = layout.empty(self._device) if staged is None else staged
+        return target.zero_() if gradient is None else target.copy_(gradient)
+
+    def _launch(self, tensors: list[Any], run: Callable[[int], list[int]]) -> list[int]:
+        """Puts a copy in the place of each tensor whose strides or address do not suit, and gives those places."""
+        stream = (
+            torch._C._cuda_getCurrentRawStream(self._device.index)
+            if self._device.type == "cuda"
+            else 0
+        )
+        try:
+            misfits = run(stream)
+            for i in misfits:
+                tensors[i] = self._layouts[i].empty(self._device).copy_(tensors[i])
+            if misfits and run(stream):
+                raise _core.Error(
+                    "PyTorch's allocator gave memory that is not aligned as tsched needs"
+                )
+        except _core.FaultError as fault:
+            raise IndexFault(*fault.args) from None
+        return misfits
