@@ -63,6 +63,9 @@ configure() { CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S "$root" -B "$bu
 
 compile() { cmake --build "$build" --parallel "$jobs" "$@"; }
 
+# An attribute of the suite in pytest's report.
+suite_count() { grep -oP "<testsuite [^>]*\b$1=\"\K[0-9]+" "$2"; }
+
 # Prints the last line of a run, from CTest's report. The argument counts failures outside CTest.
 summarize() {
   local all=0 passed=0 skipped=0 report=$build/ctest.xml
@@ -71,5 +74,14 @@ summarize() {
     passed=$(grep -c '<testcase .*status="run"' "$report" || true)
     skipped=$(grep -c '<skipped message="SKIP_' "$report" || true)
   fi
+  # A file of Python tests counts as its cases.
+  local file cases bad left_out
+  for file in "$build"/pytest/*.xml; do
+    [[ -f $file ]] || continue
+    cases=$(suite_count tests "$file") left_out=$(suite_count skipped "$file")
+    bad=$(($(suite_count failures "$file") + $(suite_count errors "$file")))
+    all=$((all + cases - 1)) skipped=$((skipped + left_out))
+    passed=$((passed + cases - bad - left_out - (bad == 0)))
+  done
   echo "$passed passed, $((all - passed - skipped + ${1:-0})) failed, $skipped skipped"
 }
