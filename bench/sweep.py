@@ -26,6 +26,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -33,6 +34,7 @@ import torch._dynamo  # the workers are forked, and share what is imported here
 import transformers
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from transformers.models.auto import modeling_auto
 
 # In order. A model's outcome is the first that it does not pass.
@@ -58,23 +60,44 @@ SETTINGS = {
     r"n_group|topk_group": 1,
     r"pad_token_id": 0,
     r"(bos|eos|cls|sep|decoder_start)_token_id": 1,
+    r"depth": 2,
+    r"n_shared_experts": 1,
+    r"mamba_(d_state|chunk_size)|ssm_state_size": 16,
+    r"mamba_(n|num)_heads": 8,
+    r"mamba_(d_head|head_dim)": 32,
+    r"mamba_d_ssm": 256,
+}
+OWN_SETTINGS: dict[str, dict[str, Any]] = {
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
+    "mamba2": {"num_heads": 8, "n_groups": 2, "state_size": 16, "chunk_size": 16},
 }
 
 State = dict[str, Tensor]
 
 
+def shrunk(usual: transformers.PreTrainedConfig) -> dict[str, Any]:
+    """The settings that make a model small, with those of its parts, and turn dropout off."""
+    settings: dict[str, Any] = {}
+    values = usual.to_dict()
+    for key in {*values, *usual.attribute_map}:
+        for pattern, size in SETTINGS.items():
+            if re.fullmatch(pattern, key):
+                settings[key] = size
+        if "drop" in key and isinstance(values.get(key), float):
+            settings[key] = 0.0
+    for key in usual.sub_configs:
+        if part := getattr(usual, key, None):
+            settings[key] = shrunk(part) | {"model_type": part.model_type}
+    return settings | OWN_SETTINGS.get(usual.model_type, {})
+
+
 class LanguageModel(nn.Module):
     def __init__(self, kind: str) -> None:
         super().__init__()
-        usual = transformers.AutoConfig.for_model(kind)
-        settings: dict[str, float] = {}
-        for key in {*usual.to_dict(), *usual.attribute_map}:
-            for pattern, size in SETTINGS.items():
-                if re.fullmatch(pattern, key):
-                    settings[key] = size
-            if "drop" in key and isinstance(usual.to_dict().get(key), float):
-                settings[key] = 0.0
+        settings = shrunk(transformers.AutoConfig.for_model(kind))
         config = transformers.AutoConfig.for_model(kind, use_cache=False, **settings)
+        config.get_text_config().use_cache = False
         is_masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
         maker = (
             transformers.AutoModelForMaskedLM
@@ -108,7 +131,7 @@ def size_by_name(name: str) -> float:
     try:
         with torch.device("meta"):
             return size_of(timm.create_model(name))
-    except NotImplementedError:  # it computes its own tables
+    except RuntimeError:  # it computes its own tables
         return torch.inf
 
 
@@ -152,6 +175,17 @@ def workload(name: str) -> tuple[nn.Module, Tensor, Tensor]:
         }:
             setattr(module, rate, 0.0)
     return model, images, torch.randint(10, (BATCH,))
+
+
+def exported(model: nn.Module, x: Tensor) -> torch.export.ExportedProgram:
+    free_batch = ({0: torch.export.Dim.DYNAMIC},)
+    try:
+        return torch.export.export(model, (x,), dynamic_shapes=free_batch)
+    except GuardOnDataDependentSymNode:
+        # Many language models draw which layers to drop in Python. With no dropout, evaluation computes the same.
+        if not isinstance(model, LanguageModel):
+            raise
+        return torch.export.export(model.eval(), (x,), dynamic_shapes=free_batch)
 
 
 def stepped(
@@ -251,10 +285,7 @@ class Trial:
         model.load_state_dict(start)
         archive = (self.options.keep or folder) / self.path.with_suffix(".pt2").name
         if not archive.exists():
-            free_batch = ({0: torch.export.Dim.DYNAMIC},)
-            torch.export.save(
-                torch.export.export(model, (x[:2],), dynamic_shapes=free_batch), archive
-            )
+            torch.export.save(exported(model, x[:2]), archive)
 
         self.record("compile")
         given, saved = folder / "given.safetensors", folder / "saved.safetensors"
