@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <iostream>
-#include <numeric>
-#include <span>
 #include <string>
 #include <tsched/pytorch.hpp>
 
 #include "../bench/command_line.hpp"
+#include "support/epochs.hpp"
 #include "support/fashion_mnist.hpp"
-#include "support/progress.hpp"
 
 namespace ts = tsched;
 
@@ -40,15 +38,8 @@ ts::State train(const ts::pytorch::Model& model, fashion_mnist::Dataset data, in
 
   batch_size = std::min(batch_size, data.size());
   auto step = ts::compile(g, {.sizes = {batch = batch_size}});  // it starts from the archive's weights
-  Progress bar("training", steps);
-  for (int epoch = 0, done = 0; done < steps; ++epoch) {
-    data.shuffle(epoch);
-    for (const auto& [x, y] : data.batches(batch_size)) {
-      if (done++ == steps) break;
-      step(images = x, labels = y);
-      bar.advance([&] { return "loss " + std::to_string(step.read(loss)); });
-    }
-  }
+  const auto update = [&](fashion_mnist::Batch each) { step(images = each.images, labels = each.labels); };
+  fashion_mnist::train_for(steps, data, batch_size, update, [&] { return step.read(loss); });
   return step.state();
 }
 
@@ -60,15 +51,10 @@ void test(const ts::pytorch::Model& model, const fashion_mnist::Dataset& data, s
   const auto hits = g.output(sum(ts::cast<std::int32_t>(equal(argmax(logits_of(model, images)), labels))));
 
   count = std::min(count, data.size());
-  const std::int64_t batch_size = std::gcd(count, 40);
-  auto evaluate = ts::compile(g, {.sizes = {batch = batch_size}, .state = trained});
-  const auto batches = data.batches(batch_size);
-  double right = 0;
-  for (const auto& [x, y] : std::span(batches).first(count / batch_size)) {
-    evaluate(images = x, labels = y);
-    right += evaluate.read(hits);
-  }
-  std::cout << "test accuracy " << 100 * right / static_cast<double>(count) << "% on " << count << " images\n";
+  auto evaluate = ts::compile(g, {.sizes = {batch = fashion_mnist::test_batch_size(count)}, .state = trained});
+  fashion_mnist::print_accuracy(data, count, [&](fashion_mnist::Batch each) {
+    return evaluate(images = each.images, labels = each.labels).read(hits);
+  });
 }
 
 int main(int argc, char** argv) try {
