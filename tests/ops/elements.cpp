@@ -106,6 +106,8 @@ TEST_ON_DEVICES("a clamp gives its gradient to x at a bound, and to the bound be
       expect_slopes(s, "low", y, low, {1, 0, 0, 0, 0, 0, 0, 0});
       expect_slopes(s, "high", y, high, {0, 0, 0, 0, 1, 0, 1, 0});
       expect_slopes(s, "clamp_min", clamp_min(x, 1), x, {0, 0, 1, 1, 1, 0, 1, 0});
+      const Value endless = given(s, x.dtype(), {HUGE_VAL});
+      expect_slopes(s, "an infinite bound", clamp_min(given(s, x.dtype(), {1}), endless), endless, {1});
       expect(s, "clamp_max", clamp_max(x, 1), {-1, 0, 1, 1, 1, nan, 1, 0});
     }
     expect(s, "integers", clamp_max(clamp(given(s, DType::i8, {-9, 3, 9}), -1, 7), 5), {-1, 3, 5});

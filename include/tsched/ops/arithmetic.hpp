@@ -136,7 +136,8 @@ inline Values Clamp::gradient(const Backward& b) {
   const Value x = b.input(0);
   const Value low = b.input(1);
   const Value high = b.input(2);
-  return {where((x >= low) & (x <= high), b.grad(), 0), where((x < low) & (low < high), b.grad(), 0),
+  const Value has_room = (low < high) | tsched::equal(high, HUGE_VAL);  // `clamp_min` has no upper bound
+  return {where((x >= low) & (x <= high), b.grad(), 0), where((x < low) & has_room, b.grad(), 0),
           where((x > high) | (high < low), b.grad(), 0)};
 }
 
