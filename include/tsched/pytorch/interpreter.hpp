@@ -8,6 +8,7 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,7 @@
 
 #include "tsched/graph/graph.hpp"
 #include "tsched/graph/no_elements.hpp"
+#include "tsched/ops/api/control/nested.hpp"
 #include "tsched/ops/api/gradient.hpp"
 #include "tsched/pytorch/memory.hpp"
 #include "tsched/pytorch/numbers.hpp"
@@ -43,23 +45,7 @@ class Interpreter {
 
   /// Reports and later errors give `site`, and the Python line in the op's name. With no site, they give that line.
   void run(Site site) {
-    GraphData& data = data_of(*graph_);
-    std::optional<OpenRegion> region;
-    for (std::int64_t checkpoint = 0; const Node& node : program_->nodes) {
-      if (node.is_about_sizes && !node.item) continue;
-      if (std::exchange(checkpoint, node.context.checkpoint) != node.context.checkpoint) {
-        region.reset();
-        if (checkpoint != 0) region.emplace(*graph_);
-      }
-      const Inheriting inheriting(data, origin_of(node, site));
-      try {
-        run(node);
-      } catch (const std::exception& error) {
-        fail(node.op, node.place.empty() ? "" : " at ", node.place, ": ", error.what(),
-             node.code.empty() ? "" : "\n    ", node.code);
-      }
-    }
-    region.reset();
+    run(program_->nodes, site);
     Values updated;
     for (const auto& [target, source] : program_->mutations) updated.push_back(read(source));
     for (std::size_t i = 0; const auto& [target, source] : program_->mutations)
@@ -85,6 +71,57 @@ class Interpreter {
   }
 
  private:
+  void run(std::span<const Node> nodes, Site site) {
+    GraphData& data = data_of(*graph_);
+    std::optional<OpenRegion> region;
+    for (std::int64_t checkpoint = 0; !nodes.empty();) {
+      const Node& node = nodes.front();
+      const std::span<const Node> inside =
+          nodes.subspan(1, node.sides.empty() ? 0 : node.sides[0].nodes + node.sides[1].nodes);
+      nodes = nodes.subspan(1 + inside.size());
+      if (node.is_about_sizes && !node.item) continue;
+      if (std::exchange(checkpoint, node.context.checkpoint) != node.context.checkpoint) {
+        region.reset();
+        if (checkpoint != 0) region.emplace(*graph_);
+      }
+      const Inheriting inheriting(data, origin_of(node, site));
+      try {
+        node.sides.empty() ? run(node) : run_branch(node, inside, site);
+      } catch (const std::exception& error) {
+        fail(node.op, node.place.empty() ? "" : " at ", node.place, ": ", error.what(),
+             node.code.empty() ? "" : "\n    ", node.code);
+      }
+    }
+  }
+
+  void run_branch(const Node& node, std::span<const Node> inside, Site site) {
+    Operands operands;
+    const aten::Arguments arguments{{"pred", value_of(node.arguments[0].second, operands)},
+                                    {"operands", value_of(node.arguments[1].second, operands)}};
+    aten::Call call(*graph_, arguments, {});
+    const auto* ids = std::get_if<std::vector<std::optional<TensorId>>>(&node.arguments[1].second);
+    const Values given = ids != nullptr ? call.tensors("operands") : Values{};
+    const auto run_side = [&](const Side& side, std::span<const Node> nodes) {
+      if (side.inputs.size() != given.size() || side.results.size() != node.results.size())
+        fail("a side has the wrong number of operands or results");
+      for (std::size_t i = 0; i < given.size(); ++i) {
+        if (!given[i]) fail("an operand is None");
+        give(side.inputs[i], given[i], memory_.lineage(handles_[*(*ids)[i]]));
+        protect(side.inputs[i], "a side of torch.cond cannot write its operands");
+      }
+      run(nodes, site);
+      Values results;
+      for (std::size_t i = 0; i < side.results.size(); ++i)
+        results.push_back(cast(read(side.results[i]), type_of(node.results[i], operands.has_narrowed).dtype));
+      return results;
+    };
+    const Values results = add_branch(reshape(call.operand("pred", DType::boolean), {}),
+                                      {[&] { return run_side(node.sides[0], inside.first(node.sides[0].nodes)); },
+                                       [&] { return run_side(node.sides[1], inside.last(node.sides[1].nodes)); }},
+                                      site);
+    for (std::size_t i = 0; i < results.size(); ++i) give(node.results[i], results[i], operands.lineage);
+  }
+
   [[nodiscard]] Origin origin_of(const Node& node, Site site) const {
     Origin origin{.site = site, .op = lasting(bare_name(node.op)), .region = data_of(*graph_).open_region};
     const std::string_view place = node.place;

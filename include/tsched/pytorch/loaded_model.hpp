@@ -31,7 +31,7 @@ inline void require_ops(const Program& program, const aten::Table& table) {
   std::vector<Missing> missing;
   std::map<std::string, std::size_t> places;
   for (const Node& node : program.nodes) {
-    const bool is_known = table.find(node.op) != nullptr;
+    const bool is_known = table.find(node.op) != nullptr || !node.sides.empty();
     if (node.is_about_sizes || (is_known && node.obstacle.empty())) continue;
     const std::string title = is_known ? cat(node.op, " with ", node.obstacle) : node.op;
     const auto [place, is_new] = places.try_emplace(title, missing.size());

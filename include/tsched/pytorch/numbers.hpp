@@ -69,6 +69,10 @@ class Numbers {
     if (head == "Max") return maximum(a, b);
     if (head == "Min") return minimum(a, b);
     if (head.ends_with("TrueDiv")) return a / b;
+    if (head == "Equality") return cast(tsched::equal(a, b), DType::f64);
+    if (head == "Unequality") return cast(not_equal(a, b), DType::f64);
+    if (head.ends_with("LessThan")) return cast(head.starts_with("Strict") ? a < b : a <= b, DType::f64);
+    if (head.ends_with("GreaterThan")) return cast(head.starts_with("Strict") ? a > b : a >= b, DType::f64);
     return head == "FloatPow" || head.starts_with("Pow") ? pow(a, b) : Value{};
   }
 

@@ -46,6 +46,13 @@ struct Context {
   std::int64_t checkpoint = 0;
 };
 
+/// One side of `torch.cond`. It takes tensors of its own for the node's operands.
+struct Side {
+  std::vector<TensorId> inputs{};
+  std::size_t nodes = 0;
+  std::vector<TensorId> results{};
+};
+
 struct Node {
   /// Such as "aten.add.Tensor".
   std::string op;
@@ -61,6 +68,8 @@ struct Node {
   bool is_about_sizes = false;
   /// For `item()`: the symbol of its result, and the tensor.
   std::optional<std::pair<Formula, TensorId>> item{};
+  /// For `torch.cond`, whose arguments are "pred" and "operands". The nodes of its two sides follow it.
+  std::vector<Side> sides{};
 };
 
 /// A tensor that the model holds.

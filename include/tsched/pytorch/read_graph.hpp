@@ -81,6 +81,8 @@ class GraphReader {
         // The results' types show the rest.
         inside.keeps_precision = !truth_of(argument_in(inputs[2]));
         read_region(json, std::span(inputs).subspan(4), inside);
+      } else if (op == "higher_order.cond" && inputs.size() == 4) {
+        read_branch(json, inputs);
       } else {
         program_->nodes.push_back(read_node(json, legible(op, 200)));
       }
@@ -123,6 +125,28 @@ class GraphReader {
     const std::vector<const Json*> named = tensors_in(items_of(node, "outputs"));
     if (made.size() != named.size()) fail("a region has the wrong number of results");
     for (std::size_t i = 0; i < made.size(); ++i) ids_[field(*named[i], "name").text] = inner.find(*made[i]);
+  }
+
+  /// `inputs` are the condition, the two graphs, and a list of their operands.
+  void read_branch(const Json& json, const std::vector<Json>& inputs) {
+    const std::size_t at = program_->nodes.size();
+    Node node = read_node(json, "higher_order.cond");
+    if (node.arguments.size() != 2 || node.results.empty()) return program_->nodes.push_back(std::move(node));
+    node.arguments[0].first = "pred";
+    node.arguments[1].first = "operands";
+    if (node.obstacle != lacking_type) node.obstacle.clear();
+    program_->nodes.push_back(std::move(node));
+    for (const std::size_t which : {1, 2}) {
+      const Json& graph = field(argument_in(inputs[which]), "graph");
+      GraphReader inner(graph, *program_, *formulas_, context_);
+      Side side;
+      for (const Json* input : tensors_in(items_of(graph, "inputs"))) side.inputs.push_back(inner.define(*input));
+      const std::size_t before = program_->nodes.size();
+      inner.read_nodes();
+      side.nodes = program_->nodes.size() - before;
+      for (const Json* result : tensors_in(items_of(graph, "outputs"))) side.results.push_back(inner.find(*result));
+      program_->nodes[at].sides.push_back(std::move(side));
+    }
   }
 
   Node read_node(const Json& json, std::string op) {
