@@ -164,6 +164,29 @@ TEST_CASE("a refused call does not start an average") {
   CHECK(number(step.state().weights({.averaged = true}), "a") == 2);
 }
 
+TEST_CASE("a first run that raises a fault does not start an average, and an update does") {
+  ts::Graph g;
+  const auto x = g.input<float, Shape<1>>("x");
+  fail_if(Value(x) < 0, "negative");
+  ts::minimize(sum(parameter(g, "a", {1}, 10) * Value(x), {}), ts::Sgd{.rate = 1}, {.ema_decay = 0.5});
+  ts::Program step = ts::compile(g, {.device = Device::host});
+  CHECK_REFUSED((step(x = Floats{-2}), step.wait()), "negative");
+  step.state().set("a", ts::Array(Floats{3}, {1}));
+  step(x = Floats{2});
+  step.state().set("a", ts::Array(Floats{7}, {1}));
+  CHECK(number(step.state().weights({.averaged = true}), "a") == 2);
+}
+
+TEST_CASE("a schedule's negative factor is a fault, and changes nothing") {
+  ts::Graph g;
+  ts::minimize(sum(parameter(g, "a", {1}, 10), {}), ts::Sgd{.rate = 1},
+               {.schedule = [](Value steps) { return 0.5 - steps; }});
+  ts::Program step = ts::compile(g, {.device = Device::host});
+  step();
+  CHECK_REFUSED((step(), step.wait()), "factor that is negative");
+  CHECK(number(step.state().weights(), "a") == 9.5);
+}
+
 TEST_CASE("an average is saved, resumed and loaded as the weights") {
   const io_test::Scratch scratch;
   const Averaging training(ts::TrainingOptions{.ema_decay = 0.5});

@@ -119,6 +119,36 @@ class Numbers(nn.Module):
         return y / x.shape[0] ** 0.5 * (y.max().item() + 1)
 
 
+class Branches(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layer = nn.Linear(3, 3)
+        self.nothing = nn.Parameter(torch.zeros(0, 3))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        y = torch.cond(x.abs().sum() > 0, self.scaled, torch.cos, (x,))
+        y = torch.cond(y.abs().sum() < 0, self.scaled, torch.sin, (y,))
+        return torch.cond(
+            x.shape[0] > 4, lambda y: (y * 2, y + 1), lambda y: (y * 3, y - 1), (y,)
+        )
+
+    def scaled(self, x: Tensor) -> Tensor:
+        return self.layer(x) / x.shape[0]
+
+
+class Images(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.down = nn.Conv2d(1, 2, 3, stride=2, padding=1)
+        self.norm = nn.BatchNorm2d(2)
+        self.up = nn.ConvTranspose2d(2, 1, 2, stride=2)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        y = functional.max_pool2d(self.norm(self.down(x)), 2, ceil_mode=True)
+        z = functional.interpolate(self.up(y), x.shape[2:], mode="bilinear")
+        return functional.adaptive_avg_pool2d(y, 2), x + z
+
+
 class Random(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         kept = x.new_empty(x.shape[0], 1).bernoulli_(0.8).div_(0.8)
@@ -228,6 +258,20 @@ def main() -> None:
     )
     save("guarded", export(Guarded(), 2, 4, free=2))
     save("unknown", export(Unknown(), 2, 3))
+
+    branches = Branches()
+    save("branches", export(branches, 2, 3))
+    record("branches", branches, torch.randn(5, 3))
+
+    free = dict.fromkeys((0, 2, 3), Dim.DYNAMIC)
+    network = Images()
+    save(
+        "images",
+        torch.export.export(
+            network, (torch.randn(2, 1, 16, 12),), dynamic_shapes=(free,)
+        ),
+    )
+    record("images", network, torch.randn(3, 1, 9, 14))
 
 
 if __name__ == "__main__":

@@ -98,6 +98,14 @@ TEST_ON_DEVICES("the graph computes numbers that follow from a named extent or f
   check_step(exported("numbers"), recorded("numbers"), device);
 }
 
+TEST_ON_DEVICES("torch.cond branches on data or on a size, and a parameter with no elements stays in the state_dict") {
+  check_step(exported("branches"), recorded("branches"), device);
+}
+
+TEST_CASE("an export whose image sides are free trains at other sides") {
+  check_step(exported("images"), recorded("images"), Device::host);
+}
+
 TEST_CASE("a parameter that needs no gradient can be held in bf16, and is then read where it lies") {
   ts::Graph g;
   const Value y = exported("numbers", {.bf16 = true})(input(g, "x", {5, 3}, DType::bf16));

@@ -150,6 +150,23 @@ struct Head {
   std::optional<ts::Program> step;
 };
 
+TEST_CASE("a misspelt variable does not evaluate at its first value, and a setting does") {
+  const ts::State state(Device::host);
+  const auto program = [&](const std::string& name, ts::Mode mode) {
+    ts::Graph g(mode);
+    const auto variable = g.variable<float, Shape<>>(name);
+    if (mode == ts::Mode::training) assign(variable, variable + 1);
+    g.output(variable * 2);
+    return ts::compile(g, {.state = state});
+  };
+  program("centre", ts::Mode::training)();
+  ts::Program misspelt = program("centr", ts::Mode::evaluation);
+  CHECK_REFUSED(misspelt(), "'centr'", "Did you mean 'centre'");
+  program("temperature", ts::Mode::evaluation)();
+  misspelt.state().set("centr", ts::Array(Floats{1}, {}));
+  misspelt();
+}
+
 TEST_CASE("a misspelt layer does not run on its initial values, or join the model") {
   for (const bool trainer_is_first : {true, false}) {
     const ts::State state(Device::host);

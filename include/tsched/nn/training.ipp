@@ -12,6 +12,7 @@
 #include "tsched/graph/recipe.hpp"
 #include "tsched/nn/selection.hpp"
 #include "tsched/nn/training.hpp"
+#include "tsched/ops/api/check.hpp"
 #include "tsched/ops/api/math.hpp"
 #include "tsched/ops/batch_means.hpp"
 #include "tsched/ops/ranks.hpp"
@@ -124,6 +125,8 @@ class Trainer {
     const Value factor = options_->schedule(widen(steps));
     for (std::size_t i = first; i < data_->nodes.size(); ++i) recipe.schedule.push_back(data_->nodes[i].op);
     if (factor.type() != TensorType{DType::f32}) refuse("the schedule gives ", factor.type(), ", not an f32 scalar");
+    constexpr double rounding = 1e-6;
+    fail_if(logical_not(factor > -rounding), "the schedule gives a factor that is negative or NaN");
     return factor;
   }
 

@@ -122,19 +122,22 @@ class ModelCall {
   [[nodiscard]] Value state_for(const Holding& holding) const {
     const Member& first = *holding.members[0];
     const StoredTensor& stored = *holding.stored;
-    if (stored.type.count() == 0) return no_elements(*graph_, stored.type);
+    const std::string& prefix = model_->options.prefix;
+    std::vector<std::string> saved_names;
+    for (const Member* member : holding.members) {
+      if (member->kind == Member::Kind::parameter || member->kind == Member::Kind::buffer)
+        saved_names.push_back(prefix + member->name);
+    }
+    if (stored.type.count() == 0) return emit(*graph_, NoElements{saved_names}, stored.type);
     if (first.kind == Member::Kind::constant) return constant(*graph_, stored.read(), site_);
 
-    const std::string& prefix = model_->options.prefix;
     refuse_other_values(prefix + first.name, holding);
     VariableOptions options{Initializer(std::function<Array()>(ExportedValues{holding.stored})), holding.file_axes};
     TensorType type = stored.type;
     for (std::size_t i = 0; i < holding.file_axes.size(); ++i) type.shape[holding.file_axes[i]] = stored.type.shape[i];
     options.persistent = first.kind != Member::Kind::transient_buffer;
-    for (const Member* member : holding.members) {
-      const bool is_saved = member->kind == Member::Kind::parameter || member->kind == Member::Kind::buffer;
-      if (member != &first && is_saved) options.aliases.push_back(prefix + member->name);
-    }
+    options.aliases = std::move(saved_names);
+    std::erase(options.aliases, prefix + first.name);
     const bool is_parameter = first.kind == Member::Kind::parameter && is_real(stored.type.dtype);
     const Role role = is_parameter ? Role::parameter : counts_batches(first) ? Role::counter : Role::buffer;
     return data_of(*graph_).state(prefix + first.name, type, role, std::move(options), site_);

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "tsched/graph/no_elements.hpp"
 #include "tsched/ops/gradient.hpp"
 #include "tsched/state/store.hpp"
 
@@ -35,12 +36,15 @@ class Membership {
     std::set<std::string> layers;
     for (const Node& node : data_of(graph).nodes) {
       if (const auto* write = node.op.as<WriteState>()) note_assigned(write->key);
+      if (const auto* empty = node.op.as<NoElements>()) note_empty(*empty, data_of(graph).type(node.results[0]));
       const auto* read = node.op.as<ReadState>();
       if (read == nullptr || !store.entries.contains(read->key)) continue;
       if (read->recipe) add_optimizer(read->recipe);
       StateStore::Entry& entry = store.entries.at(read->key);
       if (entry.pending || entry.follows_parameter) unready_.emplace(read->key, false);
       entry.is_claimed |= defines_model || trained.contains(read->key);
+      if (read->role == Role::buffer && data_of(graph).mode == Mode::evaluation)
+        variables_[read->key] = node.origin.site;
       if (read->role != Role::parameter || entry.is_claimed) continue;
       entry.needs_value = true;
       unclaimed_.emplace_back(read->key, node.origin.site);
@@ -60,6 +64,7 @@ class Membership {
   void before_run() {
     started_.clear();
     check_parameters();
+    check_variables();
     initialize();
     for (const std::shared_ptr<const Recipe>& recipe : accumulating_) check_accumulation(recipe);
   }
@@ -91,6 +96,10 @@ class Membership {
     return trained;
   }
 
+  void note_empty(const NoElements& empty, const TensorType& type) {
+    for (const std::string& key : empty.keys) store_->empty_weights[key] = Array(type.dtype, type.sizes());
+  }
+
   void note_assigned(const std::string& key) {
     const auto entry = store_->entries.find(key);
     if (entry == store_->entries.end()) return;
@@ -108,6 +117,7 @@ class Membership {
         started_.push_back(next->first);
       }
       store_->initialize(next->first);
+      entry.awaits_update |= entry.follows_parameter && next->second;
       entry.follows_parameter = entry.follows_parameter && !next->second;
       next = entry.follows_parameter ? std::next(next) : unready_.erase(next);
     }
@@ -136,6 +146,25 @@ class Membership {
     fail("the parameter '", key, "' at ", site,
          " has only its first values: no program trains it, and it has not been loaded or set",
          near.empty() ? "" : cat(". Did you mean '", near, "'?"));
+  }
+
+  /// A variable that only has its first values may be a setting. But if a letter or two tell it from one that another
+  /// program keeps up, and that this one does not read, it is misspelt.
+  void check_variables() {
+    constexpr std::size_t most_typos = 2;
+    for (const auto& [key, site] : variables_) {
+      const StateStore::Entry& own = store_->at(key);
+      if (own.is_claimed || own.is_assigned) continue;
+      for (const auto& [name, other] : store_->entries) {
+        if (other.role != Role::buffer || !other.is_assigned || other.type != own.type || variables_.contains(name))
+          continue;
+        if (edit_distance(key, name) > std::min(most_typos, key.size() / 3)) continue;
+        fail("the variable '", key, "' at ", site,
+             " has only its first values: no program assigns to it, and it has not ",
+             "been loaded or set. Did you mean '", name, "'?");
+      }
+    }
+    variables_.clear();
   }
 
   /// The run that ends an accumulation updates only its own program's parameters.
@@ -175,6 +204,8 @@ class Membership {
 
   StateStore* store_;
   std::vector<std::pair<std::string, Site>> unclaimed_;
+  /// Those of an evaluation graph, until they have been checked.
+  std::map<std::string, Site> variables_;
   std::vector<StateStore::Entry*> statistics_;
   /// The tensors that may still lack their first values, and whether each is an average that this program updates.
   std::map<std::string, bool> unready_;

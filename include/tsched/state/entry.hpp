@@ -33,6 +33,8 @@ struct StateEntry {
   std::function<Array()> pending{};
   /// An average that has had no update and no value of its own, and so equals its parameter.
   bool follows_parameter = false;
+  /// An average that a run has started from its parameter. That run may have ended in a fault, with no update.
+  bool awaits_update = false;
   /// A program assigns to it.
   bool is_assigned = false;
   /// Its value is intended: it has been set or loaded, or a program that trains has declared it.

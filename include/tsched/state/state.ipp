@@ -48,7 +48,7 @@ TSCHED_API Arrays State::weights(const SaveOptions& options) const {
   store_->report_faults_before_reading(
       std::ranges::any_of(sources, [&](const auto& item) { return store_->at(item.second).is_spread(); }));
   return detail::with_memory_to("read the state", [&] {
-    Arrays result;
+    Arrays result = options.trained_only ? Arrays{} : store_->empty_weights;
     for (const auto& [name, key] : sources) result[name] = read(key);
     return result;
   });

@@ -39,6 +39,8 @@ struct StateStore : Turns, Claims {
   std::map<std::string, Entry> entries{};
   /// The key in `entries` for each of their names and aliases.
   std::map<std::string, std::string> own_names{};
+  /// An exported model's tensors that have no elements, and so no entries. `load_state_dict` asks for them too.
+  std::map<std::string, Array> empty_weights{};
   FaultFlags faults{};
   /// On the device, and in pinned host memory.
   std::int64_t bytes = 0;
@@ -125,6 +127,9 @@ struct StateStore : Turns, Claims {
   TSCHED_API void declare(const GraphData& graph, std::uint64_t first_seed);
 
  private:
+  /// After a write to a parameter. Until the first update, its average equals it.
+  TSCHED_API void restart_average(const std::string& parameter);
+
   TSCHED_API void note_written(const std::string& name, Entry& entry);
 
   [[nodiscard]] TSCHED_API Array held_by_this_rank(const std::string& name) const;

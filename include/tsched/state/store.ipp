@@ -64,11 +64,26 @@ TSCHED_API void StateStore::write(const std::string& name, std::span<const std::
   queue->upload(entry.address, own);
   if (own.size() < size) queue->upload(entry.address + own.size(), std::vector<std::byte>(size - own.size()));
   note_written(name, entry);
+  restart_average(name);
+}
+
+TSCHED_API void StateStore::restart_average(const std::string& parameter) {
+  const auto found = entries.find(average_key(parameter));
+  if (found == entries.end() || !found->second.awaits_update || found->second.follows_parameter) return;
+  Entry& average = found->second;
+  average.awaits_update = std::ranges::none_of(optimizers, [&](const std::shared_ptr<const Recipe>& recipe) {
+    return recipe->parameters.contains(parameter) &&
+           read(optimizer_key(recipe->name, "steps")).values<std::int64_t>()[0] > 0;
+  });
+  if (!average.awaits_update) return;
+  average.follows_parameter = true;
+  initialize(found->first);
+  average.follows_parameter = false;
 }
 
 TSCHED_API void StateStore::note_written(const std::string& name, Entry& entry) {
   entry.pending = nullptr;
-  entry.follows_parameter = false;
+  entry.follows_parameter = entry.awaits_update = false;
   counted.erase(name);
   entry.is_claimed = true;
   entry.changed = ++clock;
