@@ -10,6 +10,7 @@ from torch._guards import CompileContext
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from . import _core
+from ._blocks import is_capturing
 from ._cuts import title_of
 from ._function import CompiledPiece, saves_through_hooks
 from ._ledger import Ledger, Reason
@@ -137,7 +138,7 @@ class _Graph:
             return self._graph
         if plan is not None:
             return plan
-        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
+        if is_capturing():
             self._ledger.leave(
                 Reason(
                     "a captured call",

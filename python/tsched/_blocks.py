@@ -107,6 +107,10 @@ class Results:
                 tensors[i] = copy
 
 
+def is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
 @functools.cache
 def _pool_of(stream: torch.cuda.Stream) -> torch.cuda.Stream:
     """The allocator has a pool for each stream, so this one stands for a pool, and runs nothing."""
@@ -139,9 +143,7 @@ class Blocks:
 
     def use(self, block: Block) -> bool:
         """Notes that the half works on the block, and says whether that has the pool."""
-        if block.size < _LARGE_BLOCK or self._device.type != "cuda":
-            return False
-        if torch.cuda.is_current_stream_capturing():
+        if block.size < _LARGE_BLOCK or self._device.type != "cuda" or is_capturing():
             return False
         self._stream = torch.cuda.current_stream(self._device)
         return True

@@ -87,7 +87,7 @@ class CompiledPiece:
         ]
         outputs: Sequence[Tensor] = TschedFunction.apply(
             self, inputs, kept, *[inputs[i] for i in self._wanted]
-        )  # type: ignore[no-untyped-call]
+        )
         return outputs
 
     def forward(
@@ -112,7 +112,7 @@ class CompiledPiece:
         saved, seed, *kept = ctx.saved_tensors
         pending: _Pending = ctx.pending
         changed = self._changed_inputs(pending)
-        is_retained = torch._C._autograd._get_current_graph_task_keep_graph()  # type: ignore[attr-defined]
+        is_retained = torch._C._autograd._get_current_graph_task_keep_graph()
         if not is_retained:
             del ctx.pending
         given = {
@@ -219,7 +219,7 @@ class CompiledPiece:
     @functools.cached_property
     def _saved_by_pytorch(self) -> frozenset[int]:
         """The inputs that PyTorch's own backward would read."""
-        device, address = self._piece.device, torch._C._storage_address  # type: ignore[attr-defined]
+        device, address = self._piece.device, torch._C._storage_address
         inputs = [
             self._whole.zeros(i).requires_grad_(slot.requires_grad)
             for i, slot in enumerate(self._piece.inputs)
@@ -230,7 +230,7 @@ class CompiledPiece:
             torch.autograd.graph.saved_tensors_hooks(
                 lambda tensor: saved.add(address(tensor)), lambda packed: packed
             ),
-            torch.enable_grad(),  # type: ignore[no-untyped-call]
+            torch.enable_grad(),
         ):
             self._piece.eager(*inputs)
         return frozenset(
@@ -252,7 +252,7 @@ class CompiledPiece:
                 'make the forward call under torch.compiler.set_stance("force_eager")'
             )
         self._ledger.leave(Reason("backward", cause))
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             for i in self._wanted:  # One input may be another, or be computed from it.
                 inputs[i] = inputs[i].view_as(inputs[i])
             outputs = self._piece.eager(*inputs)
@@ -287,5 +287,6 @@ class TschedFunction(torch.autograd.Function):
         return piece.forward(ctx, inputs, kept)
 
     @staticmethod
+    @torch.compiler.disable  # A compiled function may call `backward` itself.
     def backward(ctx: Any, *gradients: Tensor | None) -> Any:
         return None, None, None, *ctx.piece.backward(ctx, gradients)

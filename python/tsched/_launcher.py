@@ -7,7 +7,15 @@ from typing import Any
 import torch
 
 from . import _core
-from ._blocks import SMALL_INPUT, SMALL_RESULT, Block, Blocks, Layout, Results
+from ._blocks import (
+    SMALL_INPUT,
+    SMALL_RESULT,
+    Block,
+    Blocks,
+    Layout,
+    Results,
+    is_capturing,
+)
 from ._options import Options
 from ._piece import Piece, Slot
 
@@ -54,6 +62,7 @@ class Launcher:
         self._function = function = _compile(piece, outputs, options)
         self._device = piece.device
         self._written = piece.written
+        self._has_run = False
         self.is_random = function.is_random
         ports, result_ports = function.inputs, function.results
         slots = [
@@ -202,6 +211,10 @@ class Launcher:
                 raise _core.Error(
                     "PyTorch's allocator gave memory that is not aligned as tsched needs"
                 )
+            # A GPU's fault is raised by a later call, and after the first there may be none.
+            if not self._has_run and not is_capturing():
+                self._has_run = True
+                self._function.wait()
         except _core.FaultError as fault:
             raise IndexFault(*fault.args) from None
         return misfits

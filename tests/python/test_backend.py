@@ -212,8 +212,10 @@ def test_an_index_out_of_range_is_an_error_after_which_calls_work(device):
     table = nn.Embedding(5, 4).to(device)
     run, good = compiled(table), torch.tensor([1, 2], device=device)
     with pytest.raises(IndexError):
+        run(good + 3)
+    with pytest.raises(tsched.FaultError):
         run(good + 3).cpu()
-        run(good)  # A GPU's fault is raised by the next call.
+        run(good)  # After the first, a GPU's fault is raised by the next call.
     assert torch.equal(run(good), table(good))
 
 

@@ -241,3 +241,13 @@ def test_saved_values_may_be_moved_by_hooks(compile, device):
             losses.append(run(randn(device, 3, 8)).square().sum())
     sum(losses).backward()
     return gradients(model)
+
+
+@on_devices
+def test_a_compiled_function_may_call_backward(device):
+    def scenario(compile, device):
+        model = mlp(device)
+        compile(lambda x: model(x).square().mean().backward())(randn(device, 3, 8))
+        return gradients(model)
+
+    assert len(compare(scenario, device)[0].plans) == 1
