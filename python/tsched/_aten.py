@@ -22,6 +22,7 @@ TYPE_CODES = {
     torch.bool: 12,
     torch.bfloat16: 13,
 }
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 CPU = torch.device("cpu")
 
 
@@ -35,9 +36,16 @@ def leaves(tree: Any) -> list[Any]:
     return found
 
 
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
 @dataclass(eq=False)
 class Value:
-    """A tensor as Python has it: an op in place gives the same one back. Or a number that differs between calls."""
+    """A tensor as Python has it: an op in place gives the same one back.
+
+    Or a number that differs between calls.
+    """
 
     dtype: torch.dtype
     shape: tuple[int, ...] = ()
@@ -82,7 +90,9 @@ class Line:
     code: str = ""
 
     def reason(self, subject: str, cause: str) -> Reason:
-        return Reason(subject, cause, f"{self.file}:{self.number}" if self.file else "", self.code)
+        return Reason(
+            subject, cause, f"{self.file}:{self.number}" if self.file else "", self.code
+        )
 
 
 @dataclass(eq=False)
@@ -90,9 +100,9 @@ class Op:
     overload: torch._ops.OpOverload
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    results: list[Value]
     function: Callable[..., Any]
     """Does it in PyTorch."""
+    results: list[Value] = field(default_factory=list)
     subject: str = ""
     """What the user would call it."""
     written: list[Value] = field(default_factory=list)
@@ -108,13 +118,18 @@ class Op:
 
     def __post_init__(self) -> None:
         self.operands = values_in((self.args, self.kwargs))
-        self.made = [result for result in self.results if result not in self.operands]
+
+    @property
+    def name(self) -> str:
+        """Such as "add_"."""
+        return self.overload._opname
+
+    @property
+    def made(self) -> list[Value]:
+        return [result for result in self.results if result not in self.operands]
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return arguments_of(self.overload, self.args, self.kwargs)
-
-
-def arguments_of(overload: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """By their names in the schema."""
-    return {formal.name: arg for formal, arg in zip(overload._schema.arguments, args, strict=False)} | kwargs
+        """By their names in the schema."""
+        names = (formal.name for formal in self.overload._schema.arguments)
+        return dict(zip(names, self.args, strict=False)) | self.kwargs

@@ -12,13 +12,13 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from . import _core
 from ._blocks import is_capturing
 from ._cuts import title_of
+from ._dynamo import runnable
 from ._function import CompiledPiece, saves_through_hooks
 from ._ledger import Ledger, Reason
 from ._options import Options
 from ._piece import Piece
 from ._sizes import MOST_REMEMBERED, Plans
 from ._split import split
-from ._trace import runnable
 
 Plan = Callable[..., Any]
 

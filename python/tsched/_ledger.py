@@ -55,20 +55,39 @@ class Ledger:
         self._plans: list[weakref.ref[Planned]] = []
 
     def leave(self, *reasons: Reason) -> None:
-        """Notes that PyTorch runs these, and warns of those that are news. A reason counts as often as it is listed."""
+        """Notes that PyTorch runs these, and warns of those that are news.
+
+        A reason counts as often as it is listed.
+        """
         counts = Counter(reasons)
         if counts and self.strict:
-            raise Unsupported(f"tsched is strict, and would have to leave this to PyTorch:{listed(list(counts))}")
+            raise Unsupported(
+                f"tsched is strict, and would have to leave this to PyTorch:{listed(list(counts))}"
+            )
         # Dynamo compiles one function many times over, and each graph has a ledger.
-        peers = [self, *(ledger for caller in _callers() for ledger in _ledgers.get(caller, ()))]
-        news = [reason for reason in counts if not any(reason in peer.reasons for peer in peers)]
+        peers = [
+            self,
+            *(ledger for caller in _callers() for ledger in _ledgers.get(caller, ())),
+        ]
+        news = [
+            reason
+            for reason in counts
+            if not any(reason in peer.reasons for peer in peers)
+        ]
         self.reasons |= counts
         if news:
-            warnings.warn(f"tsched leaves this to PyTorch:{listed(news)}", FallbackWarning, stacklevel=2)
+            warnings.warn(
+                f"tsched leaves this to PyTorch:{listed(news)}",
+                FallbackWarning,
+                stacklevel=2,
+            )
 
     def add_plan(self, plan: Planned) -> None:
         """It is in the report for as long as it lives."""
-        self._plans = [*(each for each in self._plans if each() is not None), weakref.ref(plan)]
+        self._plans = [
+            *(each for each in self._plans if each() is not None),
+            weakref.ref(plan),
+        ]
 
     @property
     def plans(self) -> list[Planned]:
@@ -82,10 +101,13 @@ class Ledger:
             _ledgers[caller][self] = None
 
 
-# Dynamo shares graphs between all that have the same code, and tells a backend nothing of who calls. What one use of
-# torch.compile has to itself is the context object in its wrapper's closure, so that stands for it here.
+# Dynamo shares graphs between all that have the same code, and tells a backend nothing
+# of who calls. What one use of torch.compile has to itself is the context object in its
+# wrapper's closure, so that stands for it here.
 _WRAPPER = "compile_wrapper"
-_ledgers: weakref.WeakKeyDictionary[object, weakref.WeakKeyDictionary[Ledger, None]] = weakref.WeakKeyDictionary()
+_ledgers: weakref.WeakKeyDictionary[object, weakref.WeakKeyDictionary[Ledger, None]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def _callers() -> Iterator[object]:
@@ -101,7 +123,13 @@ def ledgers_of(function: object) -> list[Ledger] | None:
     while function is not None:
         function = getattr(function, "__func__", function)
         if inspect.isfunction(function) and function.__code__.co_name == _WRAPPER:
-            cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+            cells = dict(
+                zip(
+                    function.__code__.co_freevars,
+                    function.__closure__ or (),
+                    strict=True,
+                )
+            )
             if "self" in cells:
                 return list(_ledgers.get(cells["self"].cell_contents, ()))
         function = getattr(function, "__wrapped__", None)

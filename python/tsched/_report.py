@@ -24,28 +24,45 @@ class Report:
         return [f"Plan {i + 1} of {len(self.plans)}" for i in range(len(self.plans))]
 
     def _fallbacks(self) -> list[str]:
-        return [f"{count} x {reason}" if count > 1 else str(reason) for reason, count in self.fallbacks.items()]
+        return [
+            f"{count} x {reason}" if count > 1 else str(reason)
+            for reason, count in self.fallbacks.items()
+        ]
 
     def _verdict(self) -> str:
         if self.fallbacks:
             return "Left to PyTorch:"
-        return "Nothing was left to PyTorch." if self.plans else "Nothing has been compiled: call it first."
+        return (
+            "Nothing was left to PyTorch."
+            if self.plans
+            else "Nothing has been compiled: call it first."
+        )
 
     def __str__(self) -> str:
-        plans = [f"{title}\n{plan}".rstrip() for title, plan in zip(self._titles(), self.plans, strict=True)]
+        plans = [
+            f"{title}\n{plan}".rstrip()
+            for title, plan in zip(self._titles(), self.plans, strict=True)
+        ]
         return "\n\n".join([*plans, "\n  ".join([self._verdict(), *self._fallbacks()])])
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        """Each plan's page has a frame, which keeps its scripts and styles apart from the notebook's."""
-        parts = [f"<p>{self._verdict()}</p>", *(f"<pre>{html.escape(line)}</pre>" for line in self._fallbacks())]
+        """Each plan's page has a frame, which keeps its scripts and styles apart from
+        the notebook's.
+        """
+        parts = [
+            f"<p>{self._verdict()}</p>",
+            *(f"<pre>{html.escape(line)}</pre>" for line in self._fallbacks()),
+        ]
         for i, (title, plan) in enumerate(zip(self._titles(), self.plans, strict=True)):
             frame = (
                 f'<iframe title="{title}" sandbox="allow-scripts" style="width: 100%; height: 800px; border: 0" '
                 f'srcdoc="{html.escape(plan.html())}"></iframe>'
             )
-            parts.append(f"<details{'' if i else ' open'}><summary>{title}</summary>{frame}</details>")
+            parts.append(
+                f"<details{'' if i else ' open'}><summary>{title}</summary>{frame}</details>"
+            )
         return "\n".join(parts)
 
     def html(self) -> str:
@@ -54,7 +71,9 @@ class Report:
 
 
 def _functions_in(compiled: object) -> Iterator[object]:
-    """All that torch.compile may have made: it replaces a module's `forward`, and `Module.compile` its call."""
+    """All that torch.compile may have made: it replaces a module's `forward`, and
+    `Module.compile` its call.
+    """
     if not isinstance(compiled, torch.nn.Module):
         yield compiled
         return
@@ -64,12 +83,18 @@ def _functions_in(compiled: object) -> Iterator[object]:
 
 
 def report(compiled: object) -> Report:
-    """The plans of a step, or of a function or module that torch.compile gave, and what was left to PyTorch and why.
+    """The plans of a step, or of a function or module that torch.compile gave, and what
+    was left to PyTorch and why.
 
-    It covers all that has been called so far. For a module, that includes its compiled submodules.
+    It covers all that has been called so far. For a module, that includes its compiled
+    submodules.
     """
     own = getattr(compiled, "_ledger", None)
-    found = [[own]] if isinstance(own, Ledger) else [ledgers_of(each) for each in _functions_in(compiled)]
+    found = (
+        [[own]]
+        if isinstance(own, Ledger)
+        else [ledgers_of(each) for each in _functions_in(compiled)]
+    )
     if all(each is None for each in found):
         raise TypeError(
             f"tsched.report takes what torch.compile or tsched.compile_step returned, not a {type(compiled).__name__}"
@@ -78,4 +103,6 @@ def report(compiled: object) -> Report:
     fallbacks: Counter[Reason] = Counter()
     for ledger in ledgers:
         fallbacks |= ledger.reasons
-    return Report([plan.report() for ledger in ledgers for plan in ledger.plans], dict(fallbacks))
+    return Report(
+        [plan.report() for ledger in ledgers for plan in ledger.plans], dict(fallbacks)
+    )

@@ -1,4 +1,6 @@
-"""Each function is compared with eager twice: with its pieces run by PyTorch, which tests the cuts alone, and by tsched."""
+"""Each function is compared with eager twice: with its pieces run by PyTorch, which
+tests the cuts alone, and by tsched.
+"""
 
 import copy
 import warnings
@@ -42,7 +44,9 @@ class Cuts:
 
 
 def observe(function, make_inputs):
-    """The results, which of all tensors share memory, the inputs afterwards, and the gradients."""
+    """The results, which of all tensors share memory, the inputs afterwards, and the
+    gradients.
+    """
     torch.manual_seed(0)
     function = copy.deepcopy(function)
     leaves = []
@@ -55,9 +59,16 @@ def observe(function, make_inputs):
     results = tree_leaves(function(*inputs))
     tensors = [each for each in (*results, *inputs) if isinstance(each, torch.Tensor)]
     places = [each.untyped_storage()._cdata for each in tensors]
-    terms = [(each * torch.rand_like(each)).sum() for each in tensors if each.requires_grad]
-    gradients = torch.autograd.grad(sum(terms), leaves, allow_unused=True) if terms else []
-    facts = [(places.index(place), t.requires_grad, t.stride()) for place, t in zip(places, tensors, strict=True)]
+    terms = [
+        (each * torch.rand_like(each)).sum() for each in tensors if each.requires_grad
+    ]
+    gradients = (
+        torch.autograd.grad(sum(terms), leaves, allow_unused=True) if terms else []
+    )
+    facts = [
+        (places.index(place), t.requires_grad, t.stride())
+        for place, t in zip(places, tensors, strict=True)
+    ]
     return results, facts, inputs, gradients
 
 
@@ -66,12 +77,21 @@ def check(function, make_inputs, device, tolerance=1e-4, **options):
 
     def observed(backend):
         torch.compiler.reset()
-        compiled = torch.compile(function, backend=backend, fullgraph=True, **options) if backend else function
-        return observe(compiled, lambda leaf: make_inputs(lambda *shape: leaf(*shape, device=device)))
+        compiled = (
+            torch.compile(function, backend=backend, fullgraph=True, **options)
+            if backend
+            else function
+        )
+        return observe(
+            compiled,
+            lambda leaf: make_inputs(lambda *shape: leaf(*shape, device=device)),
+        )
 
     wanted = observed(None)
     for backend in (cuts, "tsched"):
-        torch.testing.assert_close(observed(backend), wanted, rtol=tolerance, atol=tolerance)
+        torch.testing.assert_close(
+            observed(backend), wanted, rtol=tolerance, atol=tolerance
+        )
     return cuts
 
 
@@ -114,13 +134,28 @@ def writes_inputs(x, state):
 
 
 def constants(x):
-    z = x * torch.tensor([1.0, 2, 3, 4, 5, 6], device=x.device) + torch.tensor(2.0).sqrt()
+    z = (
+        x * torch.tensor([1.0, 2, 3, 4, 5, 6], device=x.device)
+        + torch.tensor(2.0).sqrt()
+    )
     z[0] = 1.5
-    return z[[0, 2]], torch.cat([x.new_zeros(0, 6), x]), torch.tensor([7, 8]), torch.ones(2, device=x.device) + 1
+    return (
+        z[[0, 2]],
+        torch.cat([x.new_zeros(0, 6), x]),
+        torch.tensor([7, 8]),
+        torch.ones(2, device=x.device) + 1,
+    )
 
 
 def checkpointed(x, y):
-    return checkpoint(lambda a: checkpoint(torch.sin, a * y, use_reentrant=False).exp(), x, use_reentrant=False) + x
+    return (
+        checkpoint(
+            lambda a: checkpoint(torch.sin, a * y, use_reentrant=False).exp(),
+            x,
+            use_reentrant=False,
+        )
+        + x
+    )
 
 
 def half_unused(x, y):
@@ -189,13 +224,21 @@ def item(x):
 
 
 def refused_argument(x):
-    return F.embedding((x > 0).long(), x.sin(), scale_grad_by_freq=True).cos()
+    return torch.linalg.matrix_norm(x.sin(), 2).cos()
+
+
+def storage_offset(x):
+    return x.sin()[1:].as_strided((2, 2), (1, 2), 3).cos()
 
 
 def hidden_write(x):
     y = x.sin().detach()
     x.data.clamp_(-1, 1)
     return x * y
+
+
+def mapped(x):
+    return torch.vmap(lambda a, b: a.dot(b) + x[0])(x, x.sin()).cos()
 
 
 def branch(x):
@@ -210,8 +253,10 @@ def branch(x):
         (complex_numbers, "complex64"),
         (data_dependent, "a size depends on data"),
         (item, "reads a tensor's value"),
-        (refused_argument, "scale_grad_by_freq"),
+        (refused_argument, "singular values"),
+        (storage_offset, "the start of a storage"),
         (hidden_write, "unseen by autograd"),
+        (mapped, "vmap"),
         (branch, "higher-order op"),
     ],
 )
@@ -221,7 +266,9 @@ def test_pytorch_runs_what_lies_between_two_pieces(function, words, device):
     assert words in cuts.reasons() and "test_tracing.py:" in cuts.reasons()
 
 
-@pytest.mark.skipif(torch.__version__ < "2.13", reason="Dynamo breaks the graph at a hook")
+@pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="Dynamo breaks the graph at a hook"
+)
 def test_a_hook_sees_the_gradient_of_uses_before_it(device):
     def function(x):
         y = x.sin()
@@ -232,14 +279,44 @@ def test_a_hook_sees_the_gradient_of_uses_before_it(device):
     assert "hook" in check(function, one, device).reasons()
 
 
+def test_symbolic_sizes_are_constants_of_a_trace(device):
+    def function(x):
+        torch._check(x.shape[0] > 1)
+        return x.view(x.size()[:-1] + (2, -1)) * x.shape[1] ** -0.5, x.shape[0] * 2
+
+    assert not check(function, one, device, dynamic=True).reasons()
+
+
+def test_a_sparse_gradient_stays_sparse(device):
+    table = nn.Embedding(5, 2, sparse=True, device=device)
+    compiled = torch.compile(lambda ids: table(ids).sin(), backend="tsched")
+    compiled(torch.tensor([1, 3], device=device)).sum().backward()
+    assert table.weight.grad.is_sparse
+
+
+def test_attention_under_autocast_rounds_its_mask_as_eager_does(device):
+    def function(x, mask):
+        with torch.autocast(x.device.type, torch.bfloat16):
+            return F.scaled_dot_product_attention(x, x, x, mask)
+
+    def inputs(leaf):
+        mask = leaf(4, 4).detach().zero_()
+        mask[0] = mask[1, 2] = torch.finfo(torch.float32).min
+        return leaf(1, 1, 4, 8), mask
+
+    check(function, inputs, device, tolerance=0.05)
+
+
 def test_a_transform_leaves_the_whole_graph_to_pytorch(device):
-    cuts = check(lambda x: torch.vmap(torch.dot)(x, x.sin()), one, device)
+    cuts = check(lambda x: torch.func.grad(lambda a: a.sin().sum())(x), one, device)
     assert not cuts.pieces and "the whole graph" in cuts.reasons()
 
 
 def test_only_the_ops_on_a_subclass_are_left_to_pytorch():
     cuts, x = Cuts(), torch.randn(3)
-    result = torch.compile(lambda x, t: x.sin() * t, backend=cuts)(x, TwoTensor(x, x + 1))
+    result = torch.compile(lambda x, t: x.sin() * t, backend=cuts)(
+        x, TwoTensor(x, x + 1)
+    )
     torch.testing.assert_close(result.b, x.sin() * (x + 1))
     assert len(cuts.pieces) == 1 and "TwoTensor is a tensor subclass" in cuts.reasons()
 
@@ -247,13 +324,19 @@ def test_only_the_ops_on_a_subclass_are_left_to_pytorch():
 def test_cpu_tensors_in_a_cuda_graph_are_left_to_pytorch(device):
     if torch.device(device).type != "cuda":
         pytest.skip("needs a GPU")
-    cuts = check(lambda x: x.sin() * torch.arange(6).to(x.device) + x.exp().cpu().sum().cuda(), one, device)
+    cuts = check(
+        lambda x: x.sin() * torch.arange(6).to(x.device) + x.exp().cpu().sum().cuda(),
+        one,
+        device,
+    )
     assert "has a tensor on cpu" in cuts.reasons()
 
 
 def test_a_checkpoint_left_to_pytorch_draws_the_same_mask_in_backward(device):
     def function(x):
-        return checkpoint(lambda a: Clipped.apply(F.dropout(a, 0.5)), x, use_reentrant=False)
+        return checkpoint(
+            lambda a: Clipped.apply(F.dropout(a, 0.5)), x, use_reentrant=False
+        )
 
     x = torch.ones(1000, device=device, requires_grad=True)
     y = torch.compile(function, backend="tsched", fullgraph=True)(x)
@@ -268,7 +351,9 @@ def test_a_checkpoint_saves_less(device):
     peaks = []
     for call in (block, lambda x: checkpoint(block, x, use_reentrant=False)):
         torch.compiler.reset()
-        compiled = torch.compile(lambda x, call=call: call(call(call(x))), backend="tsched")
+        compiled = torch.compile(
+            lambda x, call=call: call(call(call(x))), backend="tsched"
+        )
         compiled(torch.randn(64, 64, device=device, requires_grad=True))
         peaks.append(tsched.report(compiled).plans[0].peak_bytes)
     assert peaks[1] < peaks[0]
@@ -282,14 +367,23 @@ def test_inputs_may_overlap_in_some_calls(device):
 
     compiled = torch.compile(function, backend="tsched", options={"strict": True})
     for begin in (4, 2, 4, 0):
-        ours, theirs = torch.arange(8.0, device=device), torch.arange(8.0, device=device)
-        torch.testing.assert_close(compiled(ours[:4], ours[begin:][:4]), function(theirs[:4], theirs[begin:][:4]))
+        ours, theirs = (
+            torch.arange(8.0, device=device),
+            torch.arange(8.0, device=device),
+        )
+        torch.testing.assert_close(
+            compiled(ours[:4], ours[begin:][:4]),
+            function(theirs[:4], theirs[begin:][:4]),
+        )
         torch.testing.assert_close(ours, theirs)
 
 
 def test_a_changing_float_is_an_input_unless_an_op_must_know_it(device):
     x = torch.randn(5, device=device)
-    for function, count in ((lambda x, t: x * (1 - t) + t, 1), (lambda x, t: F.softplus(x, t), 3)):
+    for function, count in (
+        (lambda x, t: x * (1 - t) + t, 1),
+        (lambda x, t: F.softplus(x, t), 3),
+    ):
         cuts = Cuts()
         for backend in (cuts, "tsched"):
             torch.compiler.reset()
@@ -307,7 +401,14 @@ def test_autocast_gives_eagers_types(is_inside, device):
         y = F.layer_norm(F.linear(x, w), (4,))
         with torch.autocast(kind, enabled=False):
             exact = x @ w.t()
-        return y, y.softmax(-1), exact, y + exact, F.cross_entropy(y, exact.argmax(-1)), y.pow(2)
+        return (
+            y,
+            y.softmax(-1),
+            exact,
+            y + exact,
+            F.cross_entropy(y, exact.argmax(-1)),
+            y.pow(2),
+        )
 
     def function(x, w):
         with torch.autocast(kind, torch.bfloat16):
@@ -326,7 +427,9 @@ def test_a_lasting_change_of_grad_mode_lasts():
         return y
 
     with torch.enable_grad():
-        assert torch.compile(function, backend="tsched")(torch.randn(3, requires_grad=True)).requires_grad
+        assert torch.compile(function, backend="tsched")(
+            torch.randn(3, requires_grad=True)
+        ).requires_grad
         assert not torch.is_grad_enabled()
 
 
@@ -336,13 +439,23 @@ def test_a_whole_graph_maps_its_inputs_and_outputs():
     def backend(graph, inputs):
         one_piece = whole(graph, inputs, Ledger(strict=True))
         found.append(one_piece)
-        return lambda *given: one_piece.results(given, one_piece.piece.eager(*one_piece.arguments(*given)))
+        return lambda *given: one_piece.results(
+            given, one_piece.piece.eager(*one_piece.arguments(*given))
+        )
 
     norm, x = nn.BatchNorm1d(3), torch.randn(4, 3)
     twin = copy.deepcopy(norm)
-    result = torch.compile(lambda x: (norm(x) * torch.tensor(2.0)).sum(0)[1], backend=backend)(x)
-    torch.testing.assert_close((result, norm.state_dict()), ((twin(x) * 2).sum(0)[1], twin.state_dict()))
-    assert len(found[0].piece.written) == 3 and found[0].sources.count(None) == 1 and found[0].outputs == [0]
+    result = torch.compile(
+        lambda x: (norm(x) * torch.tensor(2.0)).sum(0)[1], backend=backend
+    )(x)
+    torch.testing.assert_close(
+        (result, norm.state_dict()), ((twin(x) * 2).sum(0)[1], twin.state_dict())
+    )
+    assert (
+        len(found[0].piece.written) == 3
+        and found[0].sources.count(None) == 1
+        and found[0].outputs == [0]
+    )
 
 
 def test_a_reason_is_given_once_and_is_in_the_report():
@@ -362,7 +475,9 @@ def test_a_reason_is_given_once_and_is_in_the_report():
 
     report = tsched.report(model)
     assert len(report.plans) == 8 and list(report.fallbacks.values()) == [3]
-    assert "3 x an autograd.Function at" in str(report) and "Clipped.apply(y)" in str(report)
+    assert "3 x an autograd.Function at" in str(report) and "Clipped.apply(y)" in str(
+        report
+    )
     assert "test_tracing.py" in report.plans[0].html()
     assert "&lt;b&gt;" in report._repr_html_() and "<b>" not in report._repr_html_()
 
@@ -380,5 +495,7 @@ def test_strict_makes_a_reason_an_error_before_anything_changes():
 
     count = torch.zeros(())
     with pytest.raises(tsched.Unsupported, match="a backward of its own"):
-        torch.compile(function, backend="tsched", options={"strict": True})(torch.randn(2, requires_grad=True), count)
+        torch.compile(function, backend="tsched", options={"strict": True})(
+            torch.randn(2, requires_grad=True), count
+        )
     assert count == 0

@@ -1,4 +1,6 @@
-"""Random programs of views, writes, grad modes and ops that tsched lacks, against eager."""
+"""Random programs of views, writes, grad modes and ops that tsched lacks, against
+eager.
+"""
 
 import os
 import random
@@ -69,14 +71,18 @@ def observe(function, seed, device):
     tensors = [leaves[0] * 1, y, z]
     tensors += function(*tensors)
     places = [each.untyped_storage()._cdata for each in tensors]
-    terms = [(t * torch.rand(4, 4, device=device)).sum() for t in tensors if t.requires_grad]
+    terms = [
+        (t * torch.rand(4, 4, device=device)).sum() for t in tensors if t.requires_grad
+    ]
     gradients = torch.autograd.grad(sum(terms), leaves, materialize_grads=True)
     needs = [each.requires_grad for each in tensors]
     return tensors, gradients, needs, list(map(places.index, places))
 
 
 def in_pytorch(graph: fx.GraphModule, examples):
-    return lambda *given: split(graph, given, lambda piece: piece.eager, Ledger(False))(*given)
+    return lambda *given: split(graph, given, lambda piece: piece.eager, Ledger(False))(
+        *given
+    )
 
 
 def test_random_programs_give_eagers_values_aliases_and_gradients(device):
@@ -97,6 +103,8 @@ def test_random_programs_give_eagers_values_aliases_and_gradients(device):
             try:
                 torch.testing.assert_close(observe(compiled, seed, device), wanted)
             except (AssertionError, RuntimeError) as error:
-                failures.append(f"seed {seed}, {each.__name__}: {error}\n{source_of(seed)}")
+                failures.append(
+                    f"seed {seed}, {each.__name__}: {error}\n{source_of(seed)}"
+                )
     assert not failures, "\n".join(failures)
     assert compared > count / 2
