@@ -321,9 +321,8 @@ def test_only_the_ops_on_a_subclass_are_left_to_pytorch():
     assert len(cuts.pieces) == 1 and "TwoTensor is a tensor subclass" in cuts.reasons()
 
 
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_cpu_tensors_in_a_cuda_graph_are_left_to_pytorch(device):
-    if torch.device(device).type != "cuda":
-        pytest.skip("needs a GPU")
     cuts = check(
         lambda x: x.sin() * torch.arange(6).to(x.device) + x.exp().cpu().sum().cuda(),
         one,
