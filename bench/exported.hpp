@@ -1,6 +1,6 @@
 #pragma once
 
-// An exported PyTorch model as a workload: one input, and logits with the classes last.
+// An exported PyTorch model as a workload: one input, and logits with the classes last, or for images second.
 
 #include <algorithm>
 #include <cstdint>
@@ -59,9 +59,10 @@ inline Prepared exported_workload(const std::string& path, bool f32, Rate rate, 
 
   ts::Graph g;
   const auto x = g.input("x", type);
-  const ts::Value logits = logits_of(model.call({is_image ? transpose(x, {0, 3, 1, 2}) : ts::Value(x)}));
+  ts::Value logits = logits_of(model.call({is_image ? transpose(x, {0, 3, 1, 2}) : ts::Value(x)}));
   if (logits.rank() < 2)
     throw std::runtime_error(path + ": the model gives " + to_string(logits.type()) + ", not logits");
+  if (is_image && logits.rank() == 4) logits = transpose(logits, {0, 2, 3, 1});
   const std::int64_t classes = logits.shape().back().value();
   const ts::Extent rows = logits.type().count() / classes;
   const auto labels = g.input("labels", {ts::DType::i32, {rows}});

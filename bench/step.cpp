@@ -40,6 +40,9 @@ void load(const std::string& path, ts::Arrays arrays, ts::State state, Batch& da
     const auto entry = arrays.extract(name);
     if (!entry) return;
     ts::Array given = entry.mapped().shape().size() == axes.size() ? entry.mapped().transpose(axes) : entry.mapped();
+    // A label for each pixel is a row for each.
+    if (target.shape().size() == 1 && given.size() == target.size())
+      given = ts::Array(given.values<std::int64_t>(), target.shape());
     if (given.shape() != target.shape())
       throw ts::Error("tensor \"" + name + "\" does not suit this workload and batch size");
     target = std::move(given);
@@ -58,12 +61,12 @@ void list_kernels(const ts::Report& report) {
   double library = 0;
   double fused = 0;
   double fused_bytes = 0;
-  std::printf("%9s %7s %6s  kernel\n", "us", "GB/s", "stream");
+  std::printf("%9s %7s %6s  kernel [method] us as tuned\n", "us", "GB/s", "stream");
   for (const ts::Report::Step& step : report.steps) {
-    std::printf("%9.1f %7.0f %6d  %s%s [%s]\n", step.microseconds,
-                static_cast<double>(step.bytes) / step.microseconds / 1e3, step.stream,
-                step.backward ? "backward " : "", step.description.c_str(), step.method.c_str());
-    (step.fused ? fused : library) += step.microseconds;
+    const double time = step.measured_microseconds.value_or(step.microseconds);
+    std::printf("%9.1f %7.0f %6d  %s%s [%s] %.1f\n", time, static_cast<double>(step.bytes) / time / 1e3, step.stream,
+                step.backward ? "backward " : "", step.description.c_str(), step.method.c_str(), step.microseconds);
+    (step.fused ? fused : library) += time;
     fused_bytes += step.fused ? static_cast<double>(step.bytes) : 0;
   }
   std::printf("libraries %.3f ms; fused kernels %.3f ms, for at least %.3f GB\n", library / 1e3, fused / 1e3,
@@ -181,6 +184,7 @@ void run(bench::StepOptions options) {
     arrays["loss"] = ts::Array(losses, {std::ssize(losses)});
     if (rank == 0) ts::write_safetensors(options.save, arrays);
   }
+  if (options.kernels && !losses.empty()) step.profile();
   if (rank != 0) return;
   export_plan(step.report(), options);
   if (options.kernels) list_kernels(step.report());

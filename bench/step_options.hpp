@@ -28,6 +28,7 @@ Times one whole training step, or makes a given number of them. An exported mode
   --without RULE        leaves out a rewrite or a library fusion, such as "space to depth" or "gelu epilogue"
   --no-fusion           runs each op as a kernel of its own
   --no-reuse            gives each buffer bytes of its own
+  --no-weight-copies    casts the weights at the start of each step
   --deterministic       gives the same bits on every run
   --steps S             makes exactly S updates
   --sgd RATE            trains with SGD at that rate (default: 0.001, and for tokens AdamW at 0.0001)
@@ -38,7 +39,7 @@ Times one whole training step, or makes a given number of them. An exported mode
   --trace FILE          writes the predicted timeline, for Perfetto
   --dot FILE            writes the steps as a graph, for Graphviz
   --report              prints the report even with --json, to standard error
-  --kernels             lists every kernel with its time
+  --kernels             profiles the step, and lists every kernel with its time
   --json                prints one line of JSON
 )";
 
@@ -89,6 +90,7 @@ inline Options compile_options(const CommandLine& line) {
   for (const std::string& name : line.texts("--without")) leave_out(name, options);
   options.fuse = !line.has("--no-fusion");
   options.reuse_memory = !line.has("--no-reuse");
+  options.weight_copies = !line.has("--no-weight-copies");
   options.deterministic = line.has("--deterministic");
   return options;
 }
@@ -98,7 +100,8 @@ inline StepOptions parse_step_options(int argc, char** argv) {
       argc, argv, "see --help",
       {"--device", "--batch", "--dtype", "--streams", "--scheme", "--budget", "--shard", "--simulate", "--effort",
        "--without", "--steps", "--sgd", "--load", "--save", "--tasks", "--html", "--trace", "--dot"},
-      {"--offload", "--no-fusion", "--no-reuse", "--deterministic", "--report", "--kernels", "--json"});
+      {"--offload", "--no-fusion", "--no-reuse", "--no-weight-copies", "--deterministic", "--report", "--kernels",
+       "--json"});
   StepOptions options;
   options.help = line.wants_help();
   if (options.help) return options;

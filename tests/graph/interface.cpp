@@ -27,7 +27,7 @@ using FieldOrders = std::tuple<
     decltype(ts::Options{.sizes{}, .memory_budget{}, .preset{}, .streams{}, .capture{}, .scheme{}, .strict{},
                          .deterministic{}, .effort{}, .fuse{}, .reuse_memory{}, .device{}, .state{}, .seed{},
                          .rewrites{}, .decompositions{}, .library_fusions{}, .passes{}, .partitioner{},
-                         .cached_plans{}, .sharding{}, .offload{}, .frozen_dtype{}, .averaged{}}),
+                         .cached_plans{}, .sharding{}, .offload{}, .frozen_dtype{}, .averaged{}, .weight_copies{}}),
     decltype(ts::Sharding{.ranks{}, .stage{}, .bucket_bytes{}, .link{}}),
     decltype(ts::Offload{.optimizer{}, .parameters{}, .activations{}, .link{}}),
     decltype(ts::Link{.latency_microseconds{}, .bytes_per_microsecond{}}),

@@ -80,6 +80,11 @@ class Backend {
     return instantiate(plan, std::move(steps), half);
   }
 
+  /// Runs all of a plan's steps, one at a time, and gives each one's microseconds.
+  [[nodiscard]] virtual std::vector<double> time_steps(const Plan& /*plan*/, std::vector<Arguments> /*steps*/) {
+    fail("a simulated device runs nothing");
+  }
+
   /// The largest of all ranks' times. A time that shapes the graph must go through this, so that ranks decide alike.
   std::function<double(double)> slowest_of_ranks = [](double time) { return time; };
 };

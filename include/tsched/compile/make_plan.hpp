@@ -14,6 +14,7 @@
 #include "tsched/compile/nested_plans.hpp"
 #include "tsched/compile/schedule.hpp"
 #include "tsched/compile/stage.hpp"
+#include "tsched/compile/weight_copies.hpp"
 #include "tsched/report/describe_saved.hpp"
 
 namespace tsched::detail {
@@ -27,6 +28,8 @@ struct PlanRequest {
   bool checkpoints_scans = false;
   /// If the state alone is over the budget, gives up without looking for the least budget that fits.
   bool fails_fast = false;
+  /// Makes the backend of the plan that refreshes copies of the weights. Without it there are no copies.
+  BackendFactory for_refresh{};
 };
 
 [[nodiscard]] inline Planned make_plan(const Graph& user, const Options& options, const PlanRequest& request,
@@ -35,6 +38,7 @@ struct PlanRequest {
   Report& report = made.report;
   report.sizes = request.sizes;
   const Rules decompositions = decomposition_table(*options.scheme, options.decompositions);
+  std::optional<Graph> refresh;
   const Compilation c{.options = &options,
                       .sizes = &request.sizes,
                       .decompositions = &decompositions,
@@ -42,7 +46,8 @@ struct PlanRequest {
                       .agreement = &agreement,
                       .report = &report,
                       .mode = request.mode,
-                      .checkpoints_scans = request.checkpoints_scans};
+                      .checkpoints_scans = request.checkpoints_scans,
+                      .refresh = request.for_refresh ? &refresh : nullptr};
 
   Graph graph = run_stages(functionalize(user), c, Form::written, Form::partitioned);
   describe_saved(graph, !options.partitioner, report);
@@ -56,6 +61,7 @@ struct PlanRequest {
     const LoweringOptions lowering{
         .spares = budget.has_value(), .split = c.mode.split, .waits_for_host_ops = !c.backend->restores_state()};
     made.plan = lower_with_bodies(*made.graph, lowering, c);
+    if (refresh) place_copies(*refresh, made.plan);
     tuned = autotune_kernels(made.plan, c);
     count_fixed_bytes(made.plan, *made.graph, store_of(*options.state), c.mode, report);
     const std::int64_t fixed = report.state_bytes + report.io_bytes;
@@ -65,6 +71,7 @@ struct PlanRequest {
   };
   if (plan_within(options.memory_budget) > request.room) plan_within(request.room);
 
+  if (refresh) made.refresh = plan_refresh(*refresh, request.for_refresh(), c);
   fill_report(made, tuned.choices, options);
   dump_kernels(tuned.kernels, tuned.choices);
   return made;

@@ -13,12 +13,14 @@
 #include "tsched/compile/user_passes.hpp"
 #include "tsched/passes/bind_sizes.hpp"
 #include "tsched/passes/choose_layouts.hpp"
+#include "tsched/passes/copy_weights.hpp"
 #include "tsched/passes/effects.hpp"
 #include "tsched/passes/guard_updates.hpp"
 #include "tsched/passes/materialize.hpp"
 #include "tsched/passes/place_slices.hpp"
 #include "tsched/passes/simplify.hpp"
 #include "tsched/rewrites/rewrite.hpp"
+#include "tsched/state/store.hpp"
 
 namespace tsched::detail {
 
@@ -32,6 +34,11 @@ namespace tsched::detail {
   const auto slices = [&](Graph g) {
     return place_slices(std::move(g), [&](const Op& op, const Call& call) { return c.backend->keeps(op, call); });
   };
+  const auto copies = [&](Graph g) {
+    if (c.refresh == nullptr) return g;
+    const auto is_ours = [&](const std::string& key) { return !store_of(*c.options->state).adopted.contains(key); };
+    return copy_weights(std::move(g), is_ours, *c.refresh);
+  };
   // clang-format off
   return {
     {written, step, "bind_sizes",        [&](In g) { return bind_sizes(g, *c.sizes); }, constant_extents},
@@ -41,7 +48,7 @@ namespace tsched::detail {
 
     {source, any, "place_slices",      slices},
     {source, any, "choose_layouts",    choose_layouts},
-    {source, any, "rewrite",           [&](Graph g) { return rewrite(std::move(g), rewrites_of(c), c.report->rules); }},
+    {source, any, "rewrite",           [&](Graph g) { return rewrite(std::move(g), rewrites_of(c), c.report->rules, c.options->fuse); }},
     {source, any, "differentiate",     [&](In g) { return differentiate_with_bodies(g, c); }, no_gradient_placeholder},
     {source, any, "decompose",         [&](Graph g) { return decompose(std::move(g), c); }, only_primitive_ops},
     {source, any, "autotune_ops",      [&](Graph g) { return autotune_ops(std::move(g), c); }},
@@ -60,6 +67,7 @@ namespace tsched::detail {
     {joint, any,  "partition",          [&](In g) { return partition(g, c.options->partitioner); }, reads_only_saved},
     {joint, any,  "prune_bodies",       prune_bodies},
     {joint, step, "users' passes",      [&](Graph g) { return run_user_passes_on_halves(std::move(g), c); }},
+      {joint, step, "copy_weights",       copies},
 
     {partitioned, any, "place_results", place_results, no_stored_view},
   };

@@ -78,6 +78,9 @@ class Search final : public Planner {
     };
     const bool has_loops =
         std::ranges::any_of(data_of(graph).nodes, [](const Node& node) { return node.op.as<Control>() != nullptr; });
+    const bool may_copy =
+        options_.weight_copies && options_.fuse && !distributes_ && !mode_.split && casts_weights(graph);
+    if (may_copy && !options_.memory_budget) attempt({.copies_weights = true});
     for (const bool unfused : {false, true}) {
       // A fused kernel holds all its operands at once. But on a GPU, fusion changes the order of sums.
       if (best || (unfused && (!options_.fuse || options_.deterministic))) break;
@@ -85,6 +88,10 @@ class Search final : public Planner {
       if (!best && has_loops) try_offloading({.unfused = unfused, .checkpoints_scans = true}, best, attempt);
     }
     if (!best) throw BudgetError(*refusal);
+    if (may_copy && options_.memory_budget && best->report.recomputed == 0) {
+      chosen.copies_weights = true;
+      attempt(Tactic(chosen));
+    }
     // What is left of the budget can keep parameters gathered from forward to backward.
     if (options_.memory_budget && options_.sharding.ranks && options_.sharding.stage == 3 &&
         best->report.recomputed == 0) {
@@ -106,7 +113,17 @@ class Search final : public Planner {
     std::int64_t spare_bytes = 0;
     /// A later try will put more state on the host, so this one need not find its least budget.
     bool fails_fast = false;
+    /// See `copy_weights`. It takes memory, so under a budget it is the last try.
+    bool copies_weights = false;
   };
+
+  [[nodiscard]] static bool casts_weights(const Graph& graph) {
+    const GraphData& data = data_of(graph);
+    return std::ranges::any_of(data.nodes, [&](const Node& node) {
+      return node.op.as<Cast>() != nullptr && is_half(data.type(node.results[0]).dtype) &&
+             data.producer(data.base_of(node.inputs[0])).op.as<ReadState>() != nullptr;
+    });
+  }
 
   /// Puts more and more on the host, for as long as no plan has fitted or that gives a faster one.
   void try_offloading(Tactic start, const std::optional<Planned>& best,
@@ -164,7 +181,8 @@ class Search final : public Planner {
                               .room = room,
                               .mode = mode_,
                               .checkpoints_scans = tactic.checkpoints_scans,
-                              .fails_fast = tactic.fails_fast};
+                              .fails_fast = tactic.fails_fast,
+                              .for_refresh = tactic.copies_weights ? make_backend_ : nullptr};
     return make_plan(graph, options, request, std::move(backend), agreement_);
   }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -59,6 +60,8 @@ struct Compilation {
   /// Scans save only some of their carries, and backward recomputes the rest.
   bool checkpoints_scans = false;
   bool is_whole_step = true;
+  /// Where `copy_weights` leaves the graph that makes its copies, or null if there are to be none.
+  std::optional<Graph>* refresh = nullptr;
 
   [[nodiscard]] Compilation for_body() const {
     Compilation body = *this;

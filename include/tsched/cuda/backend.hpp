@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tsched/cuda/executable.hpp"
+#include "tsched/cuda/time_steps.hpp"
 #include "tsched/cuda/tuning/choice_cache.hpp"
 #include "tsched/cuda/tuning/trial.hpp"
 #include "tsched/cuda/user_launch.hpp"
@@ -118,6 +119,13 @@ class CudaBackend final : public Backend {
     }
     return std::make_unique<PlainExecutable>(
         queue_, Launches{&plan, candidates_, std::move(steps), control_, loop_control_}, plain_parts_[half]);
+  }
+
+  [[nodiscard]] std::vector<double> time_steps(const Plan& plan, std::vector<Arguments> steps) override {
+    const OnDevice current(queue_->device());
+    for (const algo::Step& step : plan.schedule.steps) reserve(plan.kernels[step.task], step.stream);
+    return cuda::time_steps({&plan, candidates_, std::move(steps), control_, loop_control_}, captures_, *queue_,
+                            stream_.get(), *probes_);
   }
 
  private:

@@ -26,6 +26,14 @@ using Matches = std::map<std::string, int>;
 [[nodiscard]] TSCHED_API std::optional<Values> ask(const Rules& rules, const Op& op, const Call& call,
                                                    Matches& matches);
 
+/// A rule that must see several nodes at once. It changes the graph, and returns how often it matched.
+using GraphRule = int (*)(Graph&);
+
+TSCHED_API void add_graph_rule(Rules& rules, std::string name, GraphRule rule);
+
+/// Applies each such rule once, and says whether any matched.
+TSCHED_API bool apply_graph_rules(Graph& graph, const Rules& rules, Matches& matches);
+
 }  // namespace detail
 
 /// Named ways to write an op in other ops. A rule may decline by returning nothing; the latest added is asked first.
@@ -48,11 +56,14 @@ class Rules {
  private:
   friend std::optional<Values> detail::ask(const Rules& rules, const detail::Op& op, const Call& call,
                                            detail::Matches& matches);
+  friend void detail::add_graph_rule(Rules& rules, std::string name, detail::GraphRule rule);
+  friend bool detail::apply_graph_rules(Graph& graph, const Rules& rules, detail::Matches& matches);
 
   struct Entry {
     std::string name;
     std::type_index type;
     std::function<std::optional<Values>(const detail::Op&, const Call&)> rule;
+    detail::GraphRule on_graph = nullptr;
   };
 
   TSCHED_API Rules& add(Entry entry);

@@ -46,6 +46,21 @@ TSCHED_API std::optional<Values> ask(const Rules& rules, const Op& op, const Cal
   return std::nullopt;
 }
 
+TSCHED_API void add_graph_rule(Rules& rules, std::string name, GraphRule rule) {
+  rules.add(Rules::Entry{std::move(name), typeid(Graph), nullptr, rule});
+}
+
+TSCHED_API bool apply_graph_rules(Graph& graph, const Rules& rules, Matches& matches) {
+  bool has_matched = false;
+  for (const Rules::Entry& entry : rules.entries_) {
+    const int count = entry.on_graph != nullptr ? entry.on_graph(graph) : 0;
+    if (count == 0) continue;
+    matches[entry.name] += count;
+    has_matched = true;
+  }
+  return has_matched;
+}
+
 TSCHED_API bool replace(const GraphData& data, std::size_t index, Rebuild& rebuild,
                         const std::function<std::optional<Values>(const Op&, const Call&)>& expand) {
   const Node& node = data.nodes[index];

@@ -37,6 +37,7 @@ enum class Role : std::uint8_t {
   overflow,   ///< a flag that loss scaling raises, for `guard_updates` alone; it is never stored
   progress,   ///< the optimizer's and the random generator's, which a file of weights need not hold
   constant,   ///< given with the graph, and named after its contents; no file holds it
+  copy,       ///< made from parameters by `copy_weights`; it is the program's, and no state holds it
 };
 
 /// What an optimizer keeps for each parameter.
@@ -102,6 +103,8 @@ struct ReadState {
   std::string average_of{};
   /// It was declared in f32, and is held in `Options::frozen_dtype`.
   bool is_narrowed = false;
+  /// If the role is `copy`, the first of its parameters.
+  std::string copy_of{};
 
   [[nodiscard]] bool is_slot() const { return per_parameter == PerParameter::slot; }
 };

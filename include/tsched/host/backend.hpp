@@ -179,6 +179,19 @@ class HostBackend : public Backend {
     return std::make_unique<HostExecutable>(plan, std::move(steps), half, jitter_);
   }
 
+  [[nodiscard]] std::vector<double> time_steps(const Plan& plan, std::vector<Arguments> steps) override {
+    std::vector<double> times;
+    for (const algo::Step& step : plan.schedule.steps) {
+      HostKernel kernel(plan.kernels[step.task]);
+      HostStopwatch watch;
+      watch.start();
+      kernel.run(steps[times.size()]);
+      watch.stop();
+      times.push_back(*watch.microseconds());
+    }
+    return times;
+  }
+
  private:
   std::optional<std::uint64_t> jitter_;
 };

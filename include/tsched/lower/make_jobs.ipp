@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -61,17 +62,23 @@ class JobMaker {
   /// The value of which a part of a concatenation is a copy.
   [[nodiscard]] ValueId source_of(ValueId part) const { return data_->producer(part).inputs[0]; }
 
-  /// The parts whose source several concatenations take, as with dense connections. That source is stored anyway.
+  /// The parts that are made from a tensor which several concatenations take in, as with dense connections. That
+  /// tensor is stored anyway.
   [[nodiscard]] std::vector<bool> shared_parts() const {
-    std::map<ValueId, std::vector<ValueId>> parts;
+    std::map<ValueId, std::set<const Node*>> takers;
+    std::vector<std::pair<ValueId, ValueId>> parts;
     for (const Node& node : data_->nodes) {
       if (node.op.as<Assemble>() == nullptr || !fusion_->enabled) continue;
-      for (const ValueId part : node.inputs) parts[source_of(part)].push_back(part);
+      for (const ValueId part : node.inputs) {
+        for (const Access& access : fusion_->anchors[part]->accesses) {
+          if (data_->type(access.value).elements() < data_->type(part).elements()) continue;
+          takers[access.value].insert(&node);
+          parts.emplace_back(part, access.value);
+        }
+      }
     }
     std::vector<bool> shared(data_->entries.size());
-    for (const auto& [source, copies] : parts) {
-      for (const ValueId part : copies) shared[part] = copies.size() > 1;
-    }
+    for (const auto& [part, source] : parts) shared[part] = shared[part] || takers.at(source).size() > 1;
     return shared;
   }
 

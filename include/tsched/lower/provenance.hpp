@@ -19,6 +19,7 @@ class ProvenanceTracer {
       const Node& node = data.nodes[i];
       const auto* state = node.op.as<ReadState>();
       if (state != nullptr && state->role == Role::parameter) parameters_.insert(reads_[i] = state->key);
+      if (state != nullptr && state->role == Role::copy) parameters_.insert(reads_[i] = state->copy_of);
       const auto reads_alike = [&](ValueId input) { return reads_[node_of(input)] == reads_[node_of(node.inputs[0])]; };
       if (!node.inputs.empty() && std::ranges::all_of(node.inputs, reads_alike))
         reads_[i] = reads_[node_of(node.inputs[0])];

@@ -12,7 +12,7 @@ namespace tsched::detail {
 class StateUpdates {
  public:
   StateUpdates(const std::vector<Job>& jobs, std::size_t buffers)
-      : jobs_(&jobs), readers_(buffers), writer_(buffers), successors_(jobs.size()) {
+      : jobs_(&jobs), readers_(buffers), writers_(buffers), successors_(jobs.size()) {
     for (std::size_t i = 0; i < jobs.size(); ++i) {
       if (jobs[i].task.spare) continue;
       for (const std::size_t buffer : jobs[i].task.reads) readers_[buffer].push_back(i);
@@ -21,7 +21,7 @@ class StateUpdates {
     for (std::size_t i = 0; i < jobs.size(); ++i) {
       if (jobs[i].task.spare) continue;
       for (const std::size_t buffer : jobs[i].task.writes) {
-        writer_[buffer] = i;
+        writers_[buffer].push_back(i);
         successors_[i].insert(successors_[i].end(), readers_[buffer].begin(), readers_[buffer].end());
       }
     }
@@ -32,9 +32,12 @@ class StateUpdates {
 
   /// Whether `next` can be written over `old`. If so, later calls respect the order that this takes.
   bool try_in_place(std::size_t old, std::size_t next) {
-    const std::size_t writer = writer_[next];
-    const bool reads_it = std::ranges::count(readers_[old], writer) > 0;
-    return (!reads_it || (*jobs_)[writer].can_overwrite(old, next)) && try_last(writer, old);
+    return std::ranges::all_of(writers_[next], [&](std::size_t writer) {
+      // The parts of a concatenation have a writer each, and those run in any order.
+      const bool reads_it = std::ranges::count(readers_[old], writer) > 0;
+      return (!reads_it || (writers_[next].size() == 1 && (*jobs_)[writer].can_overwrite(old, next))) &&
+             try_last(writer, old);
+    });
   }
 
   /// Whether a job can run after all other readers of a buffer. If so, later calls respect that order.
@@ -48,7 +51,7 @@ class StateUpdates {
     return true;
   }
 
-  [[nodiscard]] std::size_t writer(std::size_t buffer) const { return writer_[buffer]; }
+  [[nodiscard]] std::size_t writer(std::size_t buffer) const { return writers_[buffer].back(); }
   [[nodiscard]] const std::vector<std::size_t>& readers(std::size_t buffer) const { return readers_[buffer]; }
 
  private:
@@ -68,7 +71,7 @@ class StateUpdates {
 
   const std::vector<Job>* jobs_;
   std::vector<std::vector<std::size_t>> readers_;
-  std::vector<std::size_t> writer_;
+  std::vector<std::vector<std::size_t>> writers_;
   std::vector<std::vector<std::size_t>> successors_;
   /// While every edge leads to a later job, none can reach an earlier one, which saves the search.
   bool is_sorted_ = true;

@@ -2,6 +2,7 @@
 
 #include "tsched/passes/bind_sizes.ipp"
 #include "tsched/passes/choose_layouts.ipp"
+#include "tsched/passes/copy_weights.ipp"
 #include "tsched/passes/decompose.ipp"
 #include "tsched/passes/effects.ipp"
 #include "tsched/passes/guard_updates.ipp"

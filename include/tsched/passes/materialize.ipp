@@ -88,6 +88,15 @@ TSCHED_API Graph place_results(const Graph& graph) {
     if (!data.producer(base).op.traits().updates.empty()) updated.insert(base);
   }
   const std::set<ValueId> saved = saved_between_calls(data);
+  // Each part of a copy of weights is written by the kernel that updates its parameter.
+  std::set<ValueId> copies;
+  for (const Node& node : data.nodes) {
+    const auto* write = node.op.as<WriteState>();
+    if (write == nullptr || data.producer(node.inputs[0]).op.as<Concat>() == nullptr) continue;
+    const auto read = data.named.find(title_of(ReadState{write->key}));
+    if (read != data.named.end() && data.nodes[read->second].op.as<ReadState>()->role == Role::copy)
+      copies.insert(node.inputs[0]);
+  }
   std::vector<bool> is_activation(data.nodes.size());
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {
     const Node& node = data.nodes[i];
@@ -97,7 +106,8 @@ TSCHED_API Graph place_results(const Graph& graph) {
 
     Values inputs = rebuild.inputs(i);
     const auto* concat = node.op.as<Concat>();
-    if (concat != nullptr && is_activation[i] && data.type(node.results[0]).bytes() >= least_assembled_bytes) {
+    if (concat != nullptr && (copies.contains(node.results[0]) ||
+                              (is_activation[i] && data.type(node.results[0]).bytes() >= least_assembled_bytes))) {
       for (Value& part : inputs) part = place(part, node.origin);
       const Inheriting inheriting(rebuild.to(), node.origin);
       rebuild.map(i, {emit(Assemble{concat->axis}, inputs, data.type(node.results[0]))});
@@ -106,9 +116,10 @@ TSCHED_API Graph place_results(const Graph& graph) {
     if (node.is_effect()) {
       const Access access = viewed(data, node.inputs[0]);
       const Node producer = producer_of(rebuild[access.value]);
-      const bool may_write = node.op.as<WriteOutput>() != nullptr
-                                 ? !updated.contains(access.value) && !saved.contains(access.value)
-                                 : producer.op.has_launch() || !producer.op.traits().updates.empty();
+      const bool may_write =
+          node.op.as<WriteOutput>() != nullptr
+              ? !updated.contains(access.value) && !saved.contains(access.value)
+              : copies.contains(access.value) || producer.op.has_launch() || !producer.op.traits().updates.empty();
       const bool library_writes_it = may_write && !producer.op.is_fusible() && !producer.is_source() && access.layout &&
                                      access.layout->is_packed() &&
                                      data.type(access.value).bytes() == inputs[0].type().bytes() &&

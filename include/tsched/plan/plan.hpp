@@ -110,12 +110,13 @@ struct Kernel {
 /// A buffer outside the arena.
 struct External {
   /// An op has asked that the bytes of a `kept` buffer never be reused, and that a `host` one lie in host memory.
-  enum class Kind : std::uint8_t { input, output, state, kept, host };
+  /// A `copy` of weights lasts from run to run.
+  enum class Kind : std::uint8_t { input, output, state, kept, host, copy };
   Kind kind = Kind::input;
   std::string key{};
   TensorType type{};
   std::size_t buffer = 0;
-  /// Where a piece of a state begins, in bytes.
+  /// Where a piece of a state begins, or a copy among the others, in bytes.
   std::int64_t offset = 0;
   /// In a body's plan, which of its inputs or outputs this is.
   std::size_t position = 0;

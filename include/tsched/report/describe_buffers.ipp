@@ -49,7 +49,7 @@ class BufferLister {
   [[nodiscard]] Kind kind_of(const External& external) const {
     if (external.kind == External::Kind::input) return Kind::input;
     if (external.kind == External::Kind::output) return Kind::output;
-    if (external.kind == External::Kind::kept) return Kind::kept;
+    if (external.kind == External::Kind::kept || external.kind == External::Kind::copy) return Kind::kept;
     if (external.kind == External::Kind::host || states_.at(external.key)->placement.on_host) return Kind::host;
     return states_.at(external.key)->role == Role::parameter ? Kind::parameter : Kind::state;
   }
@@ -64,7 +64,9 @@ class BufferLister {
       const Origin& origin = plan_->contents.at(external.buffer).origin;
       const bool is_named = external.kind == External::Kind::input || external.kind == External::Kind::state;
       report_->buffers.push_back({.kind = kind_of(external),
-                                  .name = is_named ? external.key : std::string(origin.op),
+                                  .name = is_named                                ? external.key
+                                          : external.kind == External::Kind::copy ? external.key.substr(1)
+                                                                                  : std::string(origin.op),
                                   .site = origin.site,
                                   .type = external.type,
                                   .bytes = external.type.bytes(),

@@ -22,6 +22,7 @@ namespace tsched::detail {
                            {"stream", step.stream},
                            {"after", JsonText::array(step.after)},
                            {"alone", step.microseconds},
+                           {"measured", step.measured_microseconds},
                            {"start", step.start},
                            {"end", step.end},
                            {"bytes", step.bytes},

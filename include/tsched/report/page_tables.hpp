@@ -64,6 +64,7 @@ function details(item, limit) {
     'Step': `${item.index}, ${item.kind}, on stream ${item.stream}${item.critical ? ', on the critical path' : ''}`,
     'Time': item.depth > 0 ? `${time(item.alone)} each time that its body runs` :
       `${time(lengthOf(item))} from ${time(item.start)}; ${time(item.alone)} alone`,
+    'Measured': item.measured === null ? '' : time(item.measured),
     'Traffic': item.bytes > 0 ? `at least ${size(item.bytes)}` : '',
     'Kernel': item.method,
     'Fuses': item.fused && item.ops.length > 1 ? list(item.ops, op => op) : '',
@@ -155,6 +156,9 @@ function writeTables() {
     `The arena takes ${size(plan.arenaBytes)}, and would take ${size(plan.unsharedBytes)} without reuse.` +
     (plan.hostBytes ? ` ${size(plan.hostBytes)} more lie on the host.` : ''), size, kinds);
   addRanking('Largest buffers at the peak', 'Click one to see it.', size, singly(live, bytesOf));
+  const profiled = steps.filter(step => step.measured !== null);
+  addRanking('Measured time by kernel', 'One step at a time.', time, byTitle(profiled, step => step.measured));
+  addRanking('Slowest steps, measured', 'Click one to see it.', time, singly(profiled, step => step.measured));
   addRanking('Time by kernel', 'Each as if it ran alone.', time, byTitle(outerSteps, step => step.alone));
   addRanking('Critical path', `The ${counted(criticalSteps.length, 'step')} that the predicted time rests on.`,
     time, singly(criticalSteps, lengthOf));

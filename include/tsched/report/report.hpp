@@ -59,6 +59,8 @@ struct Report {
     bool critical = false;
     /// How many loops and branches hold it. A body's steps follow their loop's, whose time includes theirs.
     int depth = 0;
+    /// In a run of the step, once `profile` has made one. A body's steps have none.
+    std::optional<double> measured_microseconds{};
   };
 
   /// A tensor in memory. One that is recomputed is a new buffer each time. A body's lie in their loop's workspace.

@@ -22,6 +22,7 @@ class ReportText {
   [[nodiscard]] std::string write() && {
     line("device", heading_of(*report_));
     write_time();
+    write_profile();
     write_steps();
     write_capture();
     write_fusion();
@@ -50,7 +51,7 @@ class ReportText {
 
   [[nodiscard]] static std::vector<std::pair<std::string, Tally>> largest_first(const Tallies& tallies) {
     std::vector<std::pair<std::string, Tally>> sorted(tallies.begin(), tallies.end());
-    std::ranges::stable_sort(sorted, std::greater{}, [](const auto& entry) { return entry.second.bytes; });
+    std::ranges::stable_sort(sorted, std::greater{}, [](const auto& each) { return each.second.bytes; });
     return sorted;
   }
 
@@ -62,12 +63,15 @@ class ReportText {
     text_ += cat(topic, padding(topic, 11), legible(rest, 1000), "\n");
   }
 
+  void entry(const std::string& amount, std::int64_t times, const std::string& what) {
+    const std::string count = cat(times);
+    line("", cat(padding(amount, 10), amount, padding(count, 5), count, " x ", what));
+  }
+
   void entries(const Tallies& tallies) {
     for (std::size_t shown = 0; const auto& [what, tally] : largest_first(tallies)) {
       if (shown++ == most_entries) return;
-      const std::string size = byte_count(tally.bytes);
-      const std::string count = cat(tally.count);
-      line("", cat(padding(size, 10), size, padding(count, 5), count, " x ", what));
+      entry(byte_count(tally.bytes), tally.count, what);
     }
   }
 
@@ -87,6 +91,24 @@ class ReportText {
     if (channels.empty()) return;
     line("transfer", cat(join(channels), "; ", duration(report_->exposed_microseconds), " not hidden by ",
                          duration(compute), " of compute"));
+  }
+
+  void write_profile() {
+    std::map<std::string, std::pair<double, int>> kernels;
+    double total = 0;
+    for (const Report::Step& step : report_->steps) {
+      if (!step.measured_microseconds) continue;
+      auto& [time, count] = kernels[cat(title_of(step), " (", kind_name(step), ")")];
+      time += *step.measured_microseconds;
+      total += *step.measured_microseconds;
+      ++count;
+    }
+    if (kernels.empty()) return;
+    line("profile", cat(duration(total), " measured one step at a time"));
+    std::vector<std::pair<std::string, std::pair<double, int>>> sorted(kernels.begin(), kernels.end());
+    std::ranges::stable_sort(sorted, std::greater{}, [](const auto& each) { return each.second.first; });
+    sorted.resize(std::min(sorted.size(), 3 * most_entries));
+    for (const auto& [what, tally] : sorted) entry(duration(tally.first), tally.second, what);
   }
 
   void write_steps() {

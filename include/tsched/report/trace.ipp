@@ -29,6 +29,7 @@ class TraceWriter {
       }
       ++i;
     }
+    add_profile();
     for (const auto& [time, bytes] : arena_load(*report_)) {
       events_.push_back(JsonText::object({{"ph", "C"},
                                           {"name", "arena"},
@@ -53,6 +54,20 @@ class TraceWriter {
         {{"ph", "M"}, {"name", what}, {"pid", 1}, {"tid", track}, {"args", JsonText::object({{"name", name}})}}));
   }
 
+  /// The measured steps, end to end as they ran.
+  void add_profile() {
+    const int track = track_of(report_->streams);
+    double now = 0;
+    for (std::size_t i = 0; i < report_->steps.size(); ++i) {
+      if (!report_->steps[i].measured_microseconds) continue;
+      Report::Step step = report_->steps[i];
+      step.start = now;
+      step.end = now += *step.measured_microseconds;
+      if (i == 0) name_track("thread_name", track, "measured, one step at a time");
+      add_slice(step, i, track);
+    }
+  }
+
   void add_slice(const Report::Step& step, std::size_t index, int track) {
     const JsonText details =
         JsonText::object({{"step", index},
@@ -61,6 +76,7 @@ class TraceWriter {
                           {"parameter", step.parameter},
                           {"ops", JsonText::array(step.ops, [](const Report::Source& op) { return title_of(op); })},
                           {"microseconds alone", step.microseconds},
+                          {"microseconds measured", step.measured_microseconds},
                           {"bytes", step.bytes},
                           {"critical", step.critical}});
     events_.push_back(JsonText::object({{"ph", "X"},

@@ -51,6 +51,21 @@ inline constexpr int channel_multiple = 8;
   return Values{emit(op, inputs, call.results[0])};
 }
 
+/// The same for the output's channels, which both gradients read.
+[[nodiscard]] inline std::optional<Values> pad_outputs(const op::Conv2d& op, const Call& call) {
+  TensorType padded = call.results[0];
+  const std::int64_t channels = padded.shape[3].value();
+  padded.shape[3] = round_up(channels, channel_multiple);
+  // A first layer is left to `pack_pixels`.
+  if (op.conv.groups != 1 || padded.dtype == DType::f32 || padded == call.results[0] ||
+      call.inputs[0].shape()[3].value() % channel_multiple != 0) {
+    return std::nullopt;
+  }
+  const Value filter = pad(call.inputs[1], 0, 0, padded.shape[3].value() - channels);
+  const Value y = slice(emit(op, {call.inputs[0], filter}, padded), 3, 0, channels);
+  return Values{call.inputs.size() == 3 ? y + call.inputs[2] : y};
+}
+
 /// Space to depth alone leaves a first layer too thin for tensor cores. Computing several neighbouring pixels as the
 /// channels of one, from shifted copies of the filter, multiplies the stride, and so the depth that it can gather.
 [[nodiscard]] inline std::optional<Values> pack_pixels(const op::Conv2d& op, const Call& call) {

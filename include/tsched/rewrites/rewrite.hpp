@@ -9,7 +9,8 @@
 namespace tsched::detail {
 
 /// Applies the rules until none matches, and counts their uses in `matches`. It also decomposes ops that have no
-/// gradient of their own, so that autodiff can go through their parts.
-[[nodiscard]] TSCHED_API Graph rewrite(Graph graph, const Rules& rules, Matches& matches);
+/// gradient of their own, so that autodiff can go through their parts. The rules on the whole graph make ops share
+/// kernels, which may hold more memory at once, and so apply only if it `fuses`.
+[[nodiscard]] TSCHED_API Graph rewrite(Graph graph, const Rules& rules, Matches& matches, bool fuses = true);
 
 }  // namespace tsched::detail

@@ -5,11 +5,15 @@
 
 #include "tsched/graph/rebuild.hpp"
 #include "tsched/ops/gradient.hpp"
+#include "tsched/passes/simplify.hpp"
 #include "tsched/rewrites/attention.hpp"
 #include "tsched/rewrites/conv.hpp"
+#include "tsched/rewrites/dense_block.hpp"
 #include "tsched/rewrites/fold_batch_norm.hpp"
 #include "tsched/rewrites/norm.hpp"
+#include "tsched/rewrites/pool.hpp"
 #include "tsched/rewrites/rewrite.hpp"
+#include "tsched/rewrites/siblings.hpp"
 
 namespace tsched::detail {
 
@@ -36,10 +40,14 @@ namespace tsched::detail {
   return std::move(rebuild).finish();
 }
 
-TSCHED_API Graph rewrite(Graph graph, const Rules& rules, Matches& matches) {
-  return apply_rules(
-      shield_gradient_targets(std::move(graph)), rules,
-      [](const Op& op, const Call&) { return !op.is_differentiable() && !op.has_launch(); }, matches);
+TSCHED_API Graph rewrite(Graph graph, const Rules& rules, Matches& matches, bool fuses) {
+  const auto expands = [](const Op& op, const Call&) { return !op.is_differentiable() && !op.has_launch(); };
+  graph = apply_rules(shield_gradient_targets(std::move(graph)), rules, expands, matches);
+  if (!fuses) return graph;
+  // Rules on the whole graph count a value's readers, and the rules above leave what they replace behind.
+  graph = remove_dead_nodes(graph);
+  if (!apply_graph_rules(graph, rules, matches)) return graph;
+  return apply_rules(remove_dead_nodes(graph), rules, expands, matches);
 }
 
 }  // namespace tsched::detail
@@ -49,6 +57,7 @@ namespace tsched {
 TSCHED_API Rules standard_rewrites() {
   Rules rules;
   rules.add<op::Conv2d>("pad channels", &detail::pad_channels);
+  rules.add<op::Conv2d>("pad outputs", &detail::pad_outputs);
   rules.add<op::Conv2d>("space to depth", &detail::unstride_convolution);
   rules.add<op::Conv2d>("pack pixels", &detail::pack_pixels);
   rules.add<op::Conv2d>("subsample", &detail::subsample_first);
@@ -60,6 +69,9 @@ TSCHED_API Rules standard_rewrites() {
   rules.add<detail::Add>("norm with bias", &detail::norm_with_bias);
   rules.add<op::Attention>("pack attention", &detail::pack_attention);
   rules.add<op::Attention>("pad heads", &detail::pad_heads);
+  rules.add<detail::Multiply>("pool first", &detail::pool_first);
+  detail::add_graph_rule(rules, "dense block", &detail::share_statistics);
+  detail::add_graph_rule(rules, "merge siblings", &detail::merge_siblings);
   return rules;
 }
 

@@ -11,6 +11,7 @@
 #include "tsched/runtime/count_runs.hpp"
 #include "tsched/runtime/exchange.hpp"
 #include "tsched/runtime/membership.hpp"
+#include "tsched/runtime/profile.hpp"
 #include "tsched/runtime/state_watch.hpp"
 #include "tsched/runtime/visit.hpp"
 
@@ -71,6 +72,16 @@ class Compiled final : public Runtime {
 
   void replan() override {
     with_memory_to("plan the graph", [&] { cache_.replan(); });
+  }
+
+  void profile() override {
+    if (runs_ == 0) fail("there is no run to profile: run the program first");
+    if (cache_.holds_saved()) fail("profiling would overwrite what forward has saved; call backward first");
+    cache_.queue().wait();
+    store().report_faults();
+    cache_.follow_state();
+    if (!cache_.is_ready()) cache_.select(std::vector(cache_.sizes()), cache_.current().kind);
+    with_memory_to("profile the step", [&] { profile_steps(cache_); });
   }
 
   void reset() override { cache_.reset(); }
@@ -149,10 +160,13 @@ class Compiled final : public Runtime {
   }
 
   void run(Half half) {
-    const Variant& variant = cache_.current();
+    Variant& variant = cache_.current();
     if (cache_.queue().is_recording()) check_recordable(variant.planned.plan, half);
     try {
       exchange_.run(half, bindings_.by_port(), [&] {
+        cache_.refresh_copies();
+        variant.copies.as_of.reset();
+        store().is_replayed |= cache_.queue().is_recording() && !variant.assigned[half].empty();
         if (half == Half::forward) answer_roll_call();
         runs_ += half == Half::forward ? 1 : 0;
         callers_.note_call();
@@ -167,6 +181,7 @@ class Compiled final : public Runtime {
       store().counted.clear();  // The run may or may not have counted.
       throw;
     }
+    variant.copies.as_of = store().clock;
     for (const PortUse& use : variant.uses) {
       if (use.half == half) cache_.ports()[use.port].run = runs_;
     }

@@ -34,7 +34,7 @@ class Exchange {
     count_fallbacks();
     copy_in();
     if (recording) {
-      cache_->share_with_capture(recording);
+      cache_->share_with_capture(recording, cache_->current().planned.backend);
       executable.run();
     } else {
       cache_->current().timers[half].run(executable);

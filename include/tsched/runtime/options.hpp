@@ -85,6 +85,8 @@ struct Options {
   DType frozen_dtype = DType::f32;
   /// Reads each parameter from its average, where the shared state has one.
   bool averaged = false;
+  /// The optimizer also writes the 16-bit weights that the next run reads. Off, each run casts them.
+  bool weight_copies = true;
 };
 
 }  // namespace tsched

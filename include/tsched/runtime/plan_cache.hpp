@@ -112,32 +112,62 @@ class PlanCache {
     moves_ = store_of(state_).moves;
   }
 
+  /// Where each buffer outside a plan's arena lies. `addresses` has one for each of the current plan's uses, or is
+  /// empty for a refresh.
+  [[nodiscard]] std::vector<std::byte*> externals(const Plan& plan, const Captures::Addresses& addresses) const {
+    std::vector<std::byte*> found(plan.tasks.buffers.size());
+    for (std::size_t i = 0; i < addresses.size(); ++i) {
+      for (const std::size_t buffer : current().uses[i].buffers) found[buffer] = addresses[i];
+    }
+    const auto copies = std::ranges::find(ports_, External::Kind::copy, &Port::kind);
+    for (const External& external : plan.externals) {
+      if (external.kind == External::Kind::state)
+        found[external.buffer] = store_of(state_).at(external.key).address + external.offset;
+      if (external.kind == External::Kind::copy) found[external.buffer] = copies->own.memory.get() + external.offset;
+    }
+    return found;
+  }
+
+  [[nodiscard]] std::vector<Arguments> bind(const Plan& plan, const std::vector<std::byte*>& outside) const {
+    return bind_arguments(plan, arena_.memory.get(), outside);
+  }
+
+  /// Makes the current plan's copies of its weights again, if they may be stale. A recording always does.
+  void refresh_copies() {
+    const std::optional<Refresh>& refresh = current().planned.refresh;
+    FreshCopies& copies = current().copies;
+    const bool records = queue().is_recording();
+    if (!refresh || (!records && copies.holds(*refresh, store_of(state_)))) return;
+    const auto made = [&]() -> std::shared_ptr<Executable> {
+      return refresh->backend->instantiate(refresh->plan, bind(refresh->plan, externals(refresh->plan, {})),
+                                           Half::forward);
+    };
+    if (records) {
+      const std::shared_ptr<Executable> recording = made();
+      share_with_capture(recording, refresh->backend);
+      return recording->run();
+    }
+    if (!copies.refresh) copies.refresh = made();
+    copies.refresh->run();
+  }
+
   /// `addresses` has one for each of the current plan's uses.
   [[nodiscard]] std::unique_ptr<Executable> instantiate(Half half, const Captures::Addresses& addresses) {
     const Variant& variant = current();
     const Plan& plan = variant.planned.plan;
     check_adopted_apart(plan, store_of(state_));
-    std::vector<std::byte*> externals(plan.tasks.buffers.size());
-    for (const External& external : plan.externals) {
-      if (external.kind == External::Kind::state)
-        externals[external.buffer] = store_of(state_).at(external.key).address + external.offset;
-    }
-    for (std::size_t i = 0; i < addresses.size(); ++i) {
-      for (const std::size_t buffer : variant.uses[i].buffers) externals[buffer] = addresses[i];
-    }
     recorded_ = recorded_ || queue().is_recording();
     ++captures_;
-    auto executable =
-        variant.planned.backend->instantiate(plan, bind_arguments(plan, arena_.memory.get(), externals), half);
+    auto executable = variant.planned.backend->instantiate(plan, bind(plan, externals(plan, addresses)), half);
     for (const std::string& obstacle : executable->obstacles) note_uncaptured(half, obstacle);
     return executable;
   }
 
   /// Keeps all that a recording points to for as long as the caller's graph lives.
-  void share_with_capture(const std::shared_ptr<Executable>& recording) const {
+  void share_with_capture(const std::shared_ptr<Executable>& recording, const std::shared_ptr<Backend>& backend) const {
     std::vector<Memory> memory{arena_.memory};
     for (const Port& port : ports_) memory.push_back(port.own.memory);
-    const std::tuple all{state_, store_of(state_).adopted, current().planned.backend, recording, std::move(memory)};
+    const std::tuple all{state_, store_of(state_).adopted, backend, recording, std::move(memory)};
     queue().share_with_capture(std::make_shared<decltype(all)>(all));
   }
 
@@ -201,6 +231,7 @@ class PlanCache {
   void drop_captures() {
     for (const std::unique_ptr<Variant>& variant : variants_) {
       for (const Half half : {Half::forward, Half::backward}) variant->captures[half].clear();
+      variant->copies = {};
     }
   }
 

@@ -2,12 +2,19 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "tsched/backend/backend.hpp"
 #include "tsched/report/report.hpp"
 
 namespace tsched::detail {
+
+/// The plan that makes another's copies of its weights from the parameters. It needs no arena.
+struct Refresh {
+  Plan plan{};
+  std::shared_ptr<Backend> backend{};
+};
 
 /// What the compiler makes of a graph at one size of each named extent.
 struct Planned {
@@ -19,6 +26,7 @@ struct Planned {
   std::shared_ptr<const Graph> graph{};
   /// It has chosen the kernels, and makes the executables.
   std::shared_ptr<Backend> backend{};
+  std::optional<Refresh> refresh{};
 };
 
 /// A run in which every optimizer only accumulates may have a plan without the update.

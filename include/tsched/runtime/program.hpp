@@ -120,6 +120,10 @@ class ProgramBase {
   /// For the sizes of the last call. It does not wait, so its measured time is from the runs that have ended.
   [[nodiscard]] TSCHED_API const Report& report() const;
 
+  /// Times each step on the last run's inputs, and returns the report with those times. State, inputs and outputs
+  /// stay as they are. With several ranks, all call it.
+  TSCHED_API const Report& profile();
+
   /// The planner's problem and its answer, for use with the algorithms of `tsched::algo`.
   [[nodiscard]] TSCHED_API const algo::TaskGraph& tasks() const;
   [[nodiscard]] TSCHED_API const algo::Schedule& schedule() const;

@@ -45,6 +45,12 @@ TSCHED_API State ProgramBase::state() const { return self()->state(); }
 
 TSCHED_API const Report& ProgramBase::report() const { return self()->report(); }
 
+TSCHED_API const Report& ProgramBase::profile() {
+  const Runtime::Turn turn = self();
+  turn->profile();
+  return turn->report();
+}
+
 TSCHED_API const algo::TaskGraph& ProgramBase::tasks() const { return self()->tasks(); }
 
 TSCHED_API const algo::Schedule& ProgramBase::schedule() const { return self()->schedule(); }

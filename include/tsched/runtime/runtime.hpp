@@ -39,6 +39,7 @@ class Runtime {
   virtual void backward(std::uint64_t saved, const Request& request) = 0;
   virtual void reset() = 0;
   virtual void replan() = 0;
+  virtual void profile() = 0;
 
   /// An output or an input that has a value, from the given run or else the last.
   [[nodiscard]] virtual Resident result(const std::string& name, bool is_input, std::optional<std::uint64_t> run) = 0;

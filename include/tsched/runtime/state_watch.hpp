@@ -16,7 +16,7 @@ class StateWatch {
  public:
   /// Watches the state that the graph's differentiated losses depend on.
   void watch(const Graph& graph, StateStore& store) {
-    store.has_split_program = true;
+    store.notes_runs = true;
     const GraphData& data = data_of(graph);
     std::vector<bool> is_under(data.nodes.size());
     for (std::size_t i = data.nodes.size(); i-- > 0;) {
@@ -30,7 +30,7 @@ class StateWatch {
 
   /// Every program on the state reports its runs, split or not.
   void note_run(const Variant& variant, Half half, StateStore& store) {
-    if (!store.has_split_program) return;
+    if (!store.notes_runs) return;
     last_run_ = ++store.clock;
     for (StateStore::Entry* entry : variant.assigned[half]) entry->changed = last_run_;
   }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tsched/graph/binding.hpp"
+#include "tsched/runtime/fresh_copies.hpp"
 #include "tsched/runtime/holding.hpp"
 #include "tsched/runtime/planned.hpp"
 #include "tsched/runtime/run_timer.hpp"
@@ -134,6 +135,7 @@ struct Variant {
   PerHalf<std::vector<StateStore::Entry*>> assigned{};
   PerHalf<RunTimer> timers;
   PerHalf<Captures> captures{};
+  FreshCopies copies{};
 
   /// Adds to the ports any that the plan is the first to use.
   Variant(Planned made, RunKind run_kind, std::vector<Port>& ports, StateStore& store)
@@ -149,15 +151,20 @@ struct Variant {
         state_in[external.buffer] = &store.entries.at(external.key);
         continue;
       }
-      const std::size_t port = port_of.try_emplace({external.kind, external.key}, ports.size()).first->second;
-      if (port == ports.size()) ports.push_back({external.key, external.kind, external.type});
+      // All copies of weights share a port.
+      const std::string name = external.kind == External::Kind::copy ? "" : external.key;
+      const std::size_t port = port_of.try_emplace({external.kind, name}, ports.size()).first->second;
+      if (port == ports.size()) ports.push_back({name, external.kind, external.type});
       use_of[external.buffer] = use_of_port.try_emplace(port, uses.size()).first->second;
       if (use_of[external.buffer] == uses.size()) {
         const Half half = ports[port].late && !plan.in_backward.empty() ? Half::backward : Half::forward;
         uses.push_back({port, external.type, external.type.bytes(), port_bytes(external, *store.queue), half});
       }
-      uses[use_of[external.buffer]].buffers.push_back(external.buffer);
+      PortUse& use = uses[use_of[external.buffer]];
+      use.buffers.push_back(external.buffer);
+      use.capacity = std::max(use.capacity, external.offset + port_bytes(external, *store.queue));
     }
+    store.notes_runs = store.notes_runs || planned.refresh;
     for (const Half half : {Half::forward, Half::backward}) {
       for (auto [step, end] = steps_in(plan, half); step < end; ++step) {
         const algo::Task& task = plan.tasks.tasks[plan.schedule.steps[step].task];

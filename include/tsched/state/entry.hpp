@@ -41,7 +41,7 @@ struct StateEntry {
   bool is_claimed = false;
   /// It is a parameter, or of a layer whose parameters no program trains.
   bool needs_value = false;
-  /// When it was last written, by the store's `clock`. Runs note that only while the state has a split program.
+  /// When it was last written, by the store's `clock`. Runs note that only if the store `notes_runs`.
   std::uint64_t changed = 0;
 
   /// Its value is divided among the ranks, so all must read it together.

@@ -30,7 +30,8 @@ TSCHED_API Array StateEntry::held_part(Array whole, int rank) const {
 TSCHED_API std::map<std::string, const Node*> state_declarations(const GraphData& graph) {
   std::map<std::string, const Node*> found;
   for (const Node& node : graph.nodes) {
-    if (const auto* read = node.op.as<ReadState>()) found.emplace(read->key, &node);
+    const auto* read = node.op.as<ReadState>();
+    if (read != nullptr && read->role != Role::copy) found.emplace(read->key, &node);
   }
   return found;
 }

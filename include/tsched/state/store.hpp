@@ -51,7 +51,10 @@ struct StateStore : Turns, Claims {
   std::optional<std::uint64_t> seed{};
   /// Counts writes, so that a split program can tell what changed between its forward and its backward.
   std::uint64_t clock = 0;
-  bool has_split_program = false;
+  /// It has a split program, or one with copies of its weights.
+  bool notes_runs = false;
+  /// A run that assigns to it has been recorded into a graph of the caller's, which may be launched at any time.
+  bool is_replayed = false;
   /// The tensors that lie in the caller's memory, declared yet or not. They may change between runs unnoticed.
   std::map<std::string, OutsideTensor> adopted{};
   /// Counts the times that a declared tensor has got another address.
