@@ -68,6 +68,9 @@ TEST_ON_DEVICES("2-D convolutions and their gradients match the reference") {
       {"depthwise with stride", {2, 8, 7, 5}, {5, 3, 3, 1}, {.stride = 2, .groups = 5}},
       {"depthwise with dilation", {1, 9, 8, 4}, {4, 2, 3, 1}, {{1, 2}, {0, 3}, 2, 4}},
       {"depthwise 5x5", {1, 6, 6, 8}, {8, 5, 5, 1}, {.groups = 8}},
+      {"depthwise 5x5 with stride", {2, 7, 8, 3}, {3, 5, 5, 1}, {.stride = 2, .groups = 3}},
+      {"depthwise 7x7", {1, 4, 5, 2}, {2, 7, 7, 1}, {.groups = 2}, true},
+      {"depthwise with a long stride", {1, 7, 7, 2}, {2, 3, 3, 1}, {.stride = 3, .groups = 2}},
       {"two filters for each channel", {1, 5, 5, 3}, {6, 3, 3, 1}, {.groups = 3}},
   };
   for (const DType dtype : reals) {

@@ -8,6 +8,15 @@
 
 namespace tsched::detail {
 
+/// How an anchor reads a value through a window. Anchors that do so alike can share a kernel's tile of that value.
+struct StencilRead {
+  ValueId source = 0;
+  Sizes step{};
+  Sizes period{};
+
+  bool operator==(const StencilRead&) const = default;
+};
+
 /// A value that is computed once, in one kernel. Every other formula is repeated in each kernel that reads it.
 /// An anchor is stored only if another kernel reads it.
 struct Anchor {
@@ -27,13 +36,16 @@ struct Anchor {
   bool frees_operands = false;
   /// A sum whose terms are all 0 for ordinary data, so that a kernel usually skips its sweep.
   bool is_rare = false;
+  std::optional<StencilRead> stencil{};
+  /// If not 0, it sums a stencil whose first axis has this extent. That axis is left out of the domain and unrolled.
+  std::int64_t unrolled = 0;
 };
 
 /// For each value, its Anchor if it is one.
 using Anchors = std::vector<std::optional<Anchor>>;
 
-/// Every reduction is an anchor, and every formula that must be stored or is costly to repeat. Without `fuses`, so is
-/// every other op but a view or a constant.
+/// Every reduction and stencil is an anchor, and every formula that must be stored or is costly to repeat. Without
+/// `fuses`, so is every other op but a view or a constant.
 [[nodiscard]] TSCHED_API Anchors choose_anchors(const GraphData& data, bool fuses);
 
 }  // namespace tsched::detail

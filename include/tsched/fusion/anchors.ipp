@@ -43,6 +43,9 @@ class AnchorChooser {
   static constexpr std::int64_t most_held = 3;
   static constexpr std::int64_t trivial_bytes = 64 << 10;
 
+  /// Stencils on one source count as one reader, since they will share a kernel.
+  static constexpr std::size_t any_stencil = SIZE_MAX;
+
   struct Uses {
     /// Nodes that read it, looking through views and widening casts.
     std::vector<std::size_t> readers{};
@@ -54,6 +57,7 @@ class AnchorChooser {
     int until = 0;
     /// How many terms are added to it in later segments, before the sum must be stored.
     int later_terms = 0;
+    bool feeds_stencil = false;
   };
 
   /// What it takes to compute a value from memory.
@@ -75,7 +79,8 @@ class AnchorChooser {
 
   void note_uses(std::size_t index) {
     const Node& node = data_->nodes[index];
-    for (const ValueId input : node.inputs) {
+    for (const ValueId& input : node.inputs) {
+      const bool is_staged = node.op.is_stencil() && &input == node.inputs.data();
       const ValueId base = data_->base_of(input);
       if (!node.op.is_view()) uses_[base].until = std::max(uses_[base].until, segments_[index]);
       if (!node.op.is_fusible()) continue;
@@ -85,13 +90,14 @@ class AnchorChooser {
       const auto elements = [&](ValueId id) { return static_cast<double>(data_->type(id).elements()); };
       const double spread = node.op.taps() * elements(node.results[0]) / elements(input);
       // A broadcast along rows is computed outside the loop over them, so it counts as a few repeats and not as all.
-      const double repeats = node.op.taps() > 1 ? spread : spread > 1 && node.op.is_view() ? 1.25 : 1;
+      const double repeats = is_staged ? 1 : node.op.taps() > 1 ? spread : spread > 1 && node.op.is_view() ? 1.25 : 1;
       const bool adds_later = node.op.as<Add>() != nullptr && segments_[index] > segments_[data_->entries[base].node];
       const int beyond = must_store(node.results[0]) || node.op.is_reduction() ? 0 : own.later_terms;
       uses.later_terms = std::max(uses.later_terms, beyond + (adds_later ? 1 : 0));
+      uses.feeds_stencil = uses.feeds_stencil || is_staged || (see_through && own.feeds_stencil);
       uses.coverage += see_through ? own.coverage * spread : 1;
       uses.repeats = std::max(uses.repeats, repeats * (see_through ? own.repeats : 1));
-      for (const std::size_t reader : see_through ? own.readers : std::vector{index}) {
+      for (const std::size_t reader : see_through ? own.readers : std::vector{is_staged ? any_stencil : index}) {
         if (uses.readers.size() < 2 && std::ranges::find(uses.readers, reader) == uses.readers.end())
           uses.readers.push_back(reader);
       }
@@ -128,8 +134,47 @@ class AnchorChooser {
     anchor.segment = segments_[data_->entries[id].node];
     anchor.frees_operands = !node.op.is_reduction() && holds_many_terms(id);
     anchor.is_rare = node.op.is_reduction() && cost.is_rare;
-    anchor.accesses = AccessFinder(*data_, [this](ValueId value) { return in_memory(value); }).find(id);
+    const bool sums_terms = node.op.is_reduction() && !in_memory(node.inputs[0]) && is_terms(node.inputs[0]) &&
+                            node.op.reduction() == Reduction{Opcode::reduce_sum, {1, 2, 3}};
+    if (sums_terms || (node.op.is_stencil() && !is_terms(id))) {
+      read_through_stencil(anchor, id, sums_terms ? data_->producer(node.inputs[0]) : node);
+    } else {
+      anchor.accesses = accesses_of(id);
+    }
     anchors_[id] = std::move(anchor);
+  }
+
+  [[nodiscard]] std::vector<Access> accesses_of(ValueId id, std::optional<ValueId> stop = {}) const {
+    return AccessFinder(*data_, [&](ValueId value) { return value == stop || in_memory(value); }).find(id);
+  }
+
+  /// Whether it is a stencil with a batch of images for each tap, which is there only to be summed.
+  [[nodiscard]] bool is_terms(ValueId id) const {
+    return data_->producer(id).op.is_stencil() && data_->type(id).rank() == 5;
+  }
+
+  /// The source is computed once for each element, so its formula is followed once, and not for each tap.
+  void read_through_stencil(Anchor& anchor, ValueId id, const Node& stencil) const {
+    const ValueId source = stencil.inputs[0];
+    anchor.stencil = {source, stencil.op.stencil_step(), stencil.op.period()};
+    anchor.accesses = accesses_of(id, source);
+    std::erase_if(anchor.accesses, [&](const Access& access) { return access.value == source; });
+    if (is_terms(stencil.results[0])) {
+      anchor.unrolled = anchor.domain[0];
+      anchor.domain.erase(anchor.domain.begin());
+      for (Access& access : anchor.accesses) {
+        if (!access.layout) continue;
+        access.layout->sizes = anchor.domain;
+        access.layout->strides.erase(access.layout->strides.begin());
+      }
+    }
+    for (const Access& access : in_memory(source) ? std::vector<Access>{{source}} : accesses_of(source))
+      anchor.accesses.push_back({access.value});
+    if (!in_memory(source) || data_->type(source).sizes() != anchor.domain) return;
+    // A sibling that reads the source pixel by pixel, such as a bias's gradient, can take it from the same tile.
+    anchor.accesses.push_back({source, Layout::packed(anchor.domain)});
+    for (std::size_t axis = 0; axis < anchor.domain.size(); ++axis)
+      anchor.accesses.back().layout->strides[axis] *= anchor.domain[axis] == 1 ? 0 : 1;
   }
 
   /// If a running sum is computed only by its last reader, all its terms stay in memory until then. Storing it pays
@@ -144,13 +189,25 @@ class AnchorChooser {
     return held > trivial_bytes && held > most_held * data_->type(id).bytes();
   }
 
+  /// Whether it reads a computed value for each row, as a layer norm does. The kernel that makes those has the row at
+  /// hand.
+  [[nodiscard]] bool follows_row_totals(ValueId id) const {
+    const Sizes sizes = data_->type(id).sizes();
+    return sizes.size() > 1 && std::ranges::any_of(costs_[id].leaves, [&](ValueId leaf) {
+             return anchors_[leaf] && data_->type(leaf).elements() * sizes.back() == product(sizes) &&
+                    data_->type(leaf).rank() > 1 && data_->type(leaf).sizes().back() == 1 && sizes.back() > 1;
+           });
+  }
+
   [[nodiscard]] bool is_worth_keeping(ValueId id) const {
     const Uses& uses = uses_[id];
     const Cost& cost = costs_[id];
+    if (data_->producer(id).op.is_stencil()) return must_store(id) || !is_terms(id);
     if (must_store(id) || cost.work > most_work || cost.depth > most_depth || (!fuses_ && !cost.leaves.empty()))
       return true;
     if (is_transparent(data_->producer(id))) return false;
     if (holds_many_terms(id) || (uses.repeats > 1 && cost.work * uses.repeats > most_repeated_work)) return true;
+    if (uses.feeds_stencil && follows_row_totals(id)) return true;
     if (uses.readers.size() < 2 || uses.coverage <= 1) return false;
     const TensorType& type = data_->type(id);
     std::int64_t read = 0;

@@ -44,6 +44,13 @@ struct Fusion {
     return std::ranges::any_of(group.members, [&](ValueId id) { return anchors[id]->is_rare; });
   }
 
+  /// The stencil that the group's members read through, if any.
+  [[nodiscard]] std::optional<StencilRead> stencil_of(const Group& group) const {
+    const auto member =
+        std::ranges::find_if(group.members, [&](ValueId id) { return anchors[id]->stencil.has_value(); });
+    return member == group.members.end() ? std::nullopt : anchors[*member]->stencil;
+  }
+
   /// For each member, how many sweeps must end before it is known.
   [[nodiscard]] std::map<ValueId, int> stages(const GraphData& data, const Group& group) const {
     std::map<ValueId, int> stage;

@@ -30,6 +30,7 @@ class Fuser {
         }
       } else if (const std::optional<Anchor>& anchor = fusion_.anchors[node.results[0]]) {
         unit.group = Group{node.results, anchor->domain, node.op.is_reduction() ? node.op.reduction().axes : Axes{}};
+        if (anchor->unrolled > 0) unit.group->axes = pixel_axes;
         for (const Access& access : anchor->accesses) reads.push_back(unit_of(access.value));
       } else {
         continue;
@@ -61,6 +62,10 @@ class Fuser {
   static constexpr int most_reductions = 12;
   static constexpr int most_stages = 3;
   static constexpr std::int64_t least_shared_elements = 1 << 20;
+  static constexpr std::int64_t most_unrolled = 64;
+  /// Of a stencil whose samples are computed tap by tap.
+  static constexpr int most_sampled_work = 400;
+  static inline const Axes pixel_axes{0, 1, 2};
   /// Substituting members into each other recurses, so this bounds the stack.
   static constexpr int most_depth = 1024;
 
@@ -155,8 +160,27 @@ class Fuser {
     std::ranges::merge(a.members, b.members, std::back_inserter(group.members));
     if (!is_within_limits(group.members) || mixes_rare_sweeps(group)) return std::nullopt;
     const std::map<ValueId, int> stages = fusion_.stages(*data_, group);
+    if (!suits_stencil(group, stages)) return std::nullopt;
     const auto fits_in = [&](ValueId id) { return stages.at(id) <= most_stages && fits(group, id, stages); };
     return std::ranges::all_of(group.members, fits_in) ? std::optional(group) : std::nullopt;
+  }
+
+  /// A kernel with a stencil has one source and one sweep, and its totals are sums over the pixels: see `Region`.
+  [[nodiscard]] bool suits_stencil(const Group& group, const std::map<ValueId, int>& stages) const {
+    const std::optional<StencilRead> stencil = fusion_.stencil_of(group);
+    if (!stencil) return true;
+    std::int64_t unrolled = 0;
+    for (const ValueId id : group.members) {
+      const Anchor& anchor = *fusion_.anchors[id];
+      const Op& op = data_->producer(id).op;
+      const DType type = data_->type(id).dtype;
+      unrolled += anchor.unrolled;
+      if (anchor.stencil.value_or(*stencil) != *stencil || type == DType::bit) return false;
+      if (anchor.domain == group.domain && stages.at(id) > (op.is_reduction() ? 1 : 0)) return false;
+      if (op.is_reduction() && (op.reduction().opcode != Opcode::reduce_sum || arithmetic_type(type) != DType::f32))
+        return false;
+    }
+    return unrolled <= most_unrolled && (group.axes.empty() || group.axes == pixel_axes);
   }
 
   /// Whether a thread has at hand every value that this member reads from the others.
@@ -171,12 +195,14 @@ class Fuser {
     for (std::size_t axis = 0; axis < totals.size(); ++axis) total_strides[axis] *= totals[axis] == 1 ? 0 : 1;
     return std::ranges::all_of(anchor.accesses, [&](const Access& access) {
       if (!group.has(access.value)) return true;
-      if (!access.layout) return false;
+      const Anchor& read = *fusion_.anchors[access.value];
+      if (!access.layout || read.unrolled > 0) return false;
       const Layout& layout = *access.layout;
       if (!fusion_.is_per_element(*data_, group, access.value)) {
         return sweeps ? layout.strides == total_strides && layout.offset == 0 : layout.is_packed();
       }
       if (sweeps && layout.is_packed()) return true;
+      if (read.stencil && read.work > most_sampled_work) return false;
       // One sample for each total, such as batch norm's pivot, is cheap to compute a second time.
       const auto is_fixed = [&](int axis) { return !sweeps || layout.strides[axis] == 0; };
       return !group.axes.empty() && stages.at(access.value) == 0 && std::ranges::all_of(group.axes, is_fixed);

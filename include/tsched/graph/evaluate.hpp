@@ -23,6 +23,9 @@ class Evaluator {
   /// The value, if it is not to be computed from its formula.
   virtual std::optional<Scalar> fetch(ValueId id, const Coordinates& at) = 0;
 
+  /// A stencil's source, or 0 outside it, if the kernel has that at hand.
+  virtual std::optional<Scalar> fetch_tap(ValueId /*source*/, const Coordinates& /*at*/) { return std::nullopt; }
+
   Scalar value_at(ValueId id, const Coordinates& at) {
     for (const auto& [place, known] : known_[id]) {
       if (place == at) return known;
@@ -91,6 +94,9 @@ class Evaluator {
     }
     [[nodiscard]] Scalar load_or(std::size_t which, const Coordinates& at, double outside,
                                  std::optional<Scalar> only_if) const override {
+      if (node_->op.is_stencil() && which == 0 && outside == 0 && !only_if) {
+        if (const std::optional<Scalar> tap = evaluator_->fetch_tap(node_->inputs[0], at)) return *tap;
+      }
       const Scalar value = load(which, at);
       const std::optional<Scalar> test = both(inside(at, input(which).sizes()), only_if);
       if (!test) return value;

@@ -146,6 +146,7 @@ struct OpAbilities {
   Scalar (*gather)(const void*, const Gathering&) = nullptr;
   int (*taps)(const void*) = nullptr;
   Sizes (*period)(const void*) = nullptr;
+  Sizes (*stencil_step)(const void*) = nullptr;
   Reduction (*reduction)(const void*) = nullptr;
   Values (*gradient)(const void*, const Backward&) = nullptr;
   std::optional<Values> (*decompose)(const void*, const Call&) = nullptr;
@@ -217,6 +218,9 @@ constexpr OpAbilities abilities_of() {
   if constexpr (requires(const T& op) { op.period(); }) {
     can.period = [](const void* op) -> Sizes { return static_cast<const T*>(op)->period(); };
   }
+  if constexpr (requires(const T& op) { op.stencil_step(); }) {
+    can.stencil_step = [](const void* op) -> Sizes { return static_cast<const T*>(op)->stencil_step(); };
+  }
   if constexpr (requires(const T& op) { Reduction{op.reduction}; }) {
     can.reduction = [](const void* op) { return static_cast<const T*>(op)->reduction; };
   }
@@ -284,6 +288,11 @@ class Op {
 
   /// A modulus for each axis, or empty. Knowing the coordinates modulo these shortens the formula, as for a stride.
   [[nodiscard]] Sizes period() const { return can_->period != nullptr ? can_->period(self_.get()) : Sizes{}; }
+
+  /// A stencil reads its first input, a batch of images with zeros around them, at constant distances from a place
+  /// that moves by these steps down and across, for each pixel or period of the result.
+  [[nodiscard]] bool is_stencil() const { return can_->stencil_step != nullptr; }
+  [[nodiscard]] Sizes stencil_step() const { return can_->stencil_step(self_.get()); }
 
   [[nodiscard]] bool is_reduction() const { return can_->reduction != nullptr; }
   [[nodiscard]] Reduction reduction() const { return can_->reduction(self_.get()); }

@@ -54,6 +54,8 @@ class Interpreter {
     std::array<std::int64_t, 3> start;
     std::int64_t height;
     std::int64_t width;
+    /// With a stencil, the row counts the pixels of this image.
+    std::int64_t image = 0;
     [[nodiscard]] std::int64_t size() const { return height * width; }
   };
 
@@ -64,7 +66,7 @@ class Interpreter {
     Affine form{};
     if (instruction.type != region_.index_type) return std::nullopt;
     if (instruction.opcode == Opcode::constant) return Affine{0, 0, 0, instruction.immediate};
-    if (instruction.opcode == Opcode::variable) {
+    if (instruction.opcode == Opcode::variable && instruction.immediate < Region::image_variable) {
       form[instruction.immediate] = 1;
       return form;
     }
@@ -88,6 +90,7 @@ class Interpreter {
     for (const int id : stage.reductions) needed[region_.code[id].args[0]] = true;
     for (const Region::Store& store : stage.element_stores) {
       needed[store.value] = true;
+      if (store.guard >= 0) needed[store.guard] = true;
       if (!affine_[store.offset]) needed[store.offset] = true;
     }
     for (std::size_t i = stage.element_code.size(); i-- > 0;) {
@@ -154,16 +157,51 @@ class Interpreter {
   void store(const Region::Store& target, Registers& registers, const Tile& tile) const {
     const DType type = region_.slots[target.slot].dtype;
     std::byte* memory = memory_[target.slot];
+    const float* guard = target.guard < 0 ? nullptr : registers.of<float>(target.guard);
     with_register(type, [&]<Register R>(R) {
       const R* values = registers.of<R>(target.value);
       runs(target.offset, registers, tile, [&](std::int64_t at, std::int64_t offset, std::int64_t count) {
-        if (type == dtype_of<R>) {
+        if (type == dtype_of<R> && guard == nullptr) {
           std::memcpy(memory + sizeof(R) * offset, values + at, sizeof(R) * count);
           return;
         }
-        for (std::int64_t i = 0; i < count; ++i) write(memory, type, offset + i, values[at + i]);
+        for (std::int64_t i = 0; i < count; ++i) {
+          if (guard == nullptr || guard[at + i] != 0) write(memory, type, offset + i, values[at + i]);
+        }
       });
     });
+  }
+
+  void set_stencil_variable(int id, Registers& registers, const Tile& tile, std::int64_t row) const {
+    const auto& [source, down, across] = *region_.stencil;
+    const std::int64_t variable = region_.code[id].immediate;
+    const std::int64_t pixel = tile.start[Region::row_variable] + row;
+    if (variable < Region::first_tap_variable) {
+      const std::array coordinates{tile.image, pixel / across.grid, pixel % across.grid, pixel / across.source,
+                                   pixel % across.source};
+      std::fill_n(registers.integers(id) + row * tile.width, tile.width,
+                  coordinates[variable - Region::image_variable]);
+      return;
+    }
+    const std::int64_t line = pixel / across.grid * down.step + down.distances[variable - Region::first_tap_variable];
+    const std::int64_t column =
+        pixel % across.grid * across.step + across.distances[variable - Region::first_tap_variable];
+    float* tap = registers.of<float>(id) + row * tile.width;
+    if (line >= 0 && line < down.source && column >= 0 && column < across.source) {
+      std::copy_n(source_.data() + (line * across.source + column) * tile.width, tile.width, tap);
+    } else {
+      std::fill_n(tap, tile.width, 0);
+    }
+  }
+
+  void compute_source(const Stage& stage, Registers& elements, Tile tile) {
+    const std::int64_t pixels = region_.stencil->down.source * region_.stencil->across.source;
+    source_.resize(pixels * tile.width);
+    for (std::int64_t& row = tile.start[Region::row_variable]; row < pixels; row += height_) {
+      tile.height = std::min(height_, pixels - row);
+      execute(stage.source_code, {}, elements, tile);
+      std::copy_n(elements.of<float>(region_.stencil->source), tile.size(), source_.data() + row * tile.width);
+    }
   }
 
   void execute(const std::vector<int>& ids, const std::vector<Region::Store>& stores, Registers& registers,
@@ -172,6 +210,8 @@ class Interpreter {
       const Instruction& instruction = region_.code[id];
       if (instruction.opcode == Opcode::load) {
         load(id, registers, tile);
+      } else if (instruction.opcode == Opcode::variable && instruction.immediate >= Region::image_variable) {
+        for (std::int64_t row = 0; row < tile.height; ++row) set_stencil_variable(id, registers, tile, row);
       } else if (instruction.opcode == Opcode::variable) {
         runs(id, registers, tile, [&](std::int64_t at, std::int64_t value, std::int64_t count) {
           for (std::int64_t i = 0; i < count; ++i) registers.integers(id)[at + i] = value + i;
@@ -204,7 +244,7 @@ class Interpreter {
     }
   }
 
-  void sweep(const Stage& stage, Registers& lanes, Registers& elements, Tile tile) const {
+  void sweep(const Stage& stage, Registers& lanes, Registers& elements, Tile tile) {
     for (const int id : stage.invariants) {
       with_register(region_.code[id].type, [&]<Register R>(R) {
         for (std::int64_t at = 0; at < height_ * tile.width; at += tile.width)
@@ -213,8 +253,13 @@ class Interpreter {
     }
     std::vector<std::vector<double>> reals(stage.reductions.size());
     std::vector<std::vector<std::int64_t>> integers(stage.reductions.size());
-    for (std::int64_t& row = tile.start[Region::row_variable]; row < region_.rows; row += height_) {
-      tile.height = std::min(height_, region_.rows - row);
+    const std::int64_t pixels =
+        region_.stencil ? region_.stencil->down.grid * region_.stencil->across.grid : region_.rows;
+    for (std::int64_t row = 0; row < region_.rows; row += tile.height) {
+      tile.image = row / pixels;
+      tile.start[Region::row_variable] = row % pixels;
+      tile.height = std::min(height_, pixels - row % pixels);
+      if (region_.stencil && row % pixels == 0) compute_source(stage, elements, tile);
       execute(stage.element_code, stage.element_stores, elements, tile);
       for (std::size_t k = 0; k < stage.reductions.size(); ++k) {
         const Instruction& reduction = region_.code[stage.reductions[k]];
@@ -244,6 +289,8 @@ class Interpreter {
   std::vector<std::byte*> memory_;
   std::vector<std::optional<Affine>> affine_;
   std::vector<std::vector<int>> lane_code_;
+  /// A stencil's source, for one image and the lanes of one tile.
+  std::vector<float> source_;
 };
 
 }  // namespace tsched::detail::host

@@ -19,8 +19,9 @@ class Lowering {
  public:
   Lowering(const Graph& graph, const Fusion& fusion)
       : data_(&data_of(graph)), fusion_(&fusion), storage_(data_->entries.size()) {
-    for (const ValueTable::Entry& entry : data_->entries) {
-      if (entry.type.elements() >= std::int64_t{1} << 30) index_type_ = DType::i64;
+    for (ValueId id = 0; id < data_->entries.size(); ++id) {
+      const bool is_unrolled = data_->producer(id).op.is_stencil() && !fusion.anchors[id];
+      if (!is_unrolled && data_->type(id).elements() >= std::int64_t{1} << 30) index_type_ = DType::i64;
     }
   }
 

@@ -112,7 +112,8 @@ class JobMaker {
     job.kernel.provenance = provenance_.of_group(group, *fusion_, storage_);
     const Region& region = job.kernel.regions[0];
     for (const Region::Slot& slot : region.slots) {
-      const std::int64_t touched = region.elements() * bits_of(slot.dtype) / 8;
+      const std::int64_t steps = region.stencil ? region.stencil->down.step * region.stencil->across.step : 1;
+      const std::int64_t touched = region.elements() * steps * bits_of(slot.dtype) / 8;
       job.kernel.traffic += std::min(touched, (*buffers_)[slot.argument].bytes);
     }
     return job;
@@ -183,7 +184,7 @@ class JobMaker {
     std::optional<Job> whole;
     for (const ValueId part : assemble.inputs) {
       std::optional<Job> job = job_for_anchor(part);
-      if (!job) return;
+      if (!job || job->kernel.regions[0].stencil) return;
       add_to(whole, std::move(*job));
     }
     add_spare(std::move(whole));

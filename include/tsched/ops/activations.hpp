@@ -59,8 +59,12 @@ struct Tanh {
 
 struct Silu {
   static constexpr std::string_view name = "silu";
-  Scalar operator()(Scalar x) const { return x * Sigmoid{}(x); }
-  static Scalar slope(Scalar x) { return Sigmoid{}(x) * (1 + x * (1 - Sigmoid{}(x))); }
+  /// A 16-bit result cannot tell the quick functions from the exact ones, which take four times the instructions.
+  static Scalar gate(Scalar x) {
+    return is_half(x.dtype()) ? quick_reciprocal(1 + quick_exp2(x * -std::numbers::log2e)) : Sigmoid{}(x);
+  }
+  Scalar operator()(Scalar x) const { return x * gate(x); }
+  static Scalar slope(Scalar x) { return gate(x) * fma(x, 1 - gate(x), x.literal(1)); }
   static Values gradient(const Backward& b) { return Chain<Silu>::of(b, b.input()); }
 };
 
@@ -81,11 +85,25 @@ struct Softplus {
 
 struct Gelu {
   static constexpr std::string_view name = "gelu";
-  static Scalar below(Scalar x) { return 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2))); }
-  static Scalar density(Scalar x) { return exp(-0.5 * x * x) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2); }
+  static constexpr double peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+
+  static Scalar bell(Scalar x) {
+    return is_half(x.dtype()) ? quick_exp2(x * x * (-0.5 * std::numbers::log2e)) : exp(-0.5 * x * x);
+  }
+
+  /// For 16 bits it is formula 26.2.17 of Abramowitz and Stegun. That is within 1e-7, and shares the slope's bell.
+  static Scalar below(Scalar x) {
+    if (!is_half(x.dtype())) return 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2)));
+    const Scalar t = quick_reciprocal(fma(abs(x), x.literal(0.2316419), x.literal(1)));
+    Scalar series = t.literal(peak * 1.330274429);
+    for (const double factor : {-1.821255978, 1.781477937, -0.356563782, 0.319381530})
+      series = fma(series, t, t.literal(peak * factor));
+    const Scalar tail = series * t * bell(x);
+    return where(x < 0, tail, 1 - tail);
+  }
 
   Scalar operator()(Scalar x) const { return x * below(x); }
-  static Scalar slope(Scalar x) { return below(x) + x * density(x); }
+  static Scalar slope(Scalar x) { return fma(x * peak, bell(x), below(x)); }
   static Values gradient(const Backward& b) { return Chain<Gelu>::of(b, b.input()); }
 };
 

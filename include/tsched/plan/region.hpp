@@ -2,12 +2,33 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "tsched/core/linkage.hpp"
 #include "tsched/formula/scalar.hpp"
 
 namespace tsched::detail {
+
+/// The part of a region that reads one value, its *source*, through a window. The source is computed once for each of
+/// its pixels, by code of its own, and a *tap* is a variable that holds it at some distance from the row's place.
+struct Stencil {
+  /// One of an image's two axes.
+  struct Axis {
+    /// The extent of the region's rows, and that of the source.
+    std::int64_t grid = 1;
+    std::int64_t source = 1;
+    /// A tap reads the source at `step` times the row's coordinate, plus its distance. Outside the source it is 0.
+    std::int64_t step = 1;
+    /// For each tap.
+    std::vector<std::int64_t> distances{};
+  };
+
+  /// The instruction that gives the source.
+  int source = 0;
+  Axis down{};
+  Axis across{};
+};
 
 /// A fused kernel, as every backend receives it: scalar code over three loop variables.
 ///
@@ -18,8 +39,16 @@ namespace tsched::detail {
 ///           compute and store what is per element, and add to this sweep's totals
 ///
 /// Neighbours in memory differ in `inner`, or in `row` if there is only one inner.
+///
+/// A region with a stencil has one sweep, whose totals are sums of f32. Its lanes are channels, and in place of `row`
+/// its code has the image, line and column of a pixel.
 struct Region {
-  enum Variable : std::uint8_t { outer_variable, row_variable, inner_variable };
+  // clang-format off
+  enum Variable : std::uint8_t {
+    outer_variable, row_variable, inner_variable,
+    image_variable, line_variable, column_variable, source_line_variable, source_column_variable, first_tap_variable,
+  };
+  // clang-format on
 
   struct Slot {
     /// Which of the kernel's arguments it is.
@@ -34,6 +63,8 @@ struct Region {
     int value = 0;
     int stage = 0;
     bool per_element = false;
+    /// The condition without which nothing is stored, or -1.
+    int guard = -1;
   };
 
   std::int64_t outer = 1;
@@ -48,6 +79,7 @@ struct Region {
   std::vector<Store> stores{};
   /// Its sweep is skipped for ordinary data, and for operands of zeros.
   bool is_rare = false;
+  std::optional<Stencil> stencil{};
 
   [[nodiscard]] std::int64_t lanes() const { return outer * inner; }
   [[nodiscard]] std::int64_t elements() const { return lanes() * rows * points; }
@@ -78,12 +110,15 @@ struct Stage {
   /// What is computed for each element, and the per-lane values that it reads.
   std::vector<int> element_code{};
   std::vector<int> invariants{};
+  /// What is computed for each element of a stencil's source. It reads `invariants` too.
+  std::vector<int> source_code{};
 
   [[nodiscard]] bool sweeps() const { return !element_stores.empty() || !reductions.empty(); }
 
   [[nodiscard]] static std::vector<int> operands(const std::vector<Region::Store>& stores) {
     std::vector<int> ids;
-    for (const Region::Store& store : stores) ids.insert(ids.end(), {store.offset, store.value});
+    for (const Region::Store& store : stores) ids.insert(ids.end(), {store.offset, store.value, store.guard});
+    std::erase(ids, -1);
     return ids;
   }
 };

@@ -17,7 +17,8 @@ TSCHED_API std::vector<Stage> stages_of(const Region& region) {
   for (const Instruction& instruction : region.code) {
     const bool reduces = is_reduction(instruction.opcode);
     if (reduces) at(instruction.immediate).reductions.push_back(static_cast<int>(per_lane.size()));
-    const bool is_row = instruction.opcode == Opcode::variable && instruction.immediate == Region::row_variable;
+    const bool is_row = instruction.opcode == Opcode::variable && instruction.immediate != Region::outer_variable &&
+                        instruction.immediate != Region::inner_variable;
     per_lane.push_back(reduces || (!is_row && std::ranges::all_of(instruction.args,
                                                                   [&](int arg) { return arg < 0 || per_lane[arg]; })));
   }
@@ -26,6 +27,13 @@ TSCHED_API std::vector<Stage> stages_of(const Region& region) {
     for (const int reduction : stage.reductions) roots.push_back(region.code[reduction].args[0]);
     for (const int id : region.cone(roots, per_lane))
       (per_lane[id] ? stage.invariants : stage.element_code).push_back(id);
+  }
+  if (region.stencil) {
+    Stage& first = stages[0];
+    for (const int id : region.cone({region.stencil->source}, per_lane))
+      (per_lane[id] ? first.invariants : first.source_code).push_back(id);
+    std::ranges::sort(first.invariants);
+    first.invariants.erase(std::ranges::unique(first.invariants).begin(), first.invariants.end());
   }
   return stages;
 }

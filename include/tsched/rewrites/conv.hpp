@@ -103,7 +103,7 @@ struct SubsampleGrad {
 
   bool operator==(const SubsampleGrad&) const = default;
   [[nodiscard]] Scalar element(const Cursor& at) const {
-    return gradient_at_tap(window, 0, at).value_or(at.constant(0, DType::f32));
+    return gradient_at_tap(window, at.index(0), at.coordinates(), at).value_or(at.constant(0, DType::f32));
   }
 };
 

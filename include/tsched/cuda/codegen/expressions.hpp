@@ -46,6 +46,7 @@ struct Spread {
     if (vector == 1) return {};
     if (is_reduction(opcode)) return {by_column ? Kind::varying : Kind::uniform};
     if (opcode == Opcode::variable) {
+      if (is_real(instruction.type)) return {Kind::varying};
       return {instruction.immediate == (by_column ? Region::inner_variable : Region::row_variable) ? Kind::ramp
                                                                                                    : Kind::uniform};
     }
@@ -195,6 +196,13 @@ class ScopeWriter {
   /// Loads element `l` alone, inside a loop over `l`.
   [[nodiscard]] std::string element_load(int id) const { return cat("get(", load(id, 1, "live", true), ", 0)"); }
 
+  /// Starts to copy what a vector load would give to the address `to`.
+  [[nodiscard]] std::string vector_copy(int id, const std::string& to) const {
+    const auto [offset, guard, unused] = region_->code[id].args;
+    return cat("copy<", slot_type(id), ", ", vector_, ">(", to, ", p", region_->code[id].immediate, ", ",
+               names_[offset], ", ", guard < 0 ? "true" : names_[guard], ");\n");
+  }
+
   [[nodiscard]] std::string prefetch(int id) const {
     const Instruction& instruction = region_->code[id];
     return cat("prefetch<", slot_type(id), ">(p", instruction.immediate, ", ", names_[instruction.args[0]], ");\n");
@@ -237,7 +245,8 @@ class ScopeWriter {
       const bool rounds = value.opcode == Opcode::convert && is_real(type) &&
                           is_real(region_->code[value.args[0]].type) && knows(value.args[0]);
       *out_ += cat("out", &store - stores.data(), "[l] = ", name(rounds ? value.args[0] : store.value), ";\n");
-      const std::string call = cat(stores_if, "store<", memory_type(type), ", ");
+      const std::string call = cat(stores_if, store.guard < 0 ? "" : cat("if (", names_[store.guard], ") "), "store<",
+                                   memory_type(type), ", ");
       if (spreads_[store.offset].kind == Spread::Kind::ramp) {
         vector_stores +=
             cat(call, vector_, ">(p", store.slot, ", ", names_[store.offset], ", out", &store - stores.data(), ");\n");

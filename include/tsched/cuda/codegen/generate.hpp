@@ -6,6 +6,8 @@
 
 #include "tsched/cuda/codegen/prelude.hpp"
 #include "tsched/cuda/codegen/region_writer.hpp"
+#include "tsched/cuda/stencil/chooser.hpp"
+#include "tsched/cuda/stencil/writer.hpp"
 #include "tsched/plan/plan.hpp"
 
 namespace tsched::detail::cuda {
@@ -18,6 +20,8 @@ struct Generated {
     std::int64_t blocks = 1;
     int threads = 256;
     int cluster = 1;
+    /// Dynamic shared memory.
+    std::int64_t shared_bytes = 0;
   };
 
   std::string method{};
@@ -68,6 +72,23 @@ struct Generated {
   return generated;
 }
 
+[[nodiscard]] inline Generated generate_tiled(const Kernel& kernel, const StencilCode& code,
+                                              const StencilTiling& tiling) {
+  const Region& region = kernel.regions[0];
+  const StencilGeometry geometry(code, tiling);
+  const StencilWriter writer(code, geometry, pointer_list(kernel.argument_bytes.size(), "arg"));
+  const std::string sweep = function_name(region, 0);
+  Generated generated{to_string(tiling),
+                      cat(prelude, writer.sweep(sweep)),
+                      {{sweep, geometry.lane_tiles * tiling.parts, geometry.threads, 1, geometry.dynamic_bytes}},
+                      geometry.workspace};
+  if (code.sweep.reductions.empty()) return generated;
+  const std::string finish = function_name(region, 1);
+  generated.source += writer.finish(finish);
+  generated.launches.push_back({finish, geometry.finish_blocks, geometry.finish_threads});
+  return generated;
+}
+
 /// Horizontal fusion: one launch for several independent regions, each in its own range of blocks.
 [[nodiscard]] inline Generated generate_bundle(const Kernel& kernel, const Target& target) {
   Generated generated{cat("bundle of ", kernel.regions.size()), std::string(prelude)};
@@ -93,9 +114,18 @@ struct Generated {
                                                      std::size_t most, std::string_view method = {}) {
   if (kernel.regions.size() > 1) return {generate_bundle(kernel, target)};
   std::vector<Generated> ways;
+  const auto is_wanted = [&](const auto& tiling) {
+    return ways.size() < most && (method.empty() || method == to_string(tiling));
+  };
+  if (kernel.regions[0].stencil) {
+    const StencilCode code(kernel.regions[0]);
+    for (const StencilTiling& tiling : StencilChooser(code, target).candidates(effort)) {
+      if (is_wanted(tiling)) ways.push_back(generate_tiled(kernel, code, tiling));
+    }
+    return ways;
+  }
   for (const Tiling& tiling : TilingChooser(kernel.regions[0], target).candidates(effort)) {
-    if (ways.size() < most && (method.empty() || method == to_string(tiling)))
-      ways.push_back(generate_tiled(kernel, tiling));
+    if (is_wanted(tiling)) ways.push_back(generate_tiled(kernel, tiling));
   }
   return ways;
 }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tsched/cuda/codegen/stencil.hpp"
+#include "tsched/cuda/codegen/shifted_loads.hpp"
 #include "tsched/cuda/codegen/tiling.hpp"
 
 namespace tsched::detail::cuda {

@@ -13,7 +13,7 @@
 #include "tsched/algo/effort.hpp"
 #include "tsched/core/bytes.hpp"
 #include "tsched/cuda/codegen/expressions.hpp"
-#include "tsched/cuda/codegen/stencil.hpp"
+#include "tsched/cuda/codegen/shifted_loads.hpp"
 
 namespace tsched::detail::cuda {
 
@@ -23,6 +23,10 @@ struct Target {
   int processors = 132;
 
   [[nodiscard]] bool has_clusters() const { return architecture >= 90; }
+  /// Of one processor. Each block on it takes 1 KiB beside its own.
+  [[nodiscard]] std::int64_t shared_bytes() const {
+    return architecture < 80 ? 64_KiB : architecture == 80 ? 164_KiB : architecture % 120 < 90 ? 100_KiB : 228_KiB;
+  }
 };
 
 /// How a region's loops map to threads. `parts` blocks share a tile of lanes, and stride over its rows. Their partial

@@ -55,6 +55,11 @@ struct Offer {
   std::vector<const void*> functions;
   for (const Generated::Launch& launch : generated.launches) {
     functions.push_back(module->kernel(launch.function));
+    if (launch.shared_bytes > 0) {
+      check(cudaFuncSetAttribute(functions.back(), cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 static_cast<int>(launch.shared_bytes)),
+            "allow a kernel its shared memory");
+    }
     if (launch.cluster > 8) {
       check(cudaFuncSetAttribute(functions.back(), cudaFuncAttributeNonPortableClusterSizeAllowed, 1),
             "allow large clusters");
@@ -71,7 +76,7 @@ struct Offer {
       cluster.val.clusterDim = {static_cast<unsigned>(launches[i].cluster), 1, 1};
       const cudaLaunchConfig_t config{dim3(static_cast<unsigned>(launches[i].blocks)),
                                       dim3(launches[i].threads),
-                                      0,
+                                      static_cast<std::size_t>(launches[i].shared_bytes),
                                       launcher.stream,
                                       &cluster,
                                       launches[i].cluster > 1 ? 1U : 0U};

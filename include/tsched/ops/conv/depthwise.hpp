@@ -1,7 +1,8 @@
 #pragma once
 
-// A convolution with one filter per channel is bound by memory, so written as a formula it gains from fusing with the
-// batch norms on either side. Both gradients run over the input's elements and read the same taps, so they fuse too.
+// A convolution with one filter per channel does little arithmetic for each byte, so it is written as a stencil, which
+// fuses with the norms on either side. Both gradients run over the input's elements and read the same taps of the
+// output's gradient, so they share a kernel.
 
 #include <optional>
 #include <string_view>
@@ -12,7 +13,7 @@
 
 namespace tsched::detail {
 
-/// The filter as [taps, channels], so that a thread reads its channels' weights as one vector.
+/// The filter as [taps, channels], so that a block reads its channels' weights together.
 [[nodiscard]] inline Value taps_first(Value filter) {
   const Dims w = filter.shape();
   return transpose(reshape(filter, {w[0], w[1] * w[2]}), {1, 0});
@@ -24,6 +25,7 @@ struct Depthwise {
 
   bool operator==(const Depthwise&) const = default;
   [[nodiscard]] int taps() const { return window.taps(); }
+  [[nodiscard]] Sizes stencil_step() const { return {window.stride.height, window.stride.width}; }
   [[nodiscard]] Scalar element(const Cursor& at) const {
     Scalar total = at.constant(0, DType::f32);
     for (int tap = 0; tap < taps(); ++tap) {
@@ -35,22 +37,24 @@ struct Depthwise {
 };
 
 /// For an input element, the gradient of the output that read it through one tap. Nothing if no output can have.
-[[nodiscard]] inline std::optional<Scalar> gradient_at_tap(const Window& window, int tap, const Cursor& at) {
-  const std::optional<Window::Cover> cover = window.over(at, tap);
+[[nodiscard]] inline std::optional<Scalar> gradient_at_tap(const Window& window, const Index& tap,
+                                                           const Coordinates& element, const Cursor& at) {
+  const std::optional<Window::Cover> cover = window.over(element, tap);
   return cover ? std::optional(at.load_or(0, cover->window, 0, cover->covers)) : std::nullopt;
 }
 
-/// (output gradient, input) to what each input element adds to one tap's gradient.
-struct DepthwiseWeightTerm {
+/// (output gradient, input) to what each input element adds to each tap's gradient, with the taps first.
+struct DepthwiseWeightTerms {
   static constexpr std::string_view name = "depthwise conv2d weight gradient";
   Window window;
-  int tap = 0;
 
-  bool operator==(const DepthwiseWeightTerm&) const = default;
+  bool operator==(const DepthwiseWeightTerms&) const = default;
   [[nodiscard]] Sizes period() const { return window.period(); }
+  [[nodiscard]] static Sizes stencil_step() { return {1, 1}; }
   [[nodiscard]] Scalar element(const Cursor& at) const {
-    const std::optional<Scalar> grad = gradient_at_tap(window, tap, at);
-    return grad ? *grad * at.load(1, at.coordinates()) : at.constant(0, DType::f32);
+    const Coordinates element(at.coordinates().begin() + 1, at.coordinates().end());
+    const std::optional<Scalar> grad = gradient_at_tap(window, at.coordinates()[0], element, at);
+    return grad ? *grad * at.load(1, element) : at.constant(0, DType::f32);
   }
 };
 
@@ -61,41 +65,52 @@ struct DepthwiseDataGrad {
   bool operator==(const DepthwiseDataGrad&) const = default;
   [[nodiscard]] int taps() const { return window.taps(); }
   [[nodiscard]] Sizes period() const { return window.period(); }
+  [[nodiscard]] static Sizes stencil_step() { return {1, 1}; }
   [[nodiscard]] Scalar element(const Cursor& at) const {
     Scalar total = at.constant(0, DType::f32);
     for (int tap = 0; tap < taps(); ++tap) {
-      const std::optional<Scalar> grad = gradient_at_tap(window, tap, at);
+      const std::optional<Scalar> grad = gradient_at_tap(window, at.index(tap), at.coordinates(), at);
       if (grad) total = fma(*grad, at.load(1, {at.index(tap), at.coordinates()[3]}), total);
     }
     return total;
   }
 };
 
-/// Larger filters would need more accumulators than a thread has registers.
-[[nodiscard]] inline bool is_small_depthwise(const Convolution& conv, const TensorType& filter) {
-  return conv.groups > 1 && filter.shape[0] == conv.groups && filter.shape[3] == 1 && conv.window.taps() <= 9;
+/// A thread's registers bound the taps and the strides, and a block's shared memory the window's area. An image of one
+/// window has nothing to share.
+[[nodiscard]] inline bool is_depthwise_stencil(const Convolution& conv, const TensorType& image,
+                                               const TensorType& filter) {
+  const Window& window = conv.window;
+  const auto span = [&](int axis) { return window.along(axis).span(1) + 2 * window.along(axis).padding; };
+  const auto is_one_window = [&](int axis) {
+    const std::int64_t extent = image.shape[axis].value();
+    return window.count(axis, extent) == 1 || extent <= window.along(axis).stride;
+  };
+  return conv.groups > 1 && filter.shape[0] == conv.groups && filter.shape[3] == 1 && window.taps() <= 49 &&
+         std::int64_t{window.stride.height} * window.stride.width <= 4 && span(1) * span(2) <= 1024 &&
+         !(is_one_window(1) && is_one_window(2));
 }
 
 [[nodiscard]] inline std::optional<Values> depthwise_forward(const op::Conv2d& op, const Call& call) {
-  if (call.inputs.size() != 2 || !is_small_depthwise(op.conv, call.inputs[1].type())) return std::nullopt;
+  if (call.inputs.size() != 2 || !is_depthwise_stencil(op.conv, call.inputs[0].type(), call.inputs[1].type()))
+    return std::nullopt;
   return Values{emit(Depthwise{op.conv.window}, {call.inputs[0], taps_first(call.inputs[1])}, call.results[0])};
 }
 
 [[nodiscard]] inline std::optional<Values> depthwise_data_grad(const op::Conv2dDataGrad& op, const Call& call) {
-  if (!is_small_depthwise(op.conv, call.inputs[1].type())) return std::nullopt;
+  if (!is_depthwise_stencil(op.conv, call.results[0], call.inputs[1].type())) return std::nullopt;
   return Values{emit(DepthwiseDataGrad{op.conv.window}, {call.inputs[0], taps_first(call.inputs[1])}, call.results[0])};
 }
 
 [[nodiscard]] inline std::optional<Values> depthwise_weight_grad(const op::Conv2dWeightGrad& op, const Call& call) {
   const TensorType& filter = call.results[0];
-  if (!is_small_depthwise(op.conv, filter)) return std::nullopt;
-  const Value x = call.inputs[1];
-  Values taps;
-  for (int tap = 0; tap < op.conv.window.taps(); ++tap) {
-    const Value terms = emit(DepthwiseWeightTerm{op.conv.window, tap}, call.inputs, {DType::f32, x.shape()});
-    taps.push_back(reshape(sum_keeping(terms, {0, 1, 2}), {filter.shape[0], 1}));
-  }
-  return Values{cast(reshape(concat(taps, 1), filter.shape), filter.dtype)};
+  if (!is_depthwise_stencil(op.conv, call.inputs[1].type(), filter)) return std::nullopt;
+  Dims shape = call.inputs[1].shape();
+  shape.insert(shape.begin(), op.conv.window.taps());
+  const Value terms = emit(DepthwiseWeightTerms{op.conv.window}, call.inputs, {DType::f32, shape});
+  const Axes pixels{1, 2, 3};
+  const Value sums = emit(Sum{{Opcode::reduce_sum, pixels}}, {terms}, reduced_type({filter.dtype, shape}, pixels));
+  return Values{reshape(transpose(reshape(sums, {shape.front(), shape.back()}), {1, 0}), filter.shape)};
 }
 
 }  // namespace tsched::detail

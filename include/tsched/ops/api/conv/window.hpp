@@ -102,8 +102,8 @@ struct Window {
 
   struct Cover;
 
-  /// The window that has the given tap on the cursor's input element, unless it is certain that there is none.
-  [[nodiscard]] TSCHED_API std::optional<Cover> over(const Cursor& at, int tap) const;
+  /// The window that has the given tap on an input element, unless it is certain that there is none.
+  [[nodiscard]] TSCHED_API std::optional<Cover> over(Coordinates in, const Index& tap) const;
 
   /// The most windows on one element. Only for windows without dilation, like `covering`.
   [[nodiscard]] constexpr Pair overlap() const {

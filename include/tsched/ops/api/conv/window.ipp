@@ -13,14 +13,13 @@ TSCHED_API Coordinates Window::under(Coordinates out, int tap) const {
 
 TSCHED_API Sizes Window::period() const { return stride == 1 ? Sizes{} : Sizes{1, stride.height, stride.width, 1}; }
 
-TSCHED_API std::optional<Window::Cover> Window::over(const Cursor& at, int tap) const {
-  Coordinates in = at.coordinates();
-  const Index row = in[1] + (padding.height - tap / size.width * dilation.height);
-  const Index column = in[2] + (padding.width - tap % size.width * dilation.width);
+TSCHED_API std::optional<Window::Cover> Window::over(Coordinates in, const Index& tap) const {
+  const Index row = in[1] + padding.height - tap / size.width * dilation.height;
+  const Index column = in[2] + padding.width - tap % size.width * dilation.width;
   if ((row % stride.height).bounds().low > 0 || (column % stride.width).bounds().low > 0) return std::nullopt;
   in[1] = row / stride.height;
   in[2] = column / stride.width;
-  return Cover{in, both((row % stride.height).within(1), (column % stride.width).within(1)), at.index(tap)};
+  return Cover{in, both((row % stride.height).within(1), (column % stride.width).within(1)), tap};
 }
 
 TSCHED_API std::vector<Window::Cover> Window::covering(const Cursor& at) const {
