@@ -88,6 +88,8 @@ Places forward(TensorFunction& self, const Tensors& inputs, const Tensors& resul
 
 Places backward(TensorFunction& self, const Tensors& inputs, const Tensors& result_gradients,
                 const Tensors& input_gradients, nb::handle saved, nb::handle scratch, std::uintptr_t stream) {
+  if (std::ranges::none_of(self.signature.inputs, [](const Port& port) { return port.gradient.has_value(); }))
+    return {};
   TensorCall call(self, true);
   call.bind(self.signature.inputs, TensorCall::Part::value, inputs);
   call.bind(self.signature.results, TensorCall::Part::gradient, result_gradients);

@@ -95,7 +95,15 @@ CompiledModel compile_model(const Model& model, const std::vector<std::size_t>& 
                             const std::vector<std::size_t>& differentiable, const Options& options) {
   GraphBuilder builder(model);
   builder.differentiate(wanted, differentiable);
-  return std::move(builder).compile(options);
+  CompiledModel compiled = std::move(builder).compile(options);
+
+  // A gradient such as floor's is zero whatever comes in, so forward would write it. Those are left out.
+  std::vector<std::size_t> varying = wanted;
+  std::erase_if(varying, [&](std::size_t i) {
+    const std::optional<std::size_t> port = compiled.signature.inputs[i].gradient;
+    return port && compiled.function.ports()[*port].in_forward;
+  });
+  return varying == wanted ? std::move(compiled) : compile_model(model, varying, differentiable, options);
 }
 
 }  // namespace tsched::python

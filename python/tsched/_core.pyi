@@ -87,7 +87,7 @@ class Function:
     ) -> None:
         """Backward gives the gradients of the inputs `wanted`, from those of the results `differentiable`.
 
-        Of both, it leaves out those that no gradient flows between. `device` is -1 for the host, or else the
+        Of both, it leaves out those that no gradient flows between, or only zeros. `device` is -1 for the host, or else the
         thread's current GPU.
         """
     @property

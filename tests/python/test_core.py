@@ -157,6 +157,15 @@ def test_what_no_gradient_reaches_has_none():
     assert [port.has_gradient for port in compiled.core.results] == [True, False, False]
 
 
+def test_a_gradient_that_is_always_zero_is_left_out():
+    a, b = torch.randn(3), torch.randn(3)
+    for wanted in ([0], [0, 1]):
+        compiled = Compiled(lambda a, b: a.floor() * b, [a, b], wanted)
+        da, db = compiled.backward([a, b], compiled.forward(a, b)[1], torch.ones(3))
+        assert da is None
+        assert torch.equal(db, a.floor()) if 1 in wanted else db is None
+
+
 @on_devices
 def test_the_seed_decides_the_random_numbers_of_both_halves(where):
     x = torch.ones(999, device=where)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <list>
 #include <memory>
 #include <optional>
@@ -46,6 +47,9 @@ class CompiledFunction {
     try {
       const auto turn = store().take_turn();
       queue().beside_capture([&] { queue().wait(); });
+      store().faults.throw_raised();
+    } catch (const FaultError& fault) {  // No later call is left to throw it.
+      std::fprintf(stderr, "tsched: %s\n", fault.what());
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device is lost, so nothing is running
     }
   }
