@@ -75,9 +75,9 @@ Trained compare(const std::string& rule, const Case& test, ts::Options options) 
 }
 
 Value branches(Value x) {
-  return ts::concat({tanh(nn::batch_norm("norm", nn::conv2d("a", x, 8, 1, {.bias = false}))),
-                     nn::conv2d("b2", silu(nn::conv2d("b", x, 16, 1)), 8, 3, {.padding = 1}),
-                     tanh(nn::conv2d("c", x, 8, 1)), nn::conv2d("wider", x, 8, 3, {.padding = 1})},
+  return ts::concat({tanh(nn::batch_norm("norm", nn::conv2d("a", x, 8, 1))),
+                     nn::conv2d("b2", silu(nn::conv2d("b", x, 16, 1, {.bias = true})), 8, 3),
+                     tanh(nn::conv2d("c", x, 8, 1)), nn::conv2d("wider", x, 8, 3)},
                     -1);
 }
 
@@ -122,7 +122,7 @@ TEST_CASE("siblings stay apart where merging would add work") {
   };
   // A convolution cannot read a slice.
   CHECK(merges({{2, 4, 4, 8}, [](Value x) {
-                  const Value a = nn::conv2d("a2", nn::conv2d("a", x, 8, 1, {.bias = false}), 8, 3, {.padding = 1});
+                  const Value a = nn::conv2d("a2", nn::conv2d("a", x, 8, 1), 8, 3);
                   return a + nn::conv2d("b", x, 8, 1);
                 }}) == 0);
   // The frozen weight would get a gradient.
@@ -153,7 +153,7 @@ Model dense_block(Growth growth, int layers) {
     ts::Values all{x};
     for (int i = 0; i < layers; ++i) {
       const std::string name = "layer" + std::to_string(i);
-      const Value y = nn::conv2d(name + ".conv", silu(nn::batch_norm(name + ".norm", x)), 4, 1, {.bias = false});
+      const Value y = nn::conv2d(name + ".conv", silu(nn::batch_norm(name + ".norm", x)), 4, 1);
       all.push_back(y);
       x = ts::concat(growth == Growth::list       ? all
                      : growth == Growth::appended ? ts::Values{x, y}
@@ -188,14 +188,23 @@ TEST_CASE("a dense block moves less than two thirds of the bytes") {
 
 TEST_ON_DEVICES("an average pool goes before the 1x1 convolution that it follows") {
   for (const int side : {4, 5}) {
-    const Model model = [](Value x) { return avg_pool2d(nn::conv2d("conv", tanh(x), 8, 1), 2, {.ceil = true}); };
+    const Model model = [](Value x) {
+      return avg_pool2d(nn::conv2d("conv", tanh(x), 8, 1, {.bias = true}), 2, {.ceil = true});
+    };
     CHECK(compare("pool first", {{2, side, side, 8}, model}, {.device = device}).matches("pool first") == 1);
   }
 }
 
 TEST_ON_DEVICES("a convolution's outputs are padded to whole words") {
-  const Model model = [](Value x) { return tanh(nn::conv2d("conv", x, 5, 3)); };
-  CHECK(compare("pad outputs", {{2, 4, 4, 8}, model, DType::bf16}, {.device = device}).matches("pad outputs") == 1);
+  const Model model = [](Value x) { return tanh(nn::conv2d("conv", x, 5, 1, {.bias = true})); };
+  CHECK(compare("pad outputs", {{1, 32, 32, 8}, model, DType::bf16}, {.device = device}).matches("pad outputs") == 1);
+}
+
+TEST_ON_DEVICES("a transposed convolution whose windows do not overlap is a matrix product") {
+  const Model model = [](Value x) {
+    return tanh(nn::conv_transpose2d("up", x, 3, {2, 3}, {.stride = {2, 3}, .padding = 0, .bias = true}));
+  };
+  CHECK(compare("depth to space", {{2, 3, 2, 4}, model}, {.device = device}).steps("matmul") == 3);
 }
 
 }  // namespace graph_rules

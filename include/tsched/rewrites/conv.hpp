@@ -56,8 +56,10 @@ inline constexpr int channel_multiple = 8;
   TensorType padded = call.results[0];
   const std::int64_t channels = padded.shape[3].value();
   padded.shape[3] = round_up(channels, channel_multiple);
-  // A first layer is left to `pack_pixels`.
+  // With few pixels, the copies cost more than they save. A first layer is left to `pack_pixels`.
+  constexpr std::int64_t least_pixels = 1024;
   if (op.conv.groups != 1 || padded.dtype == DType::f32 || padded == call.results[0] ||
+      call.results[0].elements() < least_pixels * channels ||
       call.inputs[0].shape()[3].value() % channel_multiple != 0) {
     return std::nullopt;
   }
@@ -95,6 +97,22 @@ inline constexpr int channel_multiple = 8;
                     {{call.results[0].dtype, {out[0], out[1], out[2] / pixels, out[3] * pixels}}}};
   const Value y = reshape(unstride_convolution(op::Conv2d{{wide}}, packed)->at(0), call.results[0].shape);
   return Values{call.inputs.size() == 3 ? y + call.inputs[2] : y};
+}
+
+/// A transposed convolution whose windows tile its output is a matrix product, which gives a block of pixels for each
+/// of the input's. The kernel that adds the bias puts them in their places.
+[[nodiscard]] inline std::optional<Values> depth_to_space(const op::ConvTranspose2d& op, const Call& call) {
+  const Window& window = op.conv.window;
+  const Sizes in = call.inputs[0].type().sizes();
+  const Sizes out = call.results[0].sizes();
+  if (call.inputs.size() != 3 || op.conv.groups != 1 || window.size != window.stride || window.padding != 0 ||
+      window.dilation != 1 || out[1] != in[1] * window.size.height || out[2] != in[2] * window.size.width) {
+    return std::nullopt;
+  }
+  const std::int64_t run = window.size.width * out[3];
+  const Value blocks = matmul(call.inputs[0], reshape(call.inputs[1], {in[3], window.size.height * run}));
+  const Value rows = transpose(reshape(blocks, {in[0], in[1], in[2], window.size.height, run}), {0, 1, 3, 2, 4});
+  return Values{reshape(rows, call.results[0].shape) + call.inputs[2]};
 }
 
 struct SubsampleGrad {
