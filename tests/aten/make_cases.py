@@ -144,6 +144,10 @@ def rarer_elements() -> Iterator[dict[str, Any]]:
     yield case("fmax", tensor([math.nan, 1, 2]), tensor([0, math.nan, 3]))
     yield case("pow.Tensor_Tensor", tensor([3, -1, 2, 0]), tensor([7, -3, -1, -2]))
     yield case("__rshift__.Scalar", whole(4), 2)
+    yield case("digamma", tensor([-2.3, 0.125, 7], requires_grad=True))
+    yield case("erfinv", tensor([-0.96875, 0, 0.25], requires_grad=True))
+    yield case("tril_indices", 3, 4, -1)
+    yield case("triu_indices", 3, 2, -1)
 
 
 def rarer_layouts() -> Iterator[dict[str, Any]]:

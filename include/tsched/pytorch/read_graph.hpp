@@ -187,7 +187,7 @@ class GraphReader {
     return node;
   }
 
-  /// Whether the node's first argument lies in row-major order from the start of its storage, as a Value does.
+  /// Whether the node's first argument lies in row-major order, as a Value does.
   [[nodiscard]] bool lies_in_order(const Json& node) const {
     const std::vector<Json>& inputs = items_of(node, "inputs");
     if (inputs.empty()) return false;
@@ -198,8 +198,10 @@ class GraphReader {
     for (std::size_t axis = sizes.size(); axis-- > 0; dense = checked_multiply(dense, sizes[axis])) {
       if (sizes[axis] != 1 && (axis >= strides.size() || strides[axis] != dense)) return false;
     }
-    const Json& offset = alternative_of(field(meta, "storage_offset"));
-    return offset.key == "as_int" && integer_of(offset) == 0;
+    // An offset that the node gives counts from the storage's start, and not from the tensor's.
+    if (inputs.size() < 4 || argument_in(inputs[3]).key == "as_none") return true;
+    const Json* offset = find_field(meta, "storage_offset");
+    return offset != nullptr && alternative_of(*offset).key == "as_int" && integer_of(alternative_of(*offset)) == 0;
   }
 
   /// A symbolic argument is a name or a number.

@@ -35,6 +35,25 @@ inline Value linspace_entry(Call& c) {
   return where(i * 2 < last, start + step * i, end - step * (last - i));
 }
 
+/// The rows, and then the columns, of a matrix's elements on one side of a diagonal.
+[[nodiscard]] inline Value triangle_indices(Call& c, bool is_upper) {
+  const std::int64_t count = known(c.result().shape.at(1));
+  const std::int64_t rows = c.integer("row");
+  const std::int64_t columns = c.integer("col");
+  constexpr std::int64_t most = std::int64_t{1} << 24;
+  if (std::max({rows, columns, count}) > most) fail("it gives at most 2^24 indices, of as many rows and columns");
+  const std::int64_t offset = std::clamp(c.integer("offset", 0), -most, most);
+  std::vector<std::int64_t> all(2 * count);
+  for (std::int64_t row = 0, next = 0; row < rows; ++row) {
+    const std::int64_t end = is_upper ? columns : std::min(row + offset + 1, columns);
+    for (std::int64_t column = is_upper ? std::max<std::int64_t>(row + offset, 0) : 0; column < end; ++column) {
+      all.at(count + next) = column;
+      all[next++] = row;
+    }
+  }
+  return constant(c.graph(), Array(all, {2, count}));
+}
+
 inline void add_creation(Table& table) {
   // clang-format off
   add_rows(table, {
@@ -56,6 +75,8 @@ inline void add_creation(Table& table) {
       const Value like = full(c.graph(), c.result(), 0);
       return tsched::equal(places(like, 0), places(like, 1));
     }},
+    {"tril_indices", [](Call& c) { return triangle_indices(c, false); }},
+    {"triu_indices", [](Call& c) { return triangle_indices(c, true); }},
     {"one_hot", [](Call& c) {
       c.ignore({"num_classes"});
       const Value labels = unsqueezed(c.tensor(), c.tensor().rank());

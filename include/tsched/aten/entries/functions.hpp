@@ -56,6 +56,34 @@ inline Value atan2_entry(Call& c) {
   return where(is_infinite(given_x), HUGE_VAL, where(is_negative, log(std::numbers::pi / sine) - y, y));
 }
 
+/// The derivative of `log_gamma`, found in the same way.
+[[nodiscard]] inline Value digamma(Value given_x) {
+  constexpr int steps = 8;
+  const Value is_negative = given_x < 0;
+  const Value x = where(is_negative, 1 - given_x, given_x);
+  const Value z = x + steps;
+  const Value r = 1 / (z * z);
+  Value y = log(z) - 0.5 / z - r * (1.0 / 12 - r * (1.0 / 120 - r * (1.0 / 252 - r * (1.0 / 240 - r / 132))));
+  for (int i = 0; i < steps; ++i) y = y - 1 / (x + i);
+  const Value angle = std::numbers::pi * where(is_negative, given_x - floor(given_x), 0.5);
+  return where(is_negative, where(angle > 0, y - std::numbers::pi * cos(angle) / sin(angle), NAN), y);
+}
+
+/// Newton's steps on erf, from Winitzki's estimate. The last of them gives the gradient.
+[[nodiscard]] inline Value inverse_erf(Value y) {
+  constexpr double a = 0.147;
+  const Value sign = where(y < 0, -1, filled(y, 1));
+  const Value rest = 1 - y * sign;
+  const Value logarithm = log(rest * (2 - rest));
+  const Value middle = 2 / (std::numbers::pi * a) + logarithm / 2;
+  Value x = sqrt(maximum(sqrt(middle * middle - logarithm / a) - middle, 0));
+  for (int i = 0; i < 4; ++i) {
+    x = stop_gradient(x);
+    x = x + (y * sign - erf(x)) * exp(x * x) / (2 * std::numbers::inv_sqrtpi);
+  }
+  return where(tsched::equal(rest, 0), HUGE_VAL, x) * sign;
+}
+
 /// x log y, which is 0 where x is.
 [[nodiscard]] inline Value times_log(Value x, Value y) {
   return x * log(where(logical_and(tsched::equal(x, 0), logical_or(y <= 0, is_infinite(y))), 1, y));
@@ -111,6 +139,8 @@ inline void add_functions(Table& table) {
     {"erfc special_erfc", [](Call& c) { return complementary_erf(c.operand("self", DType::f64)); }},
     {"special_ndtr", [](Call& c) { return (1 + erf(wide(c) / std::numbers::sqrt2)) / 2; }},
     {"lgamma special_gammaln", [](Call& c) { return log_gamma(c.operand("self", DType::f64)); }},
+    {"digamma special_digamma special_psi", [](Call& c) { return digamma(c.operand("self", DType::f64)); }},
+    {"erfinv special_erfinv", [](Call& c) { return inverse_erf(c.operand("self", DType::f64)); }},
     {"logit special_logit", [](Call& c) {
       const double eps = c.number("eps", -1);
       const Value x = eps < 0 ? wide(c) : where(wide(c) < eps, eps, clamp_max(wide(c), 1 - eps));
