@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Time training on batches of changing lengths, with all compiling, from cold caches.
 
-The model is transformers' Llama under bf16 autocast, with fused AdamW. Each side runs in a
-process of its own, and prints a line of JSON. Memory is what the allocator has reserved.
+The model is transformers' Llama with fused AdamW, in bf16 on a GPU. Each side runs in a
+process of its own, and prints a line of JSON. Memory is what the allocator reserves.
 """
 
 import argparse
@@ -50,7 +50,7 @@ def train(side: str, args: argparse.Namespace) -> None:
     for done, length in enumerate(lengths, 1):
         ids = torch.randint(VOCABULARY, (args.batch, length), device=device)
         optimizer.zero_grad()
-        with torch.autocast(device, torch.bfloat16):
+        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
             loss = run(input_ids=ids, labels=ids).loss
         loss.backward()
         optimizer.step()

@@ -1,6 +1,7 @@
-"""Lets accelerate, and so transformers' Trainer, name the backend "tsched": it checks names against a closed enum.
+"""Adds "tsched" to accelerate's closed enum of backends, which Trainer goes through.
 
-PyTorch calls `install` as it is imported. So this stands outside the package, and imports neither that nor accelerate.
+PyTorch calls `install` as it is imported. So this stands outside the package, and
+imports neither that nor accelerate.
 """
 
 import importlib.abc

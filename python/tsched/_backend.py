@@ -1,4 +1,4 @@
-"""`torch.compile(model, backend="tsched")`: picks a plan, or PyTorch, for each call of a graph of Dynamo's."""
+"""The backend of torch.compile. It picks a plan, or PyTorch, for each call."""
 
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -22,20 +22,28 @@ from ._split import split
 
 Plan = Callable[..., Any]
 
-# Dynamo makes several graphs of one frame, and may send the same call to another of them next time. So whether a frame's
-# shapes have a plan is noted here, if it is their graph's first, or if a checkpoint may repeat the call.
+_TRANSFORMED = Reason("some calls", "they are under torch.func or forward-mode AD")
+_CAPTURED = Reason(
+    "a captured call", "it has no plan yet, and a capture allows no tuning"
+)
+
+# Dynamo makes several graphs of one frame, and may send the same call to another of
+# them next time. So whether a frame's shapes have a plan is noted here, if it is their
+# graph's first, or if a checkpoint may repeat the call.
 _choices: dict[Hashable, bool] = {}
 _planning = threading.RLock()
 
 
 def _may_be_repeated() -> bool:
     """Under a checkpoint, reentrant or not, or in the backward that repeats it."""
-    in_function = (
-        not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-    )
-    return (
-        in_function or saves_through_hooks() or torch._C._current_graph_task_id() != -1
-    )
+    if not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled():
+        return True  # In an autograd.Function.
+    return saves_through_hooks() or torch._C._current_graph_task_id() != -1
+
+
+def _is_transformed() -> bool:
+    has_tangents = torch.autograd.forward_ad._current_level >= 0
+    return has_tangents or torch._C._are_functorch_transforms_active()
 
 
 def _is_static(node: fx.Node) -> bool:
@@ -95,16 +103,8 @@ class _Graph:
 
     def __call__(self, *inputs: Any) -> Any:
         self._ledger.attach()
-        if (
-            torch._C._are_functorch_transforms_active()
-            or torch.autograd.forward_ad._current_level >= 0
-        ):
-            self._ledger.leave(
-                Reason(
-                    "some calls",
-                    "they are under a torch.func transform or forward-mode autograd",
-                )
-            )
+        if _is_transformed():
+            self._ledger.leave(_TRANSFORMED)
             return self._graph(*inputs)
         sizes = (
             *[inputs[i] for i in self._numbers],
@@ -132,19 +132,13 @@ class _Graph:
             if is_repeated or not self._plans:
                 _remember(shapes, choice)
         if not choice:
-            self._ledger.reasons[self._waiting] += (
-                1  # It is in the report, but tsched could do it: no warning or error.
-            )
+            # tsched could do it, so there is no warning or error.
+            self._ledger.reasons[self._waiting] += 1
             return self._graph
         if plan is not None:
             return plan
         if is_capturing():
-            self._ledger.leave(
-                Reason(
-                    "a captured call",
-                    "its sizes have no plan yet, and a capture allows no tuning",
-                )
-            )
+            self._ledger.leave(_CAPTURED)
             return self._graph
         if shapes in _choices:
             self._inherited.add(shapes)
@@ -157,10 +151,8 @@ class _Graph:
         try:
             return CompiledPiece(piece, self._weights, self._options, self._ledger)
         except _core.Error as error:
-            if self._options.memory_budget and "program does not fit" in str(
-                error
-            ):  # Nor would PyTorch keep to it.
-                raise
+            if self._options.memory_budget and "program does not fit" in str(error):
+                raise  # Nor would PyTorch keep to it.
             self._ledger.leave(Reason("a part of the graph", str(error)))
             return piece.eager
 
@@ -179,12 +171,14 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """What the name "tsched" stands for in `torch.compile`. It plans nothing before the first call."""
+    """What "tsched" names in torch.compile. It plans nothing before the first call."""
     if mode is not None:
         raise ValueError(
-            f"mode={mode!r} is Inductor's: leave it out, as tsched always autotunes and uses CUDA graphs"
+            f"mode={mode!r} is Inductor's: leave it out, "
+            "as tsched always autotunes and uses CUDA graphs"
         )
     return _Graph(graph, examples, Options.parse(options or {}))
 
 
-backend.reset = _choices.clear  # type: ignore[attr-defined]  # torch.compiler.reset() calls it, and numbers frames anew.
+# torch.compiler.reset() calls it, and numbers frames anew.
+backend.reset = _choices.clear  # type: ignore[attr-defined]

@@ -1,7 +1,8 @@
 """The memory of a call, which all comes from PyTorch's allocator and is the call's own.
 
-A CUDA graph has its addresses built in. The allocator gives a loop the same large blocks step after step, but small
-tensors land anywhere. So those are staged in the call's block, and copied in or out.
+A CUDA graph has its addresses built in. The allocator gives a loop the same large
+blocks step after step, but small tensors land anywhere. So those are staged in the
+call's block, and copied in or out.
 """
 
 import functools
@@ -16,7 +17,8 @@ from ._piece import Slot
 
 # Up to here, PyTorch's allocator draws on the pool that every kept loss shifts.
 SMALL_RESULT = 1 << 20
-# A batch may be a slice of a data set, at a new address each time. Copying this much takes some 20 µs.
+# A batch may be a slice of a data set, at a new address each time. Copying this much
+# takes some 20 µs.
 SMALL_INPUT = 32 << 20
 _LARGE_BLOCK = 256 << 20
 _ALIGNMENT = 256
@@ -29,7 +31,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, port: _core.Port, slot: Slot) -> "Layout":
-        """An axis of one element keeps PyTorch's stride, which tells it the memory format."""
+        """An axis of one element keeps its stride, which shows the memory format."""
         axes = zip(slot.shape, slot.strides, port.strides, strict=True)
         return cls(
             slot.dtype,
@@ -54,7 +56,7 @@ def _aligned(size: int) -> int:
 
 
 class Block:
-    """One allocation: bytes for the plan, and after them staged tensors, by their places in a list."""
+    """One allocation: the plan's bytes, then staged tensors by their place in a list."""
 
     def __init__(self, size: int, staged: Mapping[int, Layout]) -> None:
         self.size = _aligned(size)
@@ -80,7 +82,7 @@ class Block:
 
 
 class Results:
-    """What a half gives. Each tensor has memory of its own, so that keeping one keeps no other."""
+    """What a half gives. Each has its own memory, so that keeping one keeps no other."""
 
     def __init__(self, layouts: Mapping[int, Layout]) -> None:
         self.staged = {
@@ -113,15 +115,15 @@ def is_capturing() -> bool:
 
 @functools.cache
 def _pool_of(stream: torch.cuda.Stream) -> torch.cuda.Stream:
-    """The allocator has a pool for each stream, so this one stands for a pool, and runs nothing."""
+    """The allocator has a pool for each stream. This one exists only for that."""
     return torch.cuda.Stream(stream.device, priority=-1)
 
 
 class Blocks:
     """Allocates a half's blocks, for work that is launched before `close`.
 
-    Large ones have a pool to themselves. Otherwise a batch or an optimizer's state would be
-    carved out of a free one, and the next step would need a second.
+    Large ones have a pool to themselves. Otherwise a batch or an optimizer's state
+    would be carved out of a free one, and the next step would need a second.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -142,7 +144,7 @@ class Blocks:
         return memory
 
     def use(self, block: Block) -> bool:
-        """Notes that the half works on the block, and says whether that has the pool."""
+        """Notes that the half works on the block, and says if that is in the pool."""
         if block.size < _LARGE_BLOCK or self._device.type != "cuda" or is_capturing():
             return False
         self._stream = torch.cuda.current_stream(self._device)

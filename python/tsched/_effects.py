@@ -25,12 +25,12 @@ def _users(piece: Piece) -> dict[int, list[Op]]:
 
 
 def versioned_writes(piece: Piece) -> list[int]:
-    """The written inputs whose version PyTorch raises, which is all but a norm's running statistics."""
+    """The written inputs whose version PyTorch raises: all but running statistics."""
     return [i for i, ops in _users(piece).items() if not all(map(_is_norm, ops))]
 
 
 def overwritten_operands(piece: Piece) -> list[int]:
-    """The written inputs on whose old values an output may depend. Running statistics and counters are only written."""
+    """The written inputs whose old values may matter: no statistics or counters."""
     return [
         i
         for i, ops in _users(piece).items()
@@ -43,7 +43,7 @@ def overwritten_operands(piece: Piece) -> list[int]:
 
 
 def zeros_are_exact(piece: Piece, used: Collection[int]) -> bool:
-    """Whether zeros can stand for the gradients of the other outputs. Times an infinite slope, they would give NaN."""
+    """Whether zeros can stand for the other outputs' gradients, as 0 * inf is NaN."""
     reached = frozenset().union(*(piece.depends[i] for i in used))
     live = {piece._outputs[i] for i in used}
     idle = {

@@ -24,7 +24,7 @@ def _versions(tensors: Sequence[Tensor]) -> list[int]:
 
 
 def _alias(tensor: Tensor) -> Tensor:
-    """Has the tensor's memory and history, but autograd will not mind a later write to the tensor."""
+    """Has the tensor's memory and history, but not its version."""
     if tensor.is_inference():
         return tensor.clone()
     alias: Tensor = (
@@ -46,7 +46,7 @@ def _witness(tensor: Tensor) -> Tensor:
 
 @dataclass
 class _Pending:
-    """A forward that awaits its backward. Its memory is among autograd's saved tensors, where hooks can move it."""
+    """A forward that awaits its backward. Its memory is among the saved tensors."""
 
     launcher: Launcher
     inputs: list[Tensor]
@@ -55,7 +55,7 @@ class _Pending:
 
 
 class CompiledPiece:
-    """Does what `piece.eager` does. `weights` names the inputs that stay where they are from call to call."""
+    """Does what `piece.eager` does. `weights` names the inputs that seldom move."""
 
     def __init__(
         self, piece: Piece, weights: Collection[str], options: Options, ledger: Ledger
@@ -76,7 +76,8 @@ class CompiledPiece:
             self._constant
         )
         self._whole = self._expected = self._compile(self._differentiable)
-        # By the outputs that backward gets a gradient for: a plan, and the inputs that they reach.
+        # By the outputs that backward gets a gradient for: a plan, and the inputs that
+        # they reach.
         self._launchers = {self._differentiable: (self._whole, frozenset(self._wanted))}
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
@@ -93,7 +94,8 @@ class CompiledPiece:
     def forward(
         self, ctx: Any, inputs: Sequence[Tensor], kept: list[Tensor]
     ) -> tuple[Tensor, ...]:
-        # A checkpoint repeats this call during backward, and must then be given as much to save.
+        # A checkpoint repeats this call during backward, and must then be given as much
+        # to save.
         launcher = self._whole if saves_through_hooks() else self._expected
         seed = self._seed()
         outputs, saved = self._run(launcher, inputs, seed)
@@ -166,7 +168,7 @@ class CompiledPiece:
         return self._launchers[used]
 
     def _seed(self) -> Tensor | None:
-        """Drawing it from PyTorch's generator makes `manual_seed`, checkpoints and captures work as they do there."""
+        """From PyTorch's generator, which seeds, checkpoints and captures all know."""
         return (
             torch.empty((), dtype=torch.int64, device=self._piece.device).random_()
             if self._whole.is_random
@@ -191,7 +193,7 @@ class CompiledPiece:
         return inputs
 
     def _changed_inputs(self, pending: _Pending) -> list[int]:
-        """Those written since forward. It is an error for a weight that matters, and wherever it is one in PyTorch."""
+        """Those written since forward. Raises for weights, and where PyTorch would."""
         versions = _versions(pending.inputs)
         if versions == pending.versions:
             return []
@@ -219,7 +221,7 @@ class CompiledPiece:
     @functools.cached_property
     def _saved_by_pytorch(self) -> frozenset[int]:
         """The inputs that PyTorch's own backward would read."""
-        device, address = self._piece.device, torch._C._storage_address
+        device, address = self._piece.device, torch._C._storage_address  # type: ignore[attr-defined]
         inputs = [
             self._whole.zeros(i).requires_grad_(slot.requires_grad)
             for i, slot in enumerate(self._piece.inputs)

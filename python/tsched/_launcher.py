@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from . import _core
 from ._blocks import (
@@ -24,15 +25,20 @@ class IndexFault(_core.FaultError, IndexError):
     """For a bad index, some of PyTorch's ops raise IndexError and some RuntimeError."""
 
 
+def _is_lazy(tensor: Tensor) -> bool:
+    """Its values are not those in its memory."""
+    return tensor.is_neg() or tensor._is_zerotensor()
+
+
 def _compile(
     piece: Piece, outputs: Collection[int], options: Options
 ) -> _core.Function:
+    is_deterministic = torch.are_deterministic_algorithms_enabled()
     chosen = _core.Options(
         memory_budget=options.memory_budget,
         streams=options.streams,
         scheme=options.scheme,
-        deterministic=options.deterministic
-        or torch.are_deterministic_algorithms_enabled(),
+        deterministic=options.deterministic or is_deterministic,
         strict=options.strict,
     )
     wanted = sorted(frozenset().union(*(piece.depends[i] for i in outputs)))
@@ -47,9 +53,10 @@ def _compile(
 
 
 class Launcher:
-    """A piece's plan, whose backward takes the gradients of `outputs`. Call it with grad mode off.
+    """A piece's plan, with a backward from `outputs`. Call it with grad mode off.
 
-    It reads `weights` where they lie, in both halves. Backward sees every other input as forward did.
+    It reads `weights` where they lie, in both halves. Backward sees every other input
+    as forward did.
     """
 
     def __init__(
@@ -70,7 +77,8 @@ class Launcher:
             *[Slot("seed", torch.int64, (), (), False)] * function.is_random,
             *piece.outputs,
         ]
-        # Forward's list has the inputs and the results. Backward's goes on with the inputs' gradients.
+        # Forward's list has the inputs and the results. Backward's goes on with the
+        # inputs' gradients.
         self._layouts = [
             Layout.of(port, slot)
             for port, slot in zip(ports + result_ports, slots, strict=True)
@@ -116,11 +124,11 @@ class Launcher:
         return self._function.report()
 
     def forward(
-        self, inputs: Sequence[torch.Tensor], seed: torch.Tensor | None
-    ) -> tuple[list[torch.Tensor], torch.Tensor]:
+        self, inputs: Sequence[Tensor], seed: Tensor | None
+    ) -> tuple[list[Tensor], Tensor]:
         """The outputs, and what backward needs."""
         given: list[Any] = [*inputs, seed] if self.is_random else [*inputs]
-        tensors = given + [None] * self._results
+        split, tensors = self._inputs, given + [None] * self._results
         with contextlib.closing(Blocks(self._device)) as blocks:
             saved, scratch = blocks.take(self._saved), blocks.take(self._forward)
             self._saved.place(saved, tensors)
@@ -129,14 +137,11 @@ class Launcher:
             for i in self._copied:
                 tensors[i].copy_(given[i])
 
-            split = self._inputs
-            run = self._function.forward
-            for i in self._launch(
-                tensors,
-                lambda stream: run(
-                    tensors[:split], tensors[split:], saved, scratch, stream
-                ),
-            ):
+            def run(stream: int) -> list[int]:
+                lists = tensors[:split], tensors[split:]
+                return self._function.forward(*lists, saved, scratch, stream)
+
+            for i in self._launch(run, tensors):
                 if i in self._written:
                     given[i].copy_(tensors[i])
             self._outputs.copy_out(tensors, self._device)
@@ -144,11 +149,11 @@ class Launcher:
 
     def backward(
         self,
-        inputs: Sequence[torch.Tensor],
-        gradients: Sequence[torch.Tensor | None],
-        saved: torch.Tensor,
-    ) -> list[torch.Tensor | None]:
-        """The inputs' gradients. Of `inputs`, it reads only the weights. It overwrites `saved`."""
+        inputs: Sequence[Tensor],
+        gradients: Sequence[Tensor | None],
+        saved: Tensor,
+    ) -> list[Tensor | None]:
+        """The inputs' gradients. It reads only the weights, and overwrites `saved`."""
         split, end = self._inputs, self._inputs + self._results
         tensors: list[Any] = [None] * (end + split)
         with contextlib.closing(Blocks(self._device)) as blocks:
@@ -160,58 +165,39 @@ class Launcher:
             for i in self.saved_weights:
                 tensors[i] = inputs[i]
             for i in self._incoming:
-                tensors[i] = self._take(
-                    gradients[i - split], tensors[i], self._layouts[i]
-                )
+                tensors[i] = self._take(i, gradients[i - split], tensors[i])
 
-            run = self._function.backward
-            self._launch(
-                tensors,
-                lambda on: run(
-                    tensors[:split],
-                    tensors[split:end],
-                    tensors[end:],
-                    saved,
-                    scratch,
-                    on,
-                ),
-            )
+            def run(stream: int) -> list[int]:
+                lists = tensors[:split], tensors[split:end], tensors[end:]
+                return self._function.backward(*lists, saved, scratch, stream)
+
+            self._launch(run, tensors)
             self._gradients.copy_out(tensors, self._device)
         return tensors[end:]
 
-    def zeros(self, index: int) -> torch.Tensor:
+    def zeros(self, index: int) -> Tensor:
         return self._layouts[index].empty(self._device).zero_()
 
     def _take(
-        self, gradient: torch.Tensor | None, staged: torch.Tensor | None, layout: Layout
-    ) -> torch.Tensor:
-        # The values of a lazily negated tensor, or of PyTorch's efficient zeros, are not those in its memory.
-        if (
-            staged is None
-            and gradient is not None
-            and not gradient.is_neg()
-            and not gradient._is_zerotensor()
-        ):
-            return gradient
-        target = layout.empty(self._device) if staged is None else staged
-        return target.zero_() if gradient is None else target.copy_(gradient)
+        self, index: int, gradient: Tensor | None, staged: Tensor | None
+    ) -> Tensor:
+        if staged is None:
+            if gradient is not None and not _is_lazy(gradient):
+                return gradient
+            staged = self._layouts[index].empty(self._device)
+        return staged.zero_() if gradient is None else staged.copy_(gradient)
 
-    def _launch(self, tensors: list[Any], run: Callable[[int], list[int]]) -> list[int]:
-        """Puts a copy in the place of each tensor whose strides or address do not suit, and gives those places."""
-        stream = (
-            torch._C._cuda_getCurrentRawStream(self._device.index)
-            if self._device.type == "cuda"
-            else 0
-        )
+    def _launch(self, run: Callable[[int], list[int]], tensors: list[Any]) -> list[int]:
+        """Replaces tensors of unfit strides or address by copies, and says which."""
+        index = self._device.index if self._device.type == "cuda" else None
+        stream = 0 if index is None else torch._C._cuda_getCurrentRawStream(index)
         try:
             misfits = run(stream)
             for i in misfits:
                 tensors[i] = self._layouts[i].empty(self._device).copy_(tensors[i])
             if misfits and run(stream):
-                raise _core.Error(
-                    "PyTorch's allocator gave memory that is not aligned as tsched needs"
-                )
-            # A GPU's fault is raised by a later call, and after the first there may be none.
+                raise _core.Error("PyTorch's allocator gave misaligned memory")
+            # On a GPU a later call raises a fault, and there may be no second.
             if not self._has_run and not is_capturing():
                 self._has_run = True
                 self._function.wait()

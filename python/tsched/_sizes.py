@@ -27,9 +27,11 @@ class _Waiting:
 class Plans(Generic[Plan]):
     """One graph's plans, by sizes.
 
-    Planning takes seconds and saves milliseconds a call, so this is the ski rental problem: after the first, a size is
-    planned once it has spent about as long in PyTorch as planning takes. Both times grow with the graph, so that is a
-    number of calls. A clock would make a seeded run switch at another step each time, and draw other random numbers.
+    Planning takes seconds and saves milliseconds a call, so this is the ski rental
+    problem: after the first, a size is planned once it has spent about as long in
+    PyTorch as planning takes. Both times grow with the graph, so that is a number of
+    calls. A clock would make a seeded run switch at another step each time, and draw
+    other random numbers.
     """
 
     def __init__(self, options: Options) -> None:
@@ -53,12 +55,13 @@ class Plans(Generic[Plan]):
         return planned.plan
 
     def is_due(self, sizes: Hashable) -> bool:
-        """Whether sizes that have no plan should get one now. If not, this counts as a call that PyTorch runs."""
+        """Whether unplanned sizes get a plan now. If not, this counts as a call."""
         if not self._planned or self._patience == 0:
             return True
         waiting = self._waiting.pop(sizes, None) or _Waiting(self._calls)
         if waiting.calls >= self._patience:
-            # With more sizes in use than there is room for, each new plan would push out one that is as useful.
+            # With more sizes in use than there is room for, each new plan would push
+            # out one that is as useful.
             return (
                 len(self._planned) < self._most
                 or next(iter(self._planned.values())).last_call < waiting.first_call
@@ -70,7 +73,7 @@ class Plans(Generic[Plan]):
         return False
 
     def add(self, sizes: Hashable, make: Callable[[], Plan]) -> Plan:
-        """Makes the plan, and drops the least recently used one if there are then too many."""
+        """Makes the plan, and drops the least recently used if there are too many."""
         plan = make()
         self._planned[sizes] = _Planned(plan, self._calls)
         if len(self._planned) > self._most:

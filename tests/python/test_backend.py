@@ -396,7 +396,9 @@ def test_each_replay_of_a_capture_drops_other_elements():
 @needs_gpu
 def test_memory_is_pytorchs_and_a_parameter_is_not_copied():
     layer, x = nn.Linear(4096, 4096, device="cuda"), randn("cuda", 8, 4096, grad=True)
-    run = compiled(layer.requires_grad_(False))
+    layer.register_buffer("other", layer.weight.detach().clone())
+    layer.requires_grad_(False)
+    run = compiled(lambda x: layer(x) @ layer.other)
     run(x).sum().backward()
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()

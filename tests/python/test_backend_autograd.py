@@ -251,3 +251,9 @@ def test_a_compiled_function_may_call_backward(device):
         return gradients(model)
 
     assert len(compare(scenario, device)[0].plans) == 1
+
+
+@as_eager
+def test_a_step_functions_gradient_is_zeros(compile, device):
+    x, y = randn(device, 4, grad=True), randn(device, 4, grad=True)
+    return grad(compile(lambda x, y: x.floor() * y)(x, y).sum(), (x, y))
