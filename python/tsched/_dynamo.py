@@ -31,6 +31,7 @@ HIGHER_ORDER = {
 }
 _ARITHMETIC = re.compile(r"(_?operator|math|builtins)\.|torch\.Size|.*\.sym_")
 _CHECKS = re.compile("_check|_assert|_constrain|sym_constrain")
+_WATCHERS = re.compile(r"hook|retain_grad|autograd\.grad|\bgrad\(")
 _FRAME = re.compile(r'File "(.*)", line (\d+).*(?:\n(?!\s*File ")(.*))?')
 _OPS = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 _METADATA = (torch.dtype, torch.device, torch.layout, type(None))
@@ -49,6 +50,15 @@ def line_of(node: fx.Node) -> Line:
         return Line()
     file, number, code = own[-1] if own else frames[0]
     return Line(file, int(number), code.strip())
+
+
+def breaks_for_gradients(graph: fx.GraphModule) -> bool:
+    """Dynamo has ended it at a hook, or another call that looks at inner gradients."""
+    end = getattr(graph, "compile_subgraph_reason", None)
+    if end is None or not end.graph_break:
+        return False
+    texts = [end.reason, *(frame.line or "" for frame in end.user_stack)]
+    return any(map(_WATCHERS.search, texts))
 
 
 def attribute_of(graph: fx.GraphModule, node: fx.Node) -> Any:

@@ -1,6 +1,7 @@
 """Groups the steps of a trace into runs for tsched, and the rest."""
 
 from ._aten import Value, values_in
+from ._dynamo import breaks_for_gradients
 from ._ledger import Reason
 from ._piece import Draft
 from ._trace import Kind, Step, Trace
@@ -16,6 +17,9 @@ def partition(trace: Trace) -> list[Step | tuple[Draft, int]]:
     # A hook must see the gradient from every use of its tensor, so none may be in the
     # piece that makes it.
     hooked = {step.hooked for step in trace.steps}
+    if breaks_for_gradients(trace.graph):
+        tracked = {v for step in trace.steps for op in step.ops for v in op.tracked}
+        hooked |= tracked.intersection(reads_of(trace.steps[-1]))
 
     def close(index: int) -> None:
         nonlocal draft

@@ -279,6 +279,36 @@ def test_a_hook_sees_the_gradient_of_uses_before_it(device):
     assert "hook" in check(function, one, device).reasons()
 
 
+@pytest.mark.parametrize("way", ["hook", "retain_grad", "autograd.grad"])
+def test_a_break_for_an_inner_gradient_sees_the_uses_before_it(way):
+    def function(x, seen):
+        y = x.sin()
+        z = y.exp().sum()
+        if way == "hook":
+            y.register_hook(seen.append)
+        elif way == "retain_grad":
+            y.retain_grad()
+        else:
+            seen += torch.autograd.grad(z, y, retain_graph=True)
+        return y, z
+
+    torch.compiler.reset()
+    seen, x = [], torch.randn(3, requires_grad=True)
+    y, z = torch.compile(function, backend="tsched")(x, seen)
+    z.backward()
+    torch.testing.assert_close(seen[0] if seen else y.grad, x.sin().exp())
+
+
+def test_a_default_device_is_no_obstacle(device):
+    def function(x):
+        with torch.autocast(device, enabled=False):
+            return x.sin() + torch.ones(6) * torch.tensor(2.0)
+
+    with torch.device(device):
+        cuts = check(function, one, device)
+    assert len(cuts.pieces) == 1 and not cuts.reasons()
+
+
 def test_symbolic_sizes_are_constants_of_a_trace(device):
     def function(x):
         torch._check(x.shape[0] > 1)
