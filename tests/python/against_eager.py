@@ -9,9 +9,6 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-on_devices = pytest.mark.parametrize(
-    "device", ["cpu", pytest.param("cuda", marks=needs_gpu)]
-)
 
 
 def compiled(function, dynamic=None, **options):
@@ -52,7 +49,6 @@ def as_eager(scenario=None, **options):
     if scenario is None:
         return functools.partial(as_eager, **options)
 
-    @on_devices
     def test(device):
         compare(scenario, device, **options)
 

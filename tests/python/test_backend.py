@@ -18,7 +18,6 @@ from against_eager import (
     gradients,
     mlp,
     needs_gpu,
-    on_devices,
     randn,
 )
 from torch import nn
@@ -52,7 +51,6 @@ def test_training_and_evaluation_follow_eager(compile, device):
 
 
 @pytest.mark.parametrize("rows", [4, 20_000], ids=["staged", "direct"])
-@on_devices
 def test_outputs_and_gradients_that_are_kept_never_change(device, rows):
     def scenario(compile, device):
         run, weight, kept = (
@@ -159,7 +157,6 @@ def test_a_graph_break_gives_a_plan_for_each_side(compile, device):
     return y, gradients(model)
 
 
-@on_devices
 def test_manual_seed_repeats_dropout_and_backward_has_its_mask(device):
     run, x = (
         compiled(lambda x: F.dropout(x, 0.5)),
@@ -207,7 +204,6 @@ def test_an_empty_batch_works(compile, device):
     return outputs, gradients(model)
 
 
-@on_devices
 def test_an_index_out_of_range_is_an_error_after_which_calls_work(device):
     table = nn.Embedding(5, 4).to(device)
     run, good = compiled(table), torch.tensor([1, 2], device=device)
@@ -219,7 +215,6 @@ def test_an_index_out_of_range_is_an_error_after_which_calls_work(device):
     assert torch.equal(run(good), table(good))
 
 
-@on_devices
 def test_nothing_is_held_once_the_outputs_are_dropped(device):
     model = mlp(device)
     run, x = compiled(model), randn(device, 3, 8, grad=True) * 2
@@ -233,7 +228,6 @@ def test_nothing_is_held_once_the_outputs_are_dropped(device):
     assert [each() for each in held] == [None, None]
 
 
-@on_devices
 def test_a_new_size_runs_in_pytorch_until_it_has_recurred(device):
     def scenario(compile, device):
         model = convnet(device)
@@ -279,7 +273,6 @@ def test_plans_are_bounded_and_give_way_only_when_idle():
     assert len(plans) == 2 and plans.find(1) is None
 
 
-@on_devices
 def test_the_options_reach_the_plan_and_leave_deterministic_bits_alone(device):
     model, x = (
         nn.Sequential(

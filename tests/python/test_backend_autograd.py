@@ -13,7 +13,6 @@ from against_eager import (
     convnet,
     gradients,
     mlp,
-    on_devices,
     randn,
 )
 from torch import nn
@@ -95,7 +94,6 @@ def test_what_only_an_unused_output_reads_gets_no_gradient(compile, device):
     return outputs, gradients(heads), spare.grad
 
 
-@on_devices
 def test_an_unused_output_of_infinite_slope_spoils_nothing(device):
     def function(x):
         h = x * x
@@ -111,7 +109,6 @@ def test_an_unused_output_of_infinite_slope_spoils_nothing(device):
     compare(scenario, device)
 
 
-@on_devices
 def test_logits_beside_their_loss_need_no_second_plan(device):
     def scenario(compile, device):
         model, labels = mlp(device), torch.arange(3, device=device)
@@ -125,7 +122,6 @@ def test_logits_beside_their_loss_need_no_second_plan(device):
 
 
 @pytest.mark.parametrize("rows", [3, 40_000], ids=["staged", "direct"])
-@on_devices
 def test_an_incoming_gradient_may_lie_in_any_way(device, rows):
     def scenario(compile, device):
         x, dense = randn(device, rows, 8, grad=True), randn(device, rows * 8 + 1)
@@ -179,7 +175,6 @@ def test_hooks_see_and_change_gradients(compile, device):
     return seen, y.grad, gradients(model)
 
 
-@on_devices
 def test_a_weight_or_a_saved_input_changed_before_backward_is_an_error(device):
     model, x = mlp(device), randn(device, 3, 8)
     run = compiled(model)
@@ -204,7 +199,6 @@ def test_an_input_that_eager_does_not_save_may_change_before_backward(compile, d
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-@on_devices
 def test_checkpoints_work_inside_and_around_a_compiled_function(device, reentrant):
     def scenario(compile, device):
         model, x = mlp(device), randn(device, 3, 8, grad=True)
@@ -217,7 +211,6 @@ def test_checkpoints_work_inside_and_around_a_compiled_function(device, reentran
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-@on_devices
 def test_a_checkpoint_repeats_its_dropout_while_sizes_earn_plans(device, reentrant):
     run = compiled(lambda x: F.dropout(x) * x.detach().sign(), plan_after=2)
     inputs = [
@@ -243,7 +236,6 @@ def test_saved_values_may_be_moved_by_hooks(compile, device):
     return gradients(model)
 
 
-@on_devices
 def test_a_compiled_function_may_call_backward(device):
     def scenario(compile, device):
         model = mlp(device)

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import tsched
-from against_eager import compare, gradients, on_devices, randn
+from against_eager import compare, gradients, randn
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -44,7 +44,6 @@ def train_as_rank(rank, store, device):
     dist.destroy_process_group()
 
 
-@on_devices
 def test_two_ranks_of_ddp_follow_eager(device, tmp_path):
     torch.multiprocessing.spawn(train_as_rank, (tmp_path / "store", device), nprocs=2)
 
@@ -70,7 +69,6 @@ def llama(with_lora):
 
 
 @pytest.mark.parametrize("with_lora", [False, True], ids=["whole", "lora"])
-@on_devices
 def test_trainer_trains_as_it_does_in_eager(device, with_lora, tmp_path):
     transformers = pytest.importorskip("transformers")
     accelerate = pytest.importorskip("accelerate")
