@@ -94,4 +94,24 @@ TEST_CASE("adopted tensors may overlap only while neither is written") {
   CHECK_REFUSED(ts::compile(g, {.state = state}), "'a' and 'b' share memory");
 }
 
+TEST_ON_DEVICES("programs that share an arena follow it as it grows and is freed") {
+  const ts::State state(device);
+  const auto summing = [&](std::int64_t count) {
+    ts::Graph g;
+    const Value ones = stored(broadcast(g.variable("one", {DType::f32}, {.initial = 1}), {count}) + 0.5);
+    const auto total = g.output(sum(ones, {}));
+    return std::pair(ts::compile(g, {.state = state, .share_arena = true}), total);
+  };
+  auto [small, of_small] = summing(64);
+  const std::int64_t alone = small.report().arena_bytes;
+  auto [large, of_large] = summing(4096);
+  CHECK(small.report().arena_bytes > alone);
+  CHECK(small.report().arena_bytes == large.report().arena_bytes);
+  for (int round = 0; round < 2; ++round) {
+    CHECK(small().read(of_small).values<float>()[0] == 96);
+    CHECK(large().read(of_large).values<float>()[0] == 6144);
+    large.reset();
+  }
+}
+
 }  // namespace adoption_tests

@@ -86,6 +86,7 @@ template <std::invocable<BackendFactory, Options> Action>
 
 TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& given, bool split) {
   if (split && !has_outside_loss(graph)) fail("compile_split needs a graph with an outside_loss");
+  if (split && given.share_arena) fail("a split step keeps values in its arena until backward, and cannot share it");
   return on_device(given, [&](const BackendFactory& backends, const Options& options) {
     return build_on(backends, graph, options, {.split = split});
   });

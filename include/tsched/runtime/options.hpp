@@ -87,6 +87,8 @@ struct Options {
   bool averaged = false;
   /// The optimizer also writes the 16-bit weights that the next run reads. Off, each run casts them.
   bool weight_copies = true;
+  /// Works in one arena with the other programs on its state that set this. A split step cannot.
+  bool share_arena = false;
 };
 
 }  // namespace tsched

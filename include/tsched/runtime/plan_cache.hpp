@@ -26,7 +26,11 @@ class PlanCache {
         budget_(options.memory_budget),
         strict_(options.strict),
         most_(options.cached_plans * (planner_->plans_between_updates() ? 2 : 1)),
-        sizes_(options.sizes) {
+        sizes_(options.sizes),
+        shares_arena_(options.share_arena),
+        arena_(shares_arena_ ? store_of(state_).arena.lock() : nullptr) {
+    if (!arena_) arena_ = std::make_shared<Holding>();
+    if (shares_arena_) store_of(state_).arena = arena_;
     if (options.cached_plans < 1) fail("a program needs at least one cached plan, not ", options.cached_plans);
     const GraphData& data = data_of(graph);
     for (const Node& node : data.nodes) {
@@ -104,9 +108,11 @@ class PlanCache {
 
   [[nodiscard]] std::size_t plans() const { return variants_.size(); }
 
-  /// Drops the captures if the state has adopted other memory since they were made.
+  /// Drops the captures if adopted memory or the shared arena has moved since they were made.
   void follow_state() {
-    if (moves_ == store_of(state_).moves || queue().is_recording()) return;
+    if (moves_ == store_of(state_).moves) return;
+    ready_ = ready_ && !shares_arena_;
+    if (queue().is_recording()) return;
     queue().wait();
     drop_captures();
     moves_ = store_of(state_).moves;
@@ -129,7 +135,7 @@ class PlanCache {
   }
 
   [[nodiscard]] std::vector<Arguments> bind(const Plan& plan, const std::vector<std::byte*>& outside) const {
-    return bind_arguments(plan, arena_.memory.get(), outside);
+    return bind_arguments(plan, arena_->memory.get(), outside);
   }
 
   /// Makes the current plan's copies of its weights again, if they may be stale. A recording always does.
@@ -165,7 +171,7 @@ class PlanCache {
 
   /// Keeps all that a recording points to for as long as the caller's graph lives.
   void share_with_capture(const std::shared_ptr<Executable>& recording, const std::shared_ptr<Backend>& backend) const {
-    std::vector<Memory> memory{arena_.memory};
+    std::vector<Memory> memory{arena_->memory};
     for (const Port& port : ports_) memory.push_back(port.own.memory);
     const std::tuple all{state_, store_of(state_).adopted, backend, recording, std::move(memory)};
     queue().share_with_capture(std::make_shared<decltype(all)>(all));
@@ -176,7 +182,8 @@ class PlanCache {
     queue().wait();
     variants_.erase(std::next(variants_.begin()), variants_.end());
     drop_captures();
-    arena_ = {};
+    *arena_ = {};
+    note_arena_moves();
     ready_ = recorded_ = holds_saved_ = false;
   }
 
@@ -191,8 +198,8 @@ class PlanCache {
   /// The current plan's, with the memory that all plans hold.
   [[nodiscard]] const Report& report() const {
     Report& report = current().planned.report;
-    report.arena_bytes = arena_.capacity;
-    report.io_bytes = held_bytes() - arena_.capacity;
+    report.arena_bytes = arena_->capacity;
+    report.io_bytes = held_bytes() - arena_->capacity;
     report.plans = static_cast<int>(variants_.size());
     report.captures = captures_;
     report.measured_microseconds = measured_microseconds(current().timers, current().planned.plan);
@@ -218,7 +225,7 @@ class PlanCache {
 
   /// On the device.
   [[nodiscard]] std::int64_t held_bytes() const {
-    std::int64_t bytes = arena_.capacity;
+    std::int64_t bytes = arena_->capacity;
     for (const Port& port : ports_) bytes += port.is_on_host() ? 0 : port.own.capacity;
     return bytes;
   }
@@ -235,14 +242,19 @@ class PlanCache {
     }
   }
 
+  /// This program has dropped its captures. The others on the arena do so at their next call.
+  void note_arena_moves() {
+    if (shares_arena_) moves_ = ++store_of(state_).moves;
+  }
+
   /// Memory only grows, unless the largest of each part together would not fit the budget or the device.
   void make_room(std::span<const Binding* const> given) {
     const Variant& variant = current();
     std::vector<std::int64_t> wanted(ports_.size());
     for (const PortUse& use : variant.uses) wanted[use.port] = use.capacity;
     const std::int64_t arena = variant.planned.plan.schedule.arena_bytes;
-    std::int64_t grown = std::max(arena, arena_.capacity);
-    bool fits = arena <= arena_.capacity;
+    std::int64_t grown = std::max(arena, arena_->capacity);
+    bool fits = arena <= arena_->capacity;
     for (std::size_t i = 0; i < ports_.size(); ++i) {
       grown += ports_[i].is_on_host() ? 0 : std::max(wanted[i], ports_[i].own.capacity);
       fits = fits && wanted[i] <= ports_[i].own.capacity;
@@ -279,12 +291,13 @@ class PlanCache {
                                          : 0;
       changes.push_back({&port.own, wanted[i], port.is_on_host(), port.is_callers() ? port.title() : "a kept tensor"});
     }
-    arena_.live = holds_saved_ ? arena_.capacity : 0;
-    if (moves(arena_.capacity, arena))
-      changes.push_back({.holding = &arena_, .capacity = arena, .purpose = "the arena"});
+    arena_->live = holds_saved_ ? arena_->capacity : 0;
+    if (moves(arena_->capacity, arena))
+      changes.push_back({.holding = arena_.get(), .capacity = arena, .purpose = "the arena"});
 
     queue().wait();
     drop_captures();
+    if (moves(arena_->capacity, arena)) note_arena_moves();
     const auto live_bytes = [&] {
       return std::accumulate(changes.begin(), changes.end(), std::int64_t{0},
                              [](std::int64_t bytes, const Resizing& each) { return bytes + each.holding->live; });
@@ -310,7 +323,8 @@ class PlanCache {
   std::vector<Size> sizes_;
   std::uint64_t moves_ = store_of(state_).moves;
   std::vector<Port> ports_;
-  Holding arena_;
+  bool shares_arena_;
+  std::shared_ptr<Holding> arena_;
   /// The most recently used is first.
   std::list<std::unique_ptr<Variant>> variants_;
   std::int64_t captures_ = 0;

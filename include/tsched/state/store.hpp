@@ -23,6 +23,8 @@
 
 namespace tsched::detail {
 
+struct Holding;
+
 /// Named tensors on a device. Their addresses change only by `adopt`, so programs can hold them.
 struct StateStore : Turns, Claims {
   using Entry = StateEntry;
@@ -57,7 +59,9 @@ struct StateStore : Turns, Claims {
   bool is_replayed = false;
   /// The tensors that lie in the caller's memory, declared yet or not. They may change between runs unnoticed.
   std::map<std::string, OutsideTensor> adopted{};
-  /// Counts the times that a declared tensor has got another address.
+  /// That of the programs with `Options::share_arena`.
+  std::weak_ptr<Holding> arena{};
+  /// Counts the times that a declared tensor or that arena has got another address.
   std::uint64_t moves = 0;
 
   explicit StateStore(Device wanted) : device(resolve(wanted)), queue(open_queue(device)) {}
