@@ -12,5 +12,7 @@ void bind_model(nb::module_& core);
 void bind_options(nb::module_& core);
 void bind_report(nb::module_& core);
 void bind_function(nb::module_& core);
+void bind_ranks(nb::module_& core);
+void bind_step(nb::module_& core);
 
 }  // namespace tsched::python

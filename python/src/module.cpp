@@ -22,4 +22,6 @@ NB_MODULE(_native, core) {
   bind_options(core);
   bind_report(core);
   bind_function(core);
+  bind_ranks(core);
+  bind_step(core);
 }

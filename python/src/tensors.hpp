@@ -30,6 +30,9 @@ class Layout {
   [[nodiscard]] const std::vector<std::int64_t>& shape() const { return shape_; }
   [[nodiscard]] const std::vector<std::int64_t>& strides() const { return strides_; }
 
+  /// From the outermost axis in memory to the innermost.
+  [[nodiscard]] const std::vector<int>& order() const { return order_; }
+
   /// Its memory, as a row-major tensor.
   [[nodiscard]] TensorType stored_type() const;
 
@@ -44,7 +47,6 @@ class Layout {
   DType dtype_;
   std::vector<std::int64_t> shape_;
   std::vector<std::int64_t> strides_;
-  /// From the outermost axis in memory to the innermost.
   std::vector<int> order_;
 };
 

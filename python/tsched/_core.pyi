@@ -137,3 +137,65 @@ class Function:
     def wait(self) -> None:
         """Returns when every call so far has ended, and raises any fault of theirs."""
     def report(self) -> Report: ...
+
+class Ranks:
+    """The ranks that train one model."""
+
+def connect(group: object, device: int) -> Ranks:
+    """All ranks call it, with a `_shards.Group`. On the host that moves the data, and on a GPU it only starts NCCL."""
+
+class StepState:
+    """The named tensors of a step's programs."""
+
+    def __init__(self, device: int, ranks: Ranks | None, stage: int) -> None: ...
+    def adopt(self, name: str, tensor: torch.Tensor) -> None:
+        """The state works on the tensor's memory, and does not keep it alive."""
+    def write(self, name: str, tensor: torch.Tensor) -> None:
+        """Takes a whole, contiguous tensor on the CPU, and keeps this rank's part."""
+    def read(self, name: str, tensor: torch.Tensor) -> None:
+        """Fills such a tensor. All ranks call it."""
+
+class UpdateRule:
+    """See ../src/step_graph.hpp for this and the next."""
+
+    def __init__(
+        self, input: int, slots: set[str], group: int, own: int | None, maximize: bool, nesterov: bool, decoupled: bool
+    ) -> None: ...
+
+class StepRecipe:
+    def __init__(
+        self,
+        names: Sequence[str | None],
+        parameters: set[int],
+        loss: int,
+        rules: Sequence[UpdateRule],
+        settings_name: str,
+        settings: torch.Tensor,
+        accumulate: int,
+        clip_norm: float | None,
+        scales_loss: bool,
+    ) -> None: ...
+
+class StepPort:
+    @property
+    def dtype(self) -> torch.dtype: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def strides(self) -> list[int]: ...
+
+class StepProgram:
+    """Forward, backward and update. The programs of one state share an arena."""
+
+    def __init__(self, state: StepState, model: Model, recipe: StepRecipe, options: Options) -> None: ...
+    @property
+    def inputs(self) -> list[StepPort]:
+        """The model's inputs that are not in the state."""
+    @property
+    def is_random(self) -> bool: ...
+    @property
+    def results(self) -> list[StepPort]:
+        """The model's, then the gradients' norm if they are clipped, then whether they are finite if scaled."""
+    def run(self, tensors: Sequence[torch.Tensor], stream: int) -> None:
+        """Takes a tensor for each input and each result."""
+    def report(self) -> Report: ...

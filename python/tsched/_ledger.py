@@ -93,9 +93,9 @@ class Ledger:
     def plans(self) -> list[Planned]:
         return [plan for each in self._plans if (plan := each()) is not None]
 
-    def attach(self) -> None:
-        """Puts it in the report of each compiled function that is running."""
-        for caller in _callers():
+    def attach(self, function: object = None) -> None:
+        """Puts it in the report of a compiled function, or of each that is running."""
+        for caller in _callers() if function is None else _contexts_of(function):
             if caller not in _ledgers:
                 _ledgers[caller] = weakref.WeakKeyDictionary()
             _ledgers[caller][self] = None
@@ -118,8 +118,7 @@ def _callers() -> Iterator[object]:
         frame = frame.f_back
 
 
-def ledgers_of(function: object) -> list[Ledger] | None:
-    """Those of the graphs that it has run, or None if it is not from torch.compile."""
+def _contexts_of(function: object) -> Iterator[object]:
     while function is not None:
         function = getattr(function, "__func__", function)
         if inspect.isfunction(function) and function.__code__.co_name == _WRAPPER:
@@ -131,6 +130,11 @@ def ledgers_of(function: object) -> list[Ledger] | None:
                 )
             )
             if "self" in cells:
-                return list(_ledgers.get(cells["self"].cell_contents, ()))
+                yield cells["self"].cell_contents
         function = getattr(function, "__wrapped__", None)
-    return None
+
+
+def ledgers_of(function: object) -> list[Ledger] | None:
+    """Those of the graphs that it has run, or None if it is not from torch.compile."""
+    context = next(_contexts_of(function), None)
+    return None if context is None else list(_ledgers.get(context, ()))

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import torch
 
 from . import _core
-from ._ledger import Ledger, Reason, ledgers_of
+from ._ledger import Reason, ledgers_of
+from ._step import Step
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,10 @@ def report(compiled: object) -> Report:
     It covers all that has been called so far. For a module, that includes its compiled
     submodules.
     """
-    own = getattr(compiled, "_ledger", None)
-    found = (
-        [[own]]
-        if isinstance(own, Ledger)
-        else [ledgers_of(each) for each in _functions_in(compiled)]
-    )
+    if isinstance(compiled, Step):
+        found = [[compiled._ledger], ledgers_of(compiled._in_parts)]
+    else:
+        found = [ledgers_of(each) for each in _functions_in(compiled)]
     if all(each is None for each in found):
         raise TypeError(
             f"tsched.report takes what torch.compile or tsched.compile_step returned, not a {type(compiled).__name__}"
