@@ -1,0 +1,29 @@
+"""Ops whose meaning goes beyond their operands' values."""
+
+import pytest
+import torch
+
+
+@pytest.mark.filterwarnings("ignore:tsched leaves")
+@pytest.mark.parametrize("offset", [None, 0, 3])
+@pytest.mark.parametrize(
+    "base", [lambda x: x * 2, lambda x: (x * 2)[2:], lambda x: (x * 2).view(3, 4).t()]
+)
+def test_as_strided_reads_the_storage_as_pytorch_does(base, offset):
+    def function(x):
+        return base(x).as_strided((2, 2), (3, 1), offset) + 1
+
+    torch.compiler.reset()
+    x = torch.arange(12.0)
+    assert torch.equal(torch.compile(function, backend="tsched")(x), function(x))
+
+
+def test_a_diagonal_can_be_filled_in_strict_mode():
+    def function(x):
+        return (x @ x.T).fill_diagonal_(-9).logsumexp(1).sum()
+
+    x = torch.randn(3, 2, requires_grad=True)
+    compiled = torch.compile(function, backend="tsched", options={"strict": True})
+    torch.testing.assert_close(
+        torch.autograd.grad(compiled(x), x), torch.autograd.grad(function(x), x)
+    )
