@@ -19,12 +19,21 @@ def obstacle_to(op: Op) -> str:
             return f"the argument '{name}' is not supported"
         if name in ("sparse", "sparse_grad") and argument and op.tracked:
             return "its gradient is sparse"
+    return _obstacle_of_empties(op)
+
+
+def _obstacle_of_empties(op: Op) -> str:
+    """tsched leaves out tensors with no elements, so autograd would miss them."""
     empty = {value for value in op.operands if value.is_empty}
     joins = op.name in ("cat", "concat", "concatenate")
     gives_nothing = all(value.is_empty for value in op.results)
     ignores_them = not op.tracked if gives_nothing else joins
-    if empty & op.tracked or (empty and not ignores_them):
+    # An empty slice, as of a rotary embedding's rest, has no gradient of its own.
+    needs_gradient = any(value.chain()[-1].is_empty for value in empty & op.tracked)
+    if needs_gradient or (empty and not ignores_them):
         return "it reads a tensor with no elements"
+    if any(v.is_empty and v.requires_grad and v.base is None for v in op.made):
+        return "it gives a tensor with no elements, which needs a gradient"
     return ""
 
 

@@ -27,3 +27,20 @@ def test_a_diagonal_can_be_filled_in_strict_mode():
     torch.testing.assert_close(
         torch.autograd.grad(compiled(x), x), torch.autograd.grad(function(x), x)
     )
+
+
+@pytest.mark.filterwarnings("ignore:tsched leaves")
+def test_a_result_with_no_elements_has_a_gradient():
+    x = torch.randn(2, requires_grad=True)
+    torch.compile(lambda x: x.repeat(0, 2), backend="tsched")(x).sum().backward()
+    assert torch.equal(x.grad, torch.zeros(2))
+
+
+def test_an_empty_slice_can_be_joined_in_strict_mode():
+    def function(x):
+        y = x.sin()
+        return torch.cat([y[:, :4] * 2, y[:, 4:]], 1).sum()
+
+    x = torch.randn(3, 4, requires_grad=True)
+    torch.compile(function, backend="tsched", options={"strict": True})(x).backward()
+    torch.testing.assert_close(x.grad, 2 * x.cos())
