@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -76,6 +77,44 @@ TSCHED_API Graph place_operands(const Graph& graph) {
   return saved;
 }
 
+/// The concatenations that are assigned to a copy of weights. The kernel that updates a parameter writes its part.
+[[nodiscard]] inline std::set<ValueId> joined_copies(const GraphData& data) {
+  std::set<ValueId> copies;
+  for (const Node& node : data.nodes) {
+    const auto* write = node.op.as<WriteState>();
+    if (write == nullptr || data.producer(node.inputs[0]).op.as<Concat>() == nullptr) continue;
+    const auto read = data.named.find(title_of(ReadState{write->key}));
+    if (read != data.named.end() && data.nodes[read->second].op.as<ReadState>()->role == Role::copy)
+      copies.insert(node.inputs[0]);
+  }
+  return copies;
+}
+
+/// For each node, whether it is a concatenation whose parts are best written into place. That is so for a large one of
+/// activations, unless it has two parts and one pointwise reader, as the swapped halves of rotary positions do.
+[[nodiscard]] inline std::vector<bool> worth_assembling(const GraphData& data) {
+  std::vector<bool> is_activation(data.nodes.size());
+  std::vector<int> passes(data.nodes.size());
+  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
+    const Node& node = data.nodes[i];
+    is_activation[i] = !node.op.has_formula() && node.op.as<ReadState>() == nullptr;
+    for (const ValueId input : node.inputs) {
+      const std::size_t producer = data.entries[input].node;
+      is_activation[i] = is_activation[i] || is_activation[producer];
+      const bool reads_through = node.op.is_pointwise() && node.op.as<Place>() == nullptr &&
+                                 node.origin.phase == data.nodes[producer].origin.phase && !std::getenv("TS_ASSEMBLE");
+      passes[producer] += reads_through ? 1 : 2;
+    }
+  }
+  std::vector<bool> is_worth(data.nodes.size());
+  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
+    const Node& node = data.nodes[i];
+    is_worth[i] = node.op.as<Concat>() != nullptr && is_activation[i] && (passes[i] > 1 || node.inputs.size() > 2) &&
+                  data.type(node.results[0]).bytes() >= least_assembled_bytes;
+  }
+  return is_worth;
+}
+
 TSCHED_API Graph place_results(const Graph& graph) {
   const GraphData& data = data_of(graph);
   Rebuild rebuild(graph);
@@ -88,26 +127,13 @@ TSCHED_API Graph place_results(const Graph& graph) {
     if (!data.producer(base).op.traits().updates.empty()) updated.insert(base);
   }
   const std::set<ValueId> saved = saved_between_calls(data);
-  // Each part of a copy of weights is written by the kernel that updates its parameter.
-  std::set<ValueId> copies;
-  for (const Node& node : data.nodes) {
-    const auto* write = node.op.as<WriteState>();
-    if (write == nullptr || data.producer(node.inputs[0]).op.as<Concat>() == nullptr) continue;
-    const auto read = data.named.find(title_of(ReadState{write->key}));
-    if (read != data.named.end() && data.nodes[read->second].op.as<ReadState>()->role == Role::copy)
-      copies.insert(node.inputs[0]);
-  }
-  std::vector<bool> is_activation(data.nodes.size());
+  const std::set<ValueId> copies = joined_copies(data);
+  const std::vector<bool> is_assembled = worth_assembling(data);
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {
     const Node& node = data.nodes[i];
-    is_activation[i] = !node.op.has_formula() && node.op.as<ReadState>() == nullptr;
-    for (const ValueId input : node.inputs)
-      is_activation[i] = is_activation[i] || is_activation[data.entries[input].node];
-
     Values inputs = rebuild.inputs(i);
     const auto* concat = node.op.as<Concat>();
-    if (concat != nullptr && (copies.contains(node.results[0]) ||
-                              (is_activation[i] && data.type(node.results[0]).bytes() >= least_assembled_bytes))) {
+    if (concat != nullptr && (is_assembled[i] || copies.contains(node.results[0]))) {
       for (Value& part : inputs) part = place(part, node.origin);
       const Inheriting inheriting(rebuild.to(), node.origin);
       rebuild.map(i, {emit(Assemble{concat->axis}, inputs, data.type(node.results[0]))});
