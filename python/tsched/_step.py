@@ -17,7 +17,8 @@ from torch.utils._pytree import tree_map_only
 from ._ledger import Ledger, Reason
 from ._options import Options
 from ._shards import Sharded, refuse_sharded
-from ._step_graph import Shared, StepGraph, marked
+from ._step_graph import StepGraph, marked
+from ._step_plan import Shared
 from ._step_program import NotWhole
 from ._update import Update, obstacle_in
 
@@ -243,7 +244,9 @@ def _reason_for(error: Exception) -> Reason:
         type(error).__name__
     ]
     detail = [
-        line.partition(": ")[2] for line in lines if line.startswith("Explanation: ")
+        line.partition(": ")[2].partition(". ")[0]
+        for line in lines
+        if line.startswith("Explanation: ")
     ]
     cause = f"Dynamo cannot capture the loss function as one graph ({': '.join([lines[0], *detail[:1]])})"
     place, code = (

@@ -1,27 +1,26 @@
-"""A graph of Dynamo's that ends in a loss, and the programs that train by it."""
+"""A graph of Dynamo's that ends in a loss, and which of its calls have a plan."""
 
-import operator
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
-from . import _core
 from ._dynamo import runnable
-from ._ledger import Ledger, Reason
-from ._options import Options
-from ._shards import take_from_first_rank
+from ._ledger import Reason
 from ._sizes import Plans
-from ._split import Whole, whole
-from ._step_program import NotWhole, Roles, StepProgram
-from ._store import Store, is_adoptable, is_capturing
-from ._update import Update, form_of
+from ._split import whole
+from ._step_plan import Shared, StepPlan
+from ._step_program import NotWhole
 
 _MOST_VARIANTS = 8
-_MOST_PROGRAMS = 4
+_VARIES = Reason(
+    "the update",
+    "too many calls differ in which inputs overlap, or in a float that an op needs",
+)
+_CAPTURED = Reason("a captured call", "its sizes have no plan yet")
 
 
 @torch.compiler.allow_in_graph
@@ -30,236 +29,77 @@ def marked(loss: torch.Tensor) -> torch.Tensor:
     return loss.reshape(()).clone()
 
 
-@dataclass
-class Shared:
-    """What all graphs of a step have in common."""
-
-    update: Update
-    options: Options
-    ledger: Ledger
-    stage: int | None
-    stores: dict[torch.device, Store] = field(default_factory=dict)
-
-    def store(self, device: torch.device) -> Store:
-        if device not in self.stores:
-            self.stores[device] = Store(device, self.stage)
-        return self.stores[device]
-
-
-class _Plan:
-    """The graph at one set of sizes. It is compiled again if the optimizer's groups or their options change."""
-
-    def __init__(
-        self, traced: Whole, loss: int, placeholders: list[fx.Node], shared: Shared
-    ) -> None:
-        self.whole, self._loss, self._shared = traced, loss, shared
-        self._nodes = [None if i is None else placeholders[i] for i in traced.sources]
-        self._model = _core.Model(traced.piece.program)
-        self._programs: dict[Roles, StepProgram] = {}
-        self._program: StepProgram | None = None
-        self._kept: dict[int, torch.Tensor] = {}
-        self._groups: object = None
-        self._replacements: Counter[int] = Counter()
-
-    def program(self, tensors: Sequence[torch.Tensor]) -> StepProgram:
-        optimizer = self._shared.update.optimizer
-        groups = [
-            (form_of(group), *map(id, group["params"]))
-            for group in optimizer.param_groups
-        ]
-        is_same = all(
-            map(operator.is_, map(tensors.__getitem__, self._kept), self._kept.values())
-        )
-        if self._program is None or not is_same or groups != self._groups:
-            self._replacements.update(
-                i for i, tensor in self._kept.items() if tensors[i] is not tensor
-            )
-            roles = self._roles(tensors)
-            self._program = self._programs.pop(roles, None) or self._compile(
-                roles, tensors
-            )
-            self._programs[roles] = self._program
-            if len(self._programs) > _MOST_PROGRAMS:
-                del self._programs[next(iter(self._programs))]
-            self._kept = {
-                i: tensors[i] for i, name in enumerate(roles.names) if name is not None
-            }
-            self._groups = groups
-        return self._program
-
-    def _roles(self, tensors: Sequence[torch.Tensor]) -> Roles:
-        piece, groups = self.whole.piece, self._shared.update.optimizer.param_groups
-        store = self._shared.store(piece.device)
-        group_of = {
-            p: number for number, group in enumerate(groups) for p in group["params"]
-        }
-        if len(group_of) < sum(len(group["params"]) for group in groups):
-            raise NotWhole(Reason("the update", "the optimizer has a parameter twice"))
-        names: list[str | None] = []
-        parameters, trained = set(), []
-        for i, (slot, node, tensor) in enumerate(
-            zip(piece.inputs, self._nodes, tensors, strict=True)
-        ):
-            is_parameter = node is not None and (
-                isinstance(tensor, torch.nn.Parameter) or tensor in group_of
-            )
-            if i in piece.depends[self._loss] and not is_parameter:
-                raise NotWhole(
-                    Reason(
-                        "backward",
-                        f"{slot.name} requires a gradient, and is no parameter",
-                    )
-                )
-            is_trained = i in piece.depends[self._loss] and tensor in group_of
-            if is_trained and not is_adoptable(tensor):
-                raise NotWhole(
-                    Reason(
-                        "the update", f"{slot.name} is not dense and aligned in memory"
-                    )
-                )
-            if is_trained:
-                trained.append((i, group_of[tensor]))
-            # Each new address of state costs a capture, so a buffer that keeps being replaced is better copied.
-            is_buffer = (
-                node is not None and _is_static(node) and self._replacements[i] < 2
-            )
-            if (
-                node is None
-                or not (is_parameter or is_buffer)
-                or not is_adoptable(tensor)
-            ):
-                names.append(None)
-                continue
-            if is_parameter and tensor.is_floating_point():
-                parameters.add(i)
-            names.append(
-                store.name(tensor if is_parameter else node.name, slot.name, tensor)
-            )
-            if store.stage is not None and (is_parameter or "_buffers_" in node.name):
-                self._synchronize(tensor, store)
-        if not trained:
-            raise NotWhole(
-                Reason(
-                    "the update",
-                    "the loss depends on none of the optimizer's parameters",
-                )
-            )
-        forms = tuple(map(form_of, groups))
-        return Roles(
-            tuple(names),
-            frozenset(parameters),
-            frozenset(piece.written),
-            tuple(trained),
-            forms,
-        )
-
-    def _synchronize(self, tensor: torch.Tensor, store: Store) -> None:
-        if tensor not in store.synchronized:
-            take_from_first_rank(tensor)
-            store.synchronized.add(tensor)
-
-    def _compile(self, roles: Roles, tensors: Sequence[torch.Tensor]) -> StepProgram:
-        shared, device = self._shared, self.whole.piece.device
-        if is_capturing(device):
-            raise RuntimeError(
-                "tsched cannot compile during a CUDA graph's capture: call the step once before it"
-            )
-        options = shared.options
-        program = StepProgram(roles, tensors, shared.update, shared.store(device))
-        native = _core.Options(
-            memory_budget=options.memory_budget,
-            streams=options.streams,
-            scheme=options.scheme,
-            deterministic=options.deterministic
-            or torch.are_deterministic_algorithms_enabled(),
-        )
-        try:
-            program.compile(self._model, self._loss, tensors, native)
-        except _core.Error as error:
-            if "budget" in str(error) or shared.stage is not None:
-                raise
-            raise NotWhole(Reason("the update", str(error))) from None
-        shared.ledger.add_plan(program)
-        return program
-
-
-def _is_static(node: fx.Node) -> bool:
-    """Whether it is a module's buffer or attribute."""
-    return bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
-
-
-def _varies(node: fx.Node) -> bool:
-    example = node.meta.get("example_value")
-    if isinstance(example, torch.Tensor):
-        return any(
-            isinstance(size, torch.SymInt)
-            for size in (*example.shape, *example.stride())
-        )
-    return isinstance(example, torch.SymInt)
-
-
 class StepGraph:
     def __init__(self, graph: fx.GraphModule, shared: Shared) -> None:
         self.graph, self._shared = runnable(graph), shared
-        self._placeholders = list(graph.graph.find_nodes(op="placeholder"))
-        self._varying = [
-            i for i, node in enumerate(self._placeholders) if _varies(node)
-        ]
         self._loss = _unmark(graph)
-        # PyTorch cannot stand in for a sharded step while its sizes wait for a plan.
-        options = (
-            shared.options
-            if shared.stage is None
-            else replace(shared.options, plan_after=0)
-        )
-        self._plans: Plans[_Plan] = Plans(options)
+        self._placeholders = list(graph.graph.find_nodes(op="placeholder"))
+        counters = _counters(graph.graph)
+        self._recount = _recounting(graph.graph, counters)
+        self._varying = [
+            i
+            for i, node in enumerate(self._placeholders)
+            if node not in counters and _varies(node)
+        ]
+        options = shared.options
+        if shared.stage is not None:  # PyTorch cannot stand in while sizes wait.
+            options = replace(options, plan_after=0)
+        self._plans: Plans[StepPlan] = Plans(options)
+        self._inherited: set[Hashable] = set()
         self._waiting = Reason(
             "calls at new sizes",
             f"a size gets a plan after {options.plan_after} calls (plan_after)",
         )
 
-    def train(self, inputs: Sequence[Any]) -> tuple[Any, ...] | None:
-        """The graph's outputs, after a whole step. Or None, if these sizes do not deserve a plan yet."""
+    def train(self, inputs: Sequence[Any]) -> Sequence[Any] | None:
+        """The outputs, after a whole step. Or None, if these sizes have no plan yet."""
+        plan = self._plan_for(inputs)
+        if plan is None:
+            return None
+        tensors = plan.whole.arguments(*inputs)
+        outputs = list(plan.whole.results(inputs, plan.program(tensors).run(tensors)))
+        for place, number in self._recount(*inputs).items():
+            outputs[place] = number
+        return tuple(outputs)
+
+    def _plan_for(self, inputs: Sequence[Any]) -> StepPlan | None:
         sizes = tuple(
             (x.shape, x.stride()) if isinstance(x := inputs[i], torch.Tensor) else x
             for i in self._varying
         )
         for variant in range(_MOST_VARIANTS):
-            key = (sizes, variant)
-            plan = self._plans.find(key)
-            if plan is None or plan.whole.holds(inputs):
-                break
-        else:
-            cause = "too many calls differ in which inputs overlap, or in a float that an op needs to know"
-            raise NotWhole(Reason("the update", cause))
-        if plan is None:
-            captures = (
-                torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-            )
-            if captures and self._shared.stage is None:
-                self._shared.ledger.leave(
-                    Reason("a captured call", "its sizes have no plan yet")
-                )
-                return None
-            if not self._plans.is_due(key):
-                self._shared.ledger.reasons[self._waiting] += 1
-                return None
-            plan = self._plans.add(key, lambda: self._plan(inputs))
-        tensors = plan.whole.arguments(*inputs)
-        return plan.whole.results(inputs, plan.program(tensors).run(tensors))
+            plan = self._plans.find((sizes, variant))
+            if plan is None:
+                return self._add_if_due((sizes, variant), inputs)
+            if plan.whole.holds(inputs):
+                return plan
+        raise NotWhole(_VARIES)
 
-    def _plan(self, inputs: Sequence[Any]) -> _Plan:
+    def _add_if_due(self, key: Hashable, inputs: Sequence[Any]) -> StepPlan | None:
+        shared = self._shared
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            shared.ledger.leave(_CAPTURED)
+            return None
+        shapes = tuple(
+            x.shape for x in inputs if isinstance(x, torch.Tensor) and x.dim()
+        )
+        inherits = shapes in shared.planned_shapes and shapes not in self._inherited
+        if not inherits and not self._plans.is_due(key):
+            shared.ledger.reasons[self._waiting] += 1
+            return None
+        plan = self._plans.add(key, lambda: self._trace(inputs))
+        shared.planned_shapes.add(shapes)
+        self._inherited.add(shapes)
+        return plan
+
+    def _trace(self, inputs: Sequence[Any]) -> StepPlan:
         traced = whole(self.graph, inputs, self._shared.ledger)
         if traced is None:
             raise NotWhole
         loss = traced.outputs[self._loss]
         if loss is None:
-            raise NotWhole(
-                Reason("the loss", "it is not computed on the model's device")
-            )
-        plan = _Plan(traced, loss, self._placeholders, self._shared)
-        plan.program(traced.arguments(*inputs))
-        return plan
+            raise NotWhole(Reason("the loss", "it is not on the model's device"))
+        return StepPlan(traced, loss, self._placeholders, self._shared)
 
 
 def _unmark(module: fx.GraphModule) -> int:
@@ -270,14 +110,69 @@ def _unmark(module: fx.GraphModule) -> int:
     with graph.inserting_before(mark):
         scalar = graph.call_method("reshape", (source, ()))
         loss = graph.call_method("clone", (scalar,))
-    scalar.meta, loss.meta = dict(source.meta), dict(source.meta)
+    scalar.meta, loss.meta = dict(mark.meta), dict(mark.meta)
     mark.replace_all_uses_with(loss)
     graph.erase_node(mark)
-    output = graph.output_node()
-    place: int = list(output.args[0]).index(loss)  # type: ignore[arg-type]
+    place = _outputs_of(graph).index(loss)
+    # With several ranks, the user then gets the loss of the whole batch.
     if source.meta["example_value"].dim() == 0:
-        output.replace_input_with(
-            source, loss
-        )  # With several ranks, that is the loss of the whole batch.
+        graph.output_node().replace_input_with(source, loss)
     module.recompile()
     return place
+
+
+def _outputs_of(graph: fx.Graph) -> list[Any]:
+    outputs: Any = graph.output_node().args[0]
+    return list(outputs)
+
+
+def _is_number(node: fx.Node) -> bool:
+    example = node.meta.get("example_value")
+    return isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def _varies(node: fx.Node) -> bool:
+    example = node.meta.get("example_value")
+    return _is_number(node) or (
+        isinstance(example, torch.Tensor) and has_free_symbols(example)
+    )
+
+
+def _counters(graph: fx.Graph) -> set[fx.Node]:
+    """The numbers that no tensor depends on, such as a count of calls.
+
+    They change at every call, and would keep it from ever having a plan.
+    """
+    cheap: set[fx.Node] = set()  # what follows from the inputs with no kernel
+    for node in graph.nodes:
+        is_tensor = isinstance(node.meta.get("example_value"), torch.Tensor)
+        if node.op == "placeholder" or (
+            not is_tensor and cheap.issuperset(node.all_input_nodes)
+        ):
+            cheap.add(node)
+    found: set[fx.Node] = set()
+    for node in reversed(graph.nodes):
+        readers = [user for user in node.users if user.op != "output"]
+        if node in cheap and _is_number(node) and found.issuperset(readers):
+            found.add(node)
+    return found
+
+
+def _recounting(
+    graph: fx.Graph, counters: set[fx.Node]
+) -> Callable[..., dict[int, Any]]:
+    """From the graph's inputs to those of its outputs that are counters, by place."""
+    wanted = {i: x for i, x in enumerate(_outputs_of(graph)) if x in counters}
+    if not wanted:
+        return lambda *_: {}
+    part = fx.Graph()
+    copies: dict[fx.Node, fx.Node] = {}
+    needed = set(wanted.values())
+    for node in reversed(graph.nodes):
+        if node in needed:
+            needed.update(node.all_input_nodes)
+    for node in graph.nodes:
+        if node in needed or node.op == "placeholder":
+            copies[node] = part.node_copy(node, copies.__getitem__)
+    part.output({i: copies[node] for i, node in wanted.items()})
+    return fx.GraphModule({}, part).forward

@@ -311,6 +311,22 @@ def test_sizes_are_planned_as_the_backend_plans_them(device):
     assert len(tsched.report(*compare(scenario, device, plan_after=2)).plans) == 3
 
 
+def test_a_short_batch_and_a_count_of_calls_leave_the_first_plan_in_use(device):
+    def scenario(make, device):
+        model, seen = mlp(device), {"calls": 0, "rows": 0}
+
+        def function(x, y):
+            seen["calls"] += 1
+            seen["rows"] += len(x)
+            return loss_of(model)(x, y)
+
+        step = make(function, optim.SGD(model.parameters(), 0.1))
+        return [step(*batch(device, rows)) for rows in (5, 5, 5, 3, 5, 5, 3)], seen
+
+    report = tsched.report(*compare(scenario, device))
+    assert len(report.plans) == 2 and not report.fallbacks
+
+
 @pytest.mark.parametrize("dtype", ["autocast", torch.bfloat16, torch.float64])
 def test_other_precisions_follow_pytorch(dtype, device):
     def scenario(make, device):
