@@ -51,6 +51,9 @@ def _autocast_of(tensors: list[Tensor]) -> torch.dtype | None:
 
 def _should_decompose(func: OpOverload, autocast: torch.dtype | None) -> bool:
     """The table lacks it, and its values and gradient are those of other ops."""
+    # Each of their results is a view of another operand, so each must be an op.
+    if func.overloadpacket in (aten.meshgrid, aten.broadcast_tensors):
+        return True
     if _core.has_op(str(func)) or func is aten.item.default:
         return False
     is_cast = autocast and any(map(func.has_kernel_for_dispatch_key, _AUTOCAST_KEYS))

@@ -44,3 +44,14 @@ def test_an_empty_slice_can_be_joined_in_strict_mode():
     x = torch.randn(3, 4, requires_grad=True)
     torch.compile(function, backend="tsched", options={"strict": True})(x).backward()
     torch.testing.assert_close(x.grad, 2 * x.cos())
+
+
+def test_views_of_several_operands_can_be_results():
+    def function(x, y):
+        return *torch.meshgrid(x.sin(), y, indexing="xy"), *torch.broadcast_tensors(
+            x[:, None], y.cos()
+        )
+
+    x, y = torch.randn(2), torch.randn(3)
+    compiled = torch.compile(function, backend="tsched", options={"strict": True})
+    torch.testing.assert_close(compiled(x, y), function(x, y))
