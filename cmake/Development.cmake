@@ -52,7 +52,6 @@ macro(tsched_add_development)
     add_compile_options($<$<BOOL:${TSCHED_QUICK_BUILD}>:-O0>)
     add_subdirectory(bench)
     add_subdirectory(examples)
-    add_subdirectory(prototypes)
   endif()
 endmacro()
 

@@ -3,7 +3,6 @@
 // The definitions of all that is marked TSCHED_API. See core/linkage.hpp.
 
 #include "tsched/autodiff/definitions.ipp"
-#include "tsched/backend/definitions.ipp"
 #include "tsched/compile/definitions.ipp"
 #include "tsched/core/definitions.ipp"
 #include "tsched/cuda/detect.hpp"

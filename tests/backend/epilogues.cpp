@@ -1,91 +1,74 @@
-#include <set>
-
 #include "support/compile_on.hpp"
+#include "support/product_cases.hpp"
 #include "support/transformer_block.hpp"
-#include "tsched/backend/epilogues.hpp"
+#include "tsched/backend/product_problem.hpp"
 #include "tsched/backend/row_products.hpp"
-#include "tsched/extend/rules.hpp"
+#include "tsched/host/backend.hpp"
 
 namespace epilogue_tests {
 
 using namespace testing;
-using ts::detail::FusedProduct;
 using ts::detail::Kernel;
 
-/// Fuses epilogues as a GPU's backend would, notes them, and writes them out again for the host to run.
+/// Fuses products as a GPU's backend would. The host then runs each product and its region in turn.
 struct Rehearsal : ts::detail::host::HostBackend {
-  ts::LibraryFusions allowed;
-  /// What an epilogue adds to a product's time, or nothing if it is refused.
-  std::optional<double> cost;
-  std::set<std::string>* seen;
+  bool is_faster = true;
 
-  Rehearsal(ts::LibraryFusions fusions, std::optional<double> microseconds, std::set<std::string>* kinds)
-      : allowed(std::move(fusions)), cost(microseconds), seen(kinds) {}
-
-  [[nodiscard]] ts::Graph specialize(ts::Graph graph) override {
-    const auto time = [&](const Kernel& kernel) { return kernel.op->as<FusedProduct>() != nullptr ? cost : 0; };
-    ts::Graph fused = ts::detail::fuse_epilogues(graph, allowed, time, 1);
-    for (const ts::detail::Node& node : ts::detail::data_of(fused).nodes) {
-      const auto* op = node.op.as<FusedProduct>();
-      if (op == nullptr) continue;
-      constexpr std::array steps{"", "+add", "+gelu", "+slope"};
-      constexpr std::array extras{"", "+input", "+columns", "+rows"};
-      seen->insert(ts::detail::cat(op->bias ? "+bias" : "", steps[static_cast<int>(op->step)],
-                                   extras[static_cast<int>(op->extra)]));
-    }
-    ts::detail::Matches matches;
-    return ts::detail::apply_rules(
-        std::move(fused), {}, [](const ts::detail::Op&, const ts::Call&) { return true; }, matches);
+  [[nodiscard]] bool may_fuse(const Kernel& kernel) const override { return ts::detail::has_epilogue(kernel, 0); }
+  [[nodiscard]] std::vector<bool> pays(const std::vector<ts::detail::Alternatives>& choices) override {
+    return std::vector<bool>(choices.size(), is_faster);
   }
 };
 
-/// The kinds of epilogue that a block gets. Its results must be those of the plain graph.
-std::string epilogues(const ts::LibraryFusions& allowed, std::optional<double> cost, bool recomputes = false) {
-  const TransformerBlock block(5, 2, 4, recomputes);
-  std::set<std::string> seen;
-  ts::Program fused = compile_on(Rehearsal(allowed, cost, &seen), block.graph);
-  ts::Program plain = ts::compile(block.graph, {.device = Device::host});
-  CHECK(largest_error(block.run(fused), block.run(plain)) < 1e-6);
-  return ts::detail::join(seen, " ");
-}
-
-TEST_CASE("bias, GELU and their gradients move into epilogues, and no result changes") {
-  CHECK(epilogues({}, 0) == "+bias+gelu+input +rows +slope+columns");
-  CHECK(epilogues({}, 0, true) == "+bias+gelu+input +rows +slope+columns");
-  CHECK(epilogues(ts::LibraryFusions().remove("bias gradient epilogue"), 0) == "+bias+gelu+input +slope");
-  CHECK(epilogues(ts::LibraryFusions().remove("gelu epilogue"), 0) == "+rows");
-}
-
-TEST_CASE("an epilogue that is refused or slow is left out") {
-  CHECK(epilogues({}, std::nullopt) == "");
-  CHECK(epilogues({}, 1000) == "");
-  CHECK_REFUSED(ts::LibraryFusions().remove("relu epilogue"), "no library fusion 'relu epilogue'", "gelu epilogue");
-}
-
-TEST_CASE("a bias or a residual moves only if a library reads the sum, and nothing else reads the product") {
-  const auto fused = [](const std::function<Value(Value, Value, Value)>& after) {
-    const auto run = [&](std::set<std::string>* seen) {
-      ts::Graph g;
-      const Value x = parameter(g, "x", {8, 8}, ts::nn::uniform(-1, 1), DType::bf16);
-      const std::string name =
-          output(after(matmul(x, x), parameter(g, "bias", {8}, ts::nn::uniform(-1, 1), DType::bf16), x));
-      ts::Program program = compile_on(Rehearsal({}, seen->empty() ? 0 : 1000, seen), g);
-      program();
-      return read(program, name);
-    };
-    std::set<std::string> seen;
-    std::set<std::string> declined{"all"};
-    CHECK(run(&seen) == run(&declined));
-    return ts::detail::join(seen, " ");
+int epilogues_in(const ts::Program& program) {
+  const auto has_one = [](const ts::Report::Step& step) {
+    return step.description.find("epilogue") != std::string::npos;
   };
-  CHECK(fused([](Value y, Value bias, Value x) { return matmul(y + bias, x); }) == "+bias");
-  CHECK(fused([](Value y, Value bias, Value x) { return matmul(x + (y + bias), x); }) == "+bias+add");
-  CHECK(fused([](Value y, Value, Value) { return gelu_tanh(y); }) == "+gelu");
-  CHECK(fused([](Value y, Value bias, Value) { return sin(y + bias); }) == "");
-  CHECK(fused([](Value y, Value bias, Value) { return matmul(y + bias, y); }) == "");
-  CHECK(fused([](Value y, Value, Value x) { return matmul(y + y, x); }) == "");
-  CHECK(fused([](Value y, Value bias, Value x) { return matmul(y + reshape(bias, {8, 1}), x); }) == "");
-  CHECK(fused([](Value y, Value, Value x) { return matmul(y + transpose(x, {1, 0}), x); }) == "");
+  return static_cast<int>(std::ranges::count_if(program.report().steps, has_one));
+}
+
+TEST_CASE("a product and the region after it give the same results as one task") {
+  for (int seed = 0; seed < ProductCase::kinds; ++seed) {
+    CAPTURE(seed);
+    const ProductCase made(seed);
+    ts::Program fused = compile_on(Rehearsal(), made.graph);
+    ts::Program plain = ts::compile(made.graph, {.device = Device::host});
+    CHECK(largest_error(made.run(fused), made.run(plain)) < 1e-6);
+    CHECK(epilogues_in(fused) > 0);
+  }
+}
+
+TEST_CASE("a transformer block's products take their neighbours only if that is faster, also under a budget") {
+  const TransformerBlock block(8, 2, 4);
+  ts::Program plain = ts::compile(block.graph, {.device = Device::host});
+  const std::vector<Floats> wanted = block.run(plain);
+  ts::Program fused = compile_on(Rehearsal(), block.graph);
+  CHECK(block.run(fused) == wanted);
+  CHECK(epilogues_in(fused) >= 5);
+
+  Rehearsal slower;
+  slower.is_faster = false;
+  CHECK(epilogues_in(compile_on(slower, block.graph)) == 0);
+
+  ts::Program tight = compile_on(Rehearsal(), block.graph, {.memory_budget = fused.report().peak_bytes() - 512});
+  CHECK(block.run(tight) == wanted);
+  CHECK(epilogues_in(tight) >= 5);
+}
+
+TEST_CASE("a product that only its epilogue reads takes no memory in a GPU's plan") {
+  const auto arena = [](const std::function<Value(Value)>& after) {
+    ts::Graph g;
+    const Value x = input(g, "x", {1024, 1024}, DType::bf16);
+    output(after(matmul(x, x)));
+    return ts::simulate(g, {}, 1).arena_bytes;
+  };
+  CHECK(arena([](Value y) { return sin(y) + 1; }) == 0);
+  CHECK(arena([](Value y) { return sum(y * y, {0}); }) == 0);
+  CHECK(arena([](Value y) { return sum(y * y, {1}); }) == 0);
+  // These read it out of order.
+  CHECK(arena([](Value y) { return sin(transpose(y, {1, 0})); }) > 0);
+  CHECK(arena([](Value y) { return y - slice(y, 0, 0, 1); }) > 0);
+  CHECK(arena([](Value y) { return pad(slice(y, 1, 8, 1024), 1, 0, 8); }) > 0);
 }
 
 struct RowProducts : ts::detail::host::HostBackend {

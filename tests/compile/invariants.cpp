@@ -71,7 +71,7 @@ TEST_CASE("a stage that breaks an earlier one's invariant is named") {
   };
   ts::Graph g;
   output(sin(input(g, "x", {4})));
-  CHECK_REFUSED(compile_on(Careless(), g), "after the stage autotune_epilogues", "stop_gradient");
+  CHECK_REFUSED(compile_on(Careless(), g), "after the stage specialize", "stop_gradient");
 }
 
 }  // namespace invariant_tests

@@ -9,7 +9,6 @@ namespace library_tests {
 using namespace testing;
 namespace cuda = ts::detail::cuda;
 using ts::TensorType;
-using ts::detail::FusedProduct;
 using ts::detail::Kernel;
 
 /// A trial gives attention's gradient a result and log totals that are not its sources'. A library believes them, which
@@ -64,34 +63,10 @@ void check_expectations(const ts::detail::Op& op, const std::vector<TensorType>&
   }
 }
 
-struct Fusion {
-  FusedProduct op;
-  std::vector<TensorType> inputs;
-  std::vector<TensorType> results;
-};
-
-/// Every kind of epilogue, for an [m, k] by [k, n] product.
-std::vector<Fusion> fused_products(DType dtype, std::int64_t m, std::int64_t k, std::int64_t n) {
-  using Step = FusedProduct::Step;
-  using Extra = FusedProduct::Extra;
-  const TensorType a{dtype, {m, k}};
-  const TensorType b{dtype, {k, n}};
-  const TensorType c{dtype, {m, n}};
-  const TensorType bias{dtype, {n}};
-  return {{{true}, {a, b, bias}, {c}},
-          {{true, Step::add}, {a, b, bias, c}, {c}},
-          {{false, Step::gelu}, {a, b}, {c}},
-          {{true, Step::gelu, Extra::gelu_input}, {a, b, bias}, {c, c}},
-          {{false, Step::gelu_gradient}, {a, b, c}, {c}},
-          {{false, Step::gelu_gradient, Extra::column_sums}, {a, b, c}, {c, bias}},
-          {{false, Step::none, Extra::row_sums}, {a, b}, {c, {dtype, {m}}}}};
-}
-
 // A wrong expectation would make tuning pass over a right kernel, and only the speed would show it.
 TEST_CASE("what autotuning expects of library ops is what the host computes") {
   const auto real = [](const Sizes& shape) { return TensorType{DType::f32, dims(shape)}; };
-  for (const Fusion& fusion : fused_products(DType::f32, 3, 4, 5))
-    check_expectations(fusion.op, fusion.inputs, fusion.results);
+  check_expectations(ts::op::MatMul{}, {real({3, 4}), real({4, 5})}, {real({3, 5})});
   check_expectations(ts::op::Norm{}, {real({3, 8}), real({8}), real({8})}, {real({3, 8}), real({3, 1}), real({3, 1})});
   check_expectations(ts::op::Norm{false, 0.1}, {real({3, 8})}, {real({3, 8}), real({3, 1})});
   check_expectations(ts::detail::SumByIndex{}, {real({9, 2}), {DType::i32, {9}}}, {real({9, 2}), {DType::i32, {6}}});
@@ -205,21 +180,6 @@ TEST_ON_GPU("machine code in the cache is used only for the source that it was b
   CHECK(cache.find(source).value().source_hash == right.source_hash);
 }
 
-// A program leaves an epilogue out in silence, so this asks for each kernel outright. Tuning throws if none is right.
-TEST_ON_GPU("cuBLASLt has a right kernel for every epilogue") {
-  cuda::CudaBackend backend(std::make_shared<cuda::CudaQueue>(), {.deterministic = true}, true);
-  for (const Fusion& fusion : fused_products(DType::bf16, 512, 128, 768)) {
-    ts::Graph g;
-    ts::Values inputs;
-    for (const TensorType& type : fusion.inputs)
-      inputs.push_back(input(g, std::to_string(inputs.size()), type.sizes(), type.dtype));
-    if (fusion.op.extra == FusedProduct::Extra::row_sums)
-      inputs[0] = transpose(input(g, "turned", {128, 512}, DType::bf16), {1, 0});
-    const std::vector<Kernel> kernels{ts::detail::library_kernel(fusion.op, inputs, fusion.results)};
-    CHECK(error_of([&] { static_cast<void>(backend.choose(kernels)); }) == "nothing was thrown");
-  }
-}
-
 TEST_ON_GPU("a transformer block gives the same results with the libraries' fusions as without") {
   const TransformerBlock block(1024, 8, 64);
   ts::Options plain{.device = Device::cuda};
@@ -227,7 +187,7 @@ TEST_ON_GPU("a transformer block gives the same results with the libraries' fusi
   ts::Program decomposed = ts::compile(block.graph, plain);
   const std::vector<Floats> wanted = block.run(decomposed);
   for (const ts::Report::Step& step : decomposed.report().steps)
-    CHECK((step.fused || (step.name != "attention" && step.name != "fused matmul")));
+    CHECK(step.fused != step.method.starts_with("cuBLASLt"));
 
   for (const bool deterministic : {false, true}) {
     ts::Program fused = ts::compile(block.graph, {.deterministic = deterministic, .device = Device::cuda});
@@ -236,7 +196,6 @@ TEST_ON_GPU("a transformer block gives the same results with the libraries' fusi
     CHECK(steps_named(fused, "attention") == 1);
     CHECK(steps_named(fused, "attention gradient") == 1);
     if (!deterministic) continue;
-    CHECK(steps_named(fused, "fused matmul") >= 4);
     for (int again = 0; again < 3; ++again) CHECK((block.run(fused) == got));
   }
 }

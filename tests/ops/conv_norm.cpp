@@ -1,4 +1,6 @@
 #include "support/sheet.hpp"
+#include "tsched/ops/conv/statistics.hpp"
+#include "tsched/rewrites/patterns.hpp"
 
 namespace conv_norm_tests {
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "support/testing.hpp"
+#include "tsched/nn/selection.hpp"
 
 namespace testing {
 

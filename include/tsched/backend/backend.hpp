@@ -41,6 +41,8 @@ struct KernelChoice {
   std::string source{};
   /// Why the user's op that it works for runs in a slower form than usual.
   std::vector<std::string> fallbacks{};
+  /// Whether its results may take the bytes of its operands, where its task allows that.
+  bool works_in_place = true;
 };
 
 /// The addresses that one step works on.
@@ -64,8 +66,16 @@ class Backend {
   /// Autotuning: whether an op that it keeps turns out to have a kernel that works.
   [[nodiscard]] virtual bool try_out(const Op& /*op*/, const Call& /*call*/) { return true; }
 
-  /// Autotuning: moves formulas into the epilogues of products, where that is faster.
+  /// Rewrites a decomposed graph into forms that suit this device.
   [[nodiscard]] virtual Graph specialize(Graph graph) { return graph; }
+
+  /// Whether it may be able to run a kernel that holds a product and a region. This runs nothing.
+  [[nodiscard]] virtual bool may_fuse(const Kernel& /*kernel*/) const { return false; }
+
+  /// Autotuning: for each, whether the kernels together work, and are faster.
+  [[nodiscard]] virtual std::vector<bool> pays(const std::vector<Alternatives>& choices) {
+    return std::vector<bool>(choices.size(), true);
+  }
 
   /// Autotuning: picks a way to run each kernel, and gives its costs.
   [[nodiscard]] virtual std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) = 0;
@@ -103,6 +113,7 @@ struct Roofline {
   double launch_microseconds = 2;
 
   [[nodiscard]] double busy(const Kernel& kernel) const {
+    if (kernel.op && !kernel.regions.empty() && kernel.regions[0].is_rare) return 0;
     return std::max(static_cast<double>(kernel.traffic) / bytes_per_microsecond, kernel.flops / flops_per_microsecond);
   }
 

@@ -8,7 +8,7 @@
 #include "tsched/backend/library_kernel.hpp"
 #include "tsched/extend/library_fusions.hpp"
 #include "tsched/ops/attention.hpp"
-#include "tsched/ops/fused_product.hpp"
+#include "tsched/ops/matmul.hpp"
 #include "tsched/ops/norm/norm.hpp"
 #include "tsched/rewrites/patterns.hpp"
 
@@ -69,7 +69,7 @@ namespace tsched::detail {
   if (op.as<op::Norm>() != nullptr) return allowed.allows("norm kernel") && stands_alone(call.inputs[0], allowed);
   if (op.as<op::Attention>() != nullptr || op.as<op::AttentionBackward>() != nullptr)
     return allowed.allows("fused attention") && call.inputs[0].dtype() != DType::f32;
-  return op.as<FusedProduct>() != nullptr;
+  return false;
 }
 
 /// Whether the op is a candidate, and the library does run it.
@@ -78,9 +78,8 @@ namespace tsched::detail {
   if (!is_library_candidate(op, call, allowed)) return false;
   if (op.as<op::Norm>() != nullptr) return time(library_kernel(op, call.inputs, call.results)).has_value();
   if (const auto* forward = op.as<op::Attention>()) return keep_attention(forward->form, call, false, false, time);
-  if (const auto* backward = op.as<op::AttentionBackward>())
-    return keep_attention(backward->form, call, true, backward->by_scores, time);
-  return true;
+  const auto* backward = op.as<op::AttentionBackward>();
+  return keep_attention(backward->form, call, true, backward->by_scores, time);
 }
 
 }  // namespace tsched::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// Autotuning: the decisions that are made by running kernels. Only these and `Backend::specialize` time anything.
+// Autotuning: the decisions that are made by running kernels. Only these and `Backend::pays` time anything.
 
 #include <memory>
 #include <utility>

@@ -12,7 +12,6 @@
 #include "tsched/graph/control.hpp"
 #include "tsched/graph/evaluate.hpp"
 #include "tsched/ops/attention.hpp"
-#include "tsched/ops/fused_product.hpp"
 #include "tsched/ops/gradient.hpp"
 #include "tsched/ops/indexing/kernels.hpp"
 #include "tsched/ops/matmul.hpp"
@@ -57,9 +56,8 @@ inline void no_gradient_placeholder(const GraphData& graph) {
 inline void only_primitive_ops(const GraphData& graph) {
   for (const Node& node : graph.nodes) {
     const Op& op = node.op;
-    const bool is_library_op = op.as<op::MatMul>() || op.as<FusedProduct>() || ConvProblem::of(op) ||
-                               op.as<op::Attention>() || op.as<op::AttentionBackward>() || op.as<op::Norm>() ||
-                               is_indexing_kernel(op);
+    const bool is_library_op = op.as<op::MatMul>() || ConvProblem::of(op) || op.as<op::Attention>() ||
+                               op.as<op::AttentionBackward>() || op.as<op::Norm>() || is_indexing_kernel(op);
     if (!node.is_source() && !node.is_effect() && !op.is_fusible() && !is_library_op && !op.has_launch() &&
         !op.as<Control>() && !op.as<Assemble>()) {
       fail(node.origin, " leaves the op ", op.name(), ", which no kernel runs");

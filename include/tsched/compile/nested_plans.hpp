@@ -3,6 +3,7 @@
 // A loop or a branch is one task of its plan. Its bodies have plans of their own, each on one stream.
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <memory>
 #include <utility>
@@ -43,6 +44,7 @@ namespace tsched::detail {
 
 /// Fuses and lowers a graph, and takes each body in it down the pipeline to a plan of its own. No task has costs yet.
 [[nodiscard]] inline Plan lower_with_bodies(const Graph& graph, LoweringOptions how, const Compilation& c) {
+  how.products = {std::bind_front(&Backend::may_fuse, c.backend), std::bind_front(&Backend::pays, c.backend)};
   Plan plan = lower(graph, fuse(graph, c.options->fuse), how);
   for (Kernel& kernel : plan.kernels) {
     const Control* op = kernel.op ? kernel.op->as<Control>() : nullptr;
@@ -106,6 +108,7 @@ inline void apply_costs(Plan& plan, std::vector<KernelChoice>& choices) {
     task.cost = choice.microseconds;
     task.share = choice.share;
     task.workspace = choice.workspace;
+    if (!choice.works_in_place) task.in_place.clear();
   }
 }
 

@@ -63,7 +63,7 @@ namespace tsched::detail {
                                                                            : std::move(g); }},
     {joint, any,  "place_operands",     place_operands, operands_placed},
     {joint, any,  "simplify",           simplify},
-    {joint, any,  "autotune_epilogues", [&](Graph g) { return c.backend->specialize(std::move(g)); }},
+    {joint, any,  "specialize",         [&](Graph g) { return c.backend->specialize(std::move(g)); }},
     {joint, any,  "partition",          [&](In g) { return partition(g, c.options->partitioner); }, reads_only_saved},
     {joint, any,  "prune_bodies",       prune_bodies},
     {joint, step, "users' passes",      [&](Graph g) { return run_user_passes_on_halves(std::move(g), c); }},

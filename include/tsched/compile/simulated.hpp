@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "tsched/backend/product_problem.hpp"
 #include "tsched/backend/user_kernel.hpp"
 #include "tsched/ops/attention.hpp"
 
@@ -31,12 +32,14 @@ class SimulatedRanks final : public Communicator {
   int count_;
 };
 
-/// A GPU at its peak rates, whose libraries have fused attention and no epilogues.
+/// A GPU at its peak rates, with fused attention and epilogues.
 struct SimulatedGpu final : Backend {
   [[nodiscard]] bool keeps(const Op& op, const Call& call) const override {
     return op.has_launch() || ((op.as<op::Attention>() != nullptr || op.as<op::AttentionBackward>() != nullptr) &&
                                call.inputs[0].dtype() != DType::f32);
   }
+
+  [[nodiscard]] bool may_fuse(const Kernel& kernel) const override { return has_epilogue(kernel); }
 
   [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) override {
     std::vector<KernelChoice> choices;

@@ -23,7 +23,4 @@ using StorageMap = std::vector<std::optional<Storage>>;
 [[nodiscard]] TSCHED_API Region build_region(const GraphData& data, const Fusion& fusion, const StorageMap& storage,
                                              const Group& group, DType index_type);
 
-/// Copies one buffer to another.
-[[nodiscard]] TSCHED_API Region copy_region(std::size_t from, std::size_t to, const TensorType& type, DType index_type);
-
 }  // namespace tsched::detail

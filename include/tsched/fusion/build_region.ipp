@@ -66,6 +66,7 @@ class RegionBuilder final : public Evaluator {
     constexpr std::int64_t most_points = 4;
     const Sizes& domain = group_->domain;
     Sizes block(domain.size(), 1);
+    if (group_->is_pointwise) return block;
     for (const ValueId id : group_->members) {
       const Anchor& anchor = *fusion_->anchors[id];
       if (anchor.domain != domain || anchor.period.size() != domain.size() || product(anchor.period) > most_points)
@@ -265,15 +266,6 @@ class RegionBuilder final : public Evaluator {
 TSCHED_API Region build_region(const GraphData& data, const Fusion& fusion, const StorageMap& storage,
                                const Group& group, DType index_type) {
   return RegionBuilder(data, fusion, storage, group, index_type).build();
-}
-
-TSCHED_API Region copy_region(std::size_t from, std::size_t to, const TensorType& type, DType index_type) {
-  return {.rows = type.elements(),
-          .index_type = index_type,
-          .code = {{.opcode = Opcode::variable, .type = index_type, .immediate = Region::row_variable},
-                   {.opcode = Opcode::load, .type = type.dtype, .args = {0, -1, -1}}},
-          .slots = {{from, type.dtype, false}, {to, type.dtype, true}},
-          .stores = {{.slot = 1, .offset = 0, .value = 1, .per_element = true}}};
 }
 
 }  // namespace tsched::detail

@@ -18,6 +18,8 @@ struct Group {
   Sizes domain{};
   /// The reduced axes, if any member is a reduction.
   Axes axes{};
+  /// Its region takes one point at a time, even where a strided formula would share loads between several.
+  bool is_pointwise = false;
 
   [[nodiscard]] bool has(ValueId id) const { return std::ranges::binary_search(members, id); }
 };

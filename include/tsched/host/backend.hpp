@@ -169,7 +169,8 @@ class HostBackend : public Backend {
       KernelChoice& choice = choices.emplace_back(Roofline{}.estimate(kernel));
       const bool is_indexing = kernel.op && is_indexing_kernel(*kernel.op);
       choice.method = is_indexing ? "plain loops" : kernel.op ? "matrix product" : "interpreted";
-      if (kernel.op && !is_indexing && kernel.bodies.empty()) choice.workspace = LibraryCall(kernel).workspace();
+      if (kernel.op && !is_indexing && kernel.bodies.empty())
+        choice.workspace = kernel.scratch_bytes() + LibraryCall(kernel).workspace();
     }
     return choices;
   }

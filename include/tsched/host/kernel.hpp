@@ -33,6 +33,7 @@ class HostKernel {
 
   void run(const Arguments& arguments) {
     as_step(*kernel_, [&] {
+      if (call_ && !regions_.empty()) return run_with_epilogue(arguments);
       if (call_) call_->run(arguments);
       if (is_indexing_) IndexingCall(kernel_->operands, arguments).run(*kernel_->op);
       for (Interpreter& region : regions_) region.run(arguments);
@@ -45,6 +46,14 @@ class HostKernel {
   }
 
  private:
+  /// A product that is not kept lies at the start of the workspace.
+  void run_with_epilogue(Arguments arguments) {
+    arguments.buffers.push_back(arguments.workspace);
+    arguments.workspace += kernel_->scratch_bytes();
+    call_->run(arguments);
+    regions_[0].run(arguments);
+  }
+
   struct InHostOp {
     bool before = std::exchange(is_in_host_op, true);
     ~InHostOp() { is_in_host_op = before; }

@@ -26,8 +26,8 @@ class Bundler {
     for (Job& job : jobs) {
       const auto is_final = [&](std::size_t buffer) { return is_state_[buffer] && !is_read_[buffer]; };
       const auto is_given = [&](std::size_t buffer) { return is_state_[buffer] && !(*buffers_)[buffer].replaces; };
-      const bool is_small = job.kernel.regions.size() == 1 && !job.task.spare && !job.kernel.regions[0].stencil &&
-                            stages_of(job.kernel.regions[0]).size() == 1;
+      const bool is_small = job.kernel.regions.size() == 1 && !job.kernel.op && !job.task.spare &&
+                            !job.kernel.regions[0].stencil && stages_of(job.kernel.regions[0]).size() == 1;
       const bool ends = is_small && std::ranges::all_of(job.task.writes, is_final);
       // What is better recomputed than kept is not made early either.
       const bool may_be_early = is_small && job.kernel.origin.policy != Policy::prefer_recompute;

@@ -1,11 +1,21 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "tsched/plan/plan.hpp"
 
 namespace tsched::detail {
+
+/// The least bytes that a region moves, while its slots name buffers.
+[[nodiscard]] inline std::int64_t traffic_of(const Region& region, const std::vector<algo::Buffer>& buffers) {
+  const std::int64_t steps = region.stencil ? region.stencil->down.step * region.stencil->across.step : 1;
+  std::int64_t bytes = 0;
+  for (const Region::Slot& slot : region.slots)
+    bytes += std::min(region.elements() * steps * bits_of(slot.dtype) / 8, buffers[slot.argument].bytes);
+  return bytes;
+}
 
 /// A task with its kernel, while the plan is put together. Each `argument` in the kernel is still a buffer's number.
 struct Job {
@@ -13,6 +23,8 @@ struct Job {
   Kernel kernel{};
   /// It depends on a gradient.
   bool seeded = false;
+  /// If its region takes several points at a time, the same with one, as an epilogue takes them.
+  std::optional<Region> pointwise{};
 
   [[nodiscard]] bool is_backward() const { return seeded || kernel.origin.phase != Phase::forward; }
 
@@ -49,12 +61,32 @@ struct Job {
     for (Region& region : other.kernel.regions) add(std::move(region));
   }
 
+  /// Its kernel, with argument numbers in place of buffers.
+  [[nodiscard]] Kernel numbered(const std::vector<algo::Buffer>& buffers) const {
+    Kernel result = kernel;
+    std::vector<std::size_t> arguments = task.reads;
+    arguments.insert(arguments.end(), task.writes.begin(), task.writes.end());
+    const auto renumber = [&](std::size_t& buffer) {
+      buffer = std::ranges::find(arguments, buffer) - arguments.begin();
+    };
+    for (KernelOperand& operand : result.operands) renumber(operand.argument);
+    for (Region& region : result.regions) {
+      for (Region::Slot& slot : region.slots) renumber(slot.argument);
+    }
+    for (const std::size_t buffer : arguments) result.argument_bytes.push_back(buffers[buffer].bytes);
+    return result;
+  }
+
   /// Whether the buffer `write` may share the bytes of the buffer `read`.
   [[nodiscard]] bool can_overwrite(std::size_t read, std::size_t write) const {
-    if (kernel.op) {
+    if (kernel.op && kernel.regions.empty()) {
       return std::ranges::count(updates(), std::pair(read, write)) == 1 &&
              std::ranges::count(kernel.operands, read, &KernelOperand::argument) == 1;
     }
+    const auto is_shared = [&](const KernelOperand& operand) {
+      return operand.argument == read || operand.argument == write;
+    };
+    if (std::ranges::any_of(kernel.operands, is_shared)) return false;
     for (const Region& region : kernel.regions) {
       std::vector<int> readers;
       std::vector<int> writers;

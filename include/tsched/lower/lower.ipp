@@ -8,6 +8,7 @@
 
 #include "tsched/fusion/build_region.hpp"
 #include "tsched/lower/bundle.hpp"
+#include "tsched/lower/fuse_products.hpp"
 #include "tsched/lower/lower.hpp"
 #include "tsched/lower/make_jobs.hpp"
 #include "tsched/lower/order_jobs.hpp"
@@ -25,9 +26,10 @@ class Lowering {
     }
   }
 
-  [[nodiscard]] Plan run(LoweringOptions options) && {
+  [[nodiscard]] Plan run(const LoweringOptions& options) && {
     assign_storage();
     std::vector<Job> jobs = make_jobs(*data_, *fusion_, std::move(storage_), buffers(), index_type_, options.spares);
+    if (fusion_->enabled && options.products.may_fuse) jobs = fuse_products(std::move(jobs), buffers(), options);
     if (fusion_->enabled) jobs = bundle_jobs(std::move(jobs), plan_);
     for (Job& job : order_jobs(std::move(jobs), plan_, index_type_, options)) finish(std::move(job));
     return std::move(plan_);
@@ -142,25 +144,15 @@ class Lowering {
                  8 * to.bytes == job.kernel.regions[0].elements() * bits_of(slot.dtype);
         };
         if (!from.external && !to.external && from.bytes == to.bytes &&
-            (job.kernel.op || std::ranges::any_of(job.kernel.regions[0].slots, fills)) &&
+            (job.kernel.regions.empty() || std::ranges::any_of(job.kernel.regions[0].slots, fills)) &&
             job.can_overwrite(task.reads[read], task.writes[write])) {
           task.in_place.push_back({read, write});
         }
       }
     }
 
-    std::vector<std::size_t> arguments = task.reads;
-    arguments.insert(arguments.end(), task.writes.begin(), task.writes.end());
-    const auto renumber = [&](std::size_t& buffer) {
-      buffer = std::ranges::find(arguments, buffer) - arguments.begin();
-    };
-    for (KernelOperand& operand : job.kernel.operands) renumber(operand.argument);
-    for (Region& region : job.kernel.regions) {
-      for (Region::Slot& slot : region.slots) renumber(slot.argument);
-    }
-    for (const std::size_t buffer : arguments) job.kernel.argument_bytes.push_back(buffers()[buffer].bytes);
+    plan_.kernels.push_back(job.numbered(buffers()));
     plan_.tasks.tasks.push_back(std::move(task));
-    plan_.kernels.push_back(std::move(job.kernel));
   }
 
   const GraphData* data_;
@@ -171,7 +163,7 @@ class Lowering {
   Plan plan_;
 };
 
-TSCHED_API Plan lower(const Graph& graph, const Fusion& fusion, LoweringOptions options) {
+TSCHED_API Plan lower(const Graph& graph, const Fusion& fusion, const LoweringOptions& options) {
   return Lowering(graph, fusion).run(options);
 }
 

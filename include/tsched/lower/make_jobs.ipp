@@ -110,11 +110,11 @@ class JobMaker {
     job.task.name = job.kernel.origin.op;
     for (const ValueId id : group.members) take_origin(job, data_->entries[id].node);
     job.kernel.provenance = provenance_.of_group(group, *fusion_, storage_);
-    const Region& region = job.kernel.regions[0];
-    for (const Region::Slot& slot : region.slots) {
-      const std::int64_t steps = region.stencil ? region.stencil->down.step * region.stencil->across.step : 1;
-      const std::int64_t touched = region.elements() * steps * bits_of(slot.dtype) / 8;
-      job.kernel.traffic += std::min(touched, (*buffers_)[slot.argument].bytes);
+    job.kernel.traffic = traffic_of(job.kernel.regions[0], *buffers_);
+    if (job.kernel.regions[0].points > 1 && !job.kernel.regions[0].stencil) {
+      Group single = group;
+      single.is_pointwise = true;
+      job.pointwise = build_region(*data_, *fusion_, storage_, single, index_type_);
     }
     return job;
   }

@@ -16,7 +16,7 @@ class JobOrder {
   JobOrder(std::vector<Job>& jobs, Plan& plan, DType index_type)
       : jobs_(&jobs), plan_(&plan), index_type_(index_type) {}
 
-  void run(LoweringOptions options) && {
+  void run(const LoweringOptions& options) && {
     split_ = options.split;
     if (options.waits_for_host_ops) keep_state_for_host_ops();
     delay_recomputation();
@@ -195,7 +195,8 @@ class JobOrder {
   std::vector<Job> copies_;
 };
 
-TSCHED_API std::vector<Job> order_jobs(std::vector<Job> jobs, Plan& plan, DType index_type, LoweringOptions options) {
+TSCHED_API std::vector<Job> order_jobs(std::vector<Job> jobs, Plan& plan, DType index_type,
+                                       const LoweringOptions& options) {
   JobOrder(jobs, plan, index_type).run(options);
   return jobs;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Which values lie in memory, and not only in a fused kernel's registers. Epilogues, the min cut and fusion ask here.
+// Which values lie in memory, and not only in a fused kernel's registers. The min cut and fusion ask here.
 
 #include <cstdint>
 #include <vector>
@@ -14,7 +14,8 @@ namespace tsched::detail {
 /// the value under it.
 enum class Stored : std::uint8_t {
   no,       ///< nothing needs it there, though fusion may still find it cheaper to store than to repeat
-  likely,   ///< forward reads it before and after a library kernel, as it does a residual stream
+  likely,   ///< forward reads it before and after a library kernel, as it does a residual stream; or an epilogue makes
+            ///< it
   result,   ///< it is an output, a new value of state, or saved for backward
   operand,  ///< it is an input or state, or a library kernel reads or writes it
 };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tsched/ops/gradient.hpp"
+#include "tsched/ops/matmul.hpp"
 #include "tsched/ops/place.hpp"
 #include "tsched/passes/stored_values.hpp"
 
@@ -31,6 +32,23 @@ inline void note_reads_across_libraries(const GraphData& data, std::vector<Store
   }
 }
 
+/// A large 16-bit product adds its bias in an epilogue, so the sum is stored in its place. A library's epilogue needs
+/// that bias stored in the product's type.
+inline void note_biases(const GraphData& data, std::vector<Stored>& stored) {
+  for (const Node& node : data.nodes) {
+    if (node.op.as<Add>() == nullptr) continue;
+    const TensorType& type = data.type(node.results[0]);
+    const ValueId bias = data.base_of(node.inputs[1]);
+    if (data.producer(data.base_of(node.inputs[0])).op.as<op::MatMul>() == nullptr || !is_half(type.dtype) ||
+        type.elements() < 1 << 16 || data.type(bias).count() != type.shape.back() ||
+        data.producer(bias).inputs.empty()) {
+      continue;
+    }
+    raise_to(stored[node.results[0]], Stored::likely);
+    raise_to(stored[bias], Stored::result);
+  }
+}
+
 TSCHED_API std::vector<Stored> stored_values(const GraphData& data) {
   std::vector<Stored> stored(data.entries.size());
   for (const Node& node : data.nodes) {
@@ -41,6 +59,7 @@ TSCHED_API std::vector<Stored> stored_values(const GraphData& data) {
       raise_to(stored[data.base_of(input)], node.is_effect() ? Stored::result : Stored::operand);
   }
   note_reads_across_libraries(data, stored);
+  note_biases(data, stored);
   return stored;
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tsched/algo/task_graph.hpp"
+#include "tsched/core/queue.hpp"
 #include "tsched/graph/control.hpp"
 #include "tsched/graph/node.hpp"
 #include "tsched/plan/region.hpp"
@@ -41,8 +42,8 @@ struct Provenance {
   }
 };
 
-/// What one task runs: fused regions that do not depend on each other, or one op that a backend has a kernel for.
-/// Its arguments are the task's reads and then its writes.
+/// What one task runs: fused regions that do not depend on each other, one op that a backend has a kernel for, or
+/// a product and then a region that reads it. Its arguments are the task's reads and then its writes.
 struct Kernel {
   Origin origin{};
   std::vector<Region> regions{};
@@ -75,6 +76,17 @@ struct Kernel {
     return types;
   }
 
+  /// A product that only its own region reads need not be stored. Its `argument` is then the one after the last, which
+  /// stands for the start of the workspace.
+  [[nodiscard]] bool keeps_product() const { return operands.back().argument < argument_bytes.size(); }
+
+  /// What such a product takes there, if it is computed before its region.
+  [[nodiscard]] std::int64_t scratch_bytes() const {
+    return keeps_product()
+               ? 0
+               : round_up(product(operands.back().layout.sizes) * bytes_of(operands.back().dtype), buffer_alignment);
+  }
+
   /// Whether it is an op with a `launch` of its own, such as a user's.
   [[nodiscard]] bool is_users() const { return op && op->has_launch(); }
 
@@ -93,9 +105,15 @@ struct Kernel {
     for (const KernelOperand& operand : operands)
       shapes.push_back(cat(operand.dtype, "[", join(operand.layout.sizes), "]"));
     if (!op && !regions.empty()) shapes.push_back(!subject.empty() ? subject : cat(regions[0].elements(), " elements"));
-    return cat(op ? op->name() : "fused kernel", " (", join(shapes), regions.size() > 1 ? ", ..." : "", ") for ",
-               origin);
+    return cat(op ? op->name() : "fused kernel", " (", join(shapes), regions.size() > 1 ? ", ..." : "",
+               op && !regions.empty() ? ") with an epilogue for " : ") for ", origin);
   }
+};
+
+/// Two ways to do the same work.
+struct Alternatives {
+  std::vector<Kernel> apart{};
+  std::vector<Kernel> together{};
 };
 
 /// The buffers that a task writes, or updates a slice of.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tsched/core/linkage.hpp"
+#include "tsched/core/tensor_type.hpp"
 #include "tsched/formula/scalar.hpp"
 
 namespace tsched::detail {
@@ -125,6 +126,9 @@ struct Stage {
 
 /// Sorts a region's code into its stages, in the order in which they run.
 [[nodiscard]] TSCHED_API std::vector<Stage> stages_of(const Region& region);
+
+/// Copies one buffer to another.
+[[nodiscard]] TSCHED_API Region copy_region(std::size_t from, std::size_t to, const TensorType& type, DType index_type);
 
 /// Whether `write` may lie in the bytes of `read`: each element is read only by the thread that overwrites it, first.
 [[nodiscard]] TSCHED_API bool may_overwrite(const Region& region, int read, int write);

@@ -38,6 +38,15 @@ TSCHED_API std::vector<Stage> stages_of(const Region& region) {
   return stages;
 }
 
+TSCHED_API Region copy_region(std::size_t from, std::size_t to, const TensorType& type, DType index_type) {
+  return {.rows = type.elements(),
+          .index_type = index_type,
+          .code = {{.opcode = Opcode::variable, .type = index_type, .immediate = Region::row_variable},
+                   {.opcode = Opcode::load, .type = type.dtype, .args = {0, -1, -1}}},
+          .slots = {{from, type.dtype, false}, {to, type.dtype, true}},
+          .stores = {{.slot = 1, .offset = 0, .value = 1, .per_element = true}}};
+}
+
 TSCHED_API bool may_overwrite(const Region& region, int read, int write) {
   const auto store = std::ranges::find(region.stores, write, &Region::Store::slot);
   const DType type = region.slots[read].dtype;

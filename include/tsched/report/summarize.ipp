@@ -31,7 +31,7 @@ inline void list_step(const Plan& plan, std::size_t index, Report::Step step, co
   step.microseconds = plan.tasks.tasks[index].cost;
   step.bytes = kernel.traffic;
   step.fused_bytes = kernel.provenance.fused_bytes;
-  step.fused = !kernel.op;
+  step.fused = !kernel.regions.empty();
   steps.push_back(std::move(step));
   for (const std::shared_ptr<Plan>& body : kernel.bodies) {
     Report::Step next = inner;

@@ -161,7 +161,11 @@ struct Subsample {
   }
   GraphData& data = data_of(call.graph);
   const Values operands = data.values(conv.inputs);
-  if (4 * call.results[0].bytes() - 5 * operands[0].type().bytes() < overhead_bytes) return std::nullopt;
+  // It also adds two 16-bit products of the input by a square, and one of the filter in f32.
+  const std::int64_t inputs = operands[0].shape()[3].value();
+  const std::int64_t product_bytes = inputs * (operands[0].type().elements() / 60 + operands[1].type().elements() / 8);
+  if (4 * call.results[0].bytes() - 5 * operands[0].type().bytes() < overhead_bytes + product_bytes)
+    return std::nullopt;
   return conv_norm(op, operands[0], operands[1], call);
 }
 

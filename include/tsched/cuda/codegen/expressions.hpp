@@ -152,6 +152,29 @@ struct Spread {
   }
 }
 
+[[nodiscard]] inline const char* operation_of(const Instruction& reduction) {
+  return reduction.opcode == Opcode::reduce_sum ? "SUM" : reduction.opcode == Opcode::reduce_max ? "MAX" : "MIN";
+}
+
+[[nodiscard]] inline std::string identity_of(const Instruction& reduction) {
+  if (reduction.opcode == Opcode::reduce_sum) return "0";
+  const char* most = is_real(reduction.type)        ? "__uint_as_float(0x7f800000)"
+                     : reduction.type == DType::i64 ? "0x7fffffffffffffffLL"
+                                                    : "0x7fffffff";
+  return reduction.opcode == Opcode::reduce_min ? most : cat("-", most, " - 1");
+}
+
+/// The code for these loads' offsets and guards.
+[[nodiscard]] inline std::vector<int> addresses_of(const Region& region, const std::vector<int>& loads) {
+  std::vector<int> roots;
+  for (const int id : loads) {
+    for (const int arg : region.code[id].args) {
+      if (arg >= 0) roots.push_back(arg);
+    }
+  }
+  return region.cone(roots);
+}
+
 /// Writes the code that a thread runs for its V elements, into one C++ scope. Value n is called tn.
 class ScopeWriter {
  public:
@@ -226,6 +249,30 @@ class ScopeWriter {
     for (const int id : ids) {
       if (!knows(id)) define(id, true);
     }
+  }
+
+  /// Computes these values into registers, for all the code that follows in the scope.
+  void hoist(std::vector<int> values) {
+    const std::vector<int> ids = region_->cone(values);
+    write_uniform(ids);
+    std::erase_if(values, [&](int id) { return !varies(id); });
+    for (const int id : values) *out_ += cat(register_type(region_->code[id].type), " i", id, "[", vector_, "];\n");
+    ScopeWriter loop = *this;
+    loop.open_varying(ids);
+    for (const int id : values) *out_ += cat("i", id, "[l] = ", loop.name(id), ";\n");
+    *out_ += "}\n";
+    for (const int id : values) give(id, cat("i", id, "[l]"));
+  }
+
+  /// The statement that folds a reduction's term into `total`.
+  [[nodiscard]] std::string accumulation(const Instruction& reduction, const std::string& total) const {
+    const Instruction& term = region_->code[reduction.args[0]];
+    if (reduction.opcode == Opcode::reduce_sum && term.opcode == Opcode::multiply && term.type == DType::f32 &&
+        knows(term.args[0]) && knows(term.args[1])) {
+      return cat(total, " = fmaf(", name(term.args[0]), ", ", name(term.args[1]), ", ", total, ");\n");
+    }
+    return cat(total, " = fold<", operation_of(reduction), ", ", register_type(reduction.type), ">(", total, ", ",
+               name(reduction.args[0]), ");\n");
   }
 
   /// Writes the values and then the stores. `also` gives more statements for the loop over `l`.

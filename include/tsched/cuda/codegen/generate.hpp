@@ -6,6 +6,7 @@
 
 #include "tsched/cuda/codegen/prelude.hpp"
 #include "tsched/cuda/codegen/region_writer.hpp"
+#include "tsched/cuda/product/tensor_map.hpp"
 #include "tsched/cuda/stencil/chooser.hpp"
 #include "tsched/cuda/stencil/writer.hpp"
 #include "tsched/plan/plan.hpp"
@@ -22,6 +23,8 @@ struct Generated {
     int cluster = 1;
     /// Dynamic shared memory.
     std::int64_t shared_bytes = 0;
+    /// Their tensor maps follow the workspace.
+    std::vector<BoxedTensor> maps{};
   };
 
   std::string method{};

@@ -15,7 +15,7 @@
 
 namespace tsched::detail::cuda {
 
-/// Machine code, or the compiler's error log.
+/// Machine code, unless the compiler failed, and its errors or warnings.
 struct Cubin {
   std::string code{};
   std::string error{};
@@ -34,12 +34,14 @@ inline constexpr std::array nvrtc_options{"--std=c++17", "--fmad=false", "--mini
 }
 
 /// `architecture` is 90 for sm_90. It needs no GPU, and the source may include nothing.
-[[nodiscard]] inline Cubin compile_source(const std::string& source, int architecture) {
+[[nodiscard]] inline Cubin compile_source(const std::string& source, int architecture,
+                                          std::vector<const char*> options = {}) {
   nvrtcProgram program = nullptr;
   nvrtcResult status = nvrtcCreateProgram(&program, source.c_str(), "tsched.cu", 0, nullptr, nullptr);
   if (status != NVRTC_SUCCESS) return {"", nvrtcGetErrorString(status), status == NVRTC_ERROR_OUT_OF_MEMORY};
-  const std::string target = cat("--gpu-architecture=sm_", architecture);
-  std::vector<const char*> options(nvrtc_options.begin(), nvrtc_options.end());
+  // The suffix allows Hopper's tensor-core instructions.
+  const std::string target = cat("--gpu-architecture=sm_", architecture, architecture == 90 ? "a" : "");
+  options.insert(options.end(), nvrtc_options.begin(), nvrtc_options.end());
   options.push_back(target.c_str());
   status = nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   Cubin cubin{.is_out_of_memory = status == NVRTC_ERROR_OUT_OF_MEMORY};
@@ -47,12 +49,11 @@ inline constexpr std::array nvrtc_options{"--std=c++17", "--fmad=false", "--mini
   if (status == NVRTC_SUCCESS && nvrtcGetCUBINSize(program, &size) == NVRTC_SUCCESS) {
     cubin.code.resize(size);
     nvrtcGetCUBIN(program, cubin.code.data());
-  } else {
-    nvrtcGetProgramLogSize(program, &size);
-    std::string log(size + 1, '\0');
-    nvrtcGetProgramLog(program, log.data());
-    cubin.error = cat(nvrtcGetErrorString(status), "\n", log.c_str());
   }
+  nvrtcGetProgramLogSize(program, &size);
+  std::string log(size + 1, '\0');
+  nvrtcGetProgramLog(program, log.data());
+  cubin.error = status == NVRTC_SUCCESS ? log.c_str() : cat(nvrtcGetErrorString(status), "\n", log.c_str());
   nvrtcDestroyProgram(&program);
   return cubin;
 }

@@ -17,15 +17,17 @@ namespace tsched::detail::cuda {
 /// reductions, computes what depends on them, and broadcasts it to the sweepers through shared memory.
 class RegionWriter {
  public:
-  RegionWriter(const Region& region, const Tiling& tiling)
-      : region_(&region), g_(region, tiling), stages_(stages_of(region)) {
+  /// With `given_parts`, another kernel runs the first sweep, and leaves so many partial totals for each lane.
+  RegionWriter(const Region& region, const Tiling& tiling, std::int64_t given_parts = 0)
+      : region_(&region), g_(region, tiling), stages_(stages_of(region)), given_parts_(given_parts) {
     for (const Instruction& instruction : region.code) {
       const bool reads = instruction.opcode == Opcode::load || is_reduction(instruction.opcode);
       from_memory_.push_back(
           reads || std::ranges::any_of(instruction.args, [&](int arg) { return arg >= 0 && from_memory_[arg]; }));
       partials_at_.push_back(workspace_);
       if (is_reduction(instruction.opcode) && is_split()) {
-        workspace_ += round_up(g_.parts * g_.tiles * g_.tile_lanes * bytes_of(instruction.type), 256);
+        workspace_ +=
+            round_up(parts_of(instruction.immediate) * g_.tiles * g_.tile_lanes * bytes_of(instruction.type), 256);
       }
     }
   }
@@ -35,6 +37,11 @@ class RegionWriter {
   [[nodiscard]] int launches() const { return is_split() ? static_cast<int>(stages_.size()) : 1; }
   [[nodiscard]] std::int64_t blocks(int launch) const {
     return g_.tiles * (is_split() && !stages_[launch].sweeps() ? 1 : g_.parts);
+  }
+
+  /// Where one of the first sweep's reductions has its partial totals, and how many elements apart they lie.
+  [[nodiscard]] std::string given_partials(std::size_t which) const {
+    return cat("workspace + ", partials_at_[stages_[0].reductions[which]], ", ", g_.tiles * g_.tile_lanes);
   }
 
   [[nodiscard]] std::string body(int launch) {
@@ -58,23 +65,17 @@ class RegionWriter {
   }
 
  private:
-  [[nodiscard]] bool is_split() const { return g_.parts > 1 && !g_.cluster && stages_.size() > 1; }
+  [[nodiscard]] bool is_split() const {
+    return given_parts_ > 0 || (g_.parts > 1 && !g_.cluster && stages_.size() > 1);
+  }
+  [[nodiscard]] std::int64_t parts_of(std::int64_t k) const {
+    return k == 0 && given_parts_ > 0 ? given_parts_ : g_.parts;
+  }
   [[nodiscard]] const char* type_of(int id) const { return register_type(region_->code[id].type); }
   [[nodiscard]] int lanes_per_thread() const { return g_.by_column ? g_.vector : 1; }
 
-  [[nodiscard]] const char* operation(int id) const {
-    const Opcode opcode = region_->code[id].opcode;
-    return opcode == Opcode::reduce_sum ? "SUM" : opcode == Opcode::reduce_max ? "MAX" : "MIN";
-  }
-
-  [[nodiscard]] std::string identity(int id) const {
-    const Instruction& reduction = region_->code[id];
-    if (reduction.opcode == Opcode::reduce_sum) return "0";
-    const char* most = is_real(reduction.type)        ? "__uint_as_float(0x7f800000)"
-                       : reduction.type == DType::i64 ? "0x7fffffffffffffffLL"
-                                                      : "0x7fffffff";
-    return reduction.opcode == Opcode::reduce_min ? most : cat("-", most, " - 1");
-  }
+  [[nodiscard]] const char* operation(int id) const { return operation_of(region_->code[id]); }
+  [[nodiscard]] std::string identity(int id) const { return identity_of(region_->code[id]); }
 
   void write_thread_roles() {
     // Consecutive blocks take consecutive tiles, for locality, unless a cluster needs them on one tile.
@@ -153,10 +154,10 @@ class RegionWriter {
 
   /// Each block reduces all of its tile's partial totals itself, in a fixed order: no extra kernel, and no atomics.
   void read_partials(int k) {
-    const std::int64_t turns = ceil_div(g_.parts, g_.depth);
+    const std::int64_t turns = ceil_div(parts_of(k), g_.depth);
     out_ += cat("_Pragma(\"unroll ", std::min<std::int64_t>(turns, 4), "\") for (int turn = 0; turn < ", turns,
                 "; ++turn) {\n", "const Index from = turn * ", g_.depth, " + ty;\nconst bool live = sweeper && from < ",
-                g_.parts, ";\n");
+                parts_of(k), ";\n");
     for (const int id : stages_[k].reductions) {
       out_ +=
           cat("const auto v", id, " = load<", memory_type(region_->code[id].type), ", ", lanes_per_thread(), ">",
@@ -220,15 +221,7 @@ class RegionWriter {
       out_ += cat(type_of(id), " i", id, "[", count, "];\nEACH(l, ", count, ") i", id, "[l] = hand", k, "_", id,
                   "[tx * ", lanes_per_thread(), " + l];\n");
     }
-    const std::vector<int> ids = region_->cone(own);
-    scope.write_uniform(ids);
-    std::erase_if(own, [&](int id) { return !scope.varies(id); });
-    for (const int id : own) out_ += cat(type_of(id), " i", id, "[", g_.vector, "];\n");
-    ScopeWriter loop = scope;
-    loop.open_varying(ids);
-    for (const int id : own) out_ += cat("i", id, "[l] = ", loop.name(id), ";\n");
-    out_ += "}\n";
-    for (const int id : own) scope.give(id, cat("i", id, "[l]"));
+    scope.hoist(own);
     for (const int id : handed) scope.give(id, cat("i", id, scope.varies(id) ? "[l]" : "[0]"));
   }
 
@@ -257,16 +250,6 @@ class RegionWriter {
 
   [[nodiscard]] std::int64_t turns() const { return ceil_div(g_.chunks, g_.parts); }
 
-  [[nodiscard]] std::vector<int> addresses_of(const std::vector<int>& loads) const {
-    std::vector<int> roots;
-    for (const int id : loads) {
-      for (const int arg : region_->code[id].args) {
-        if (arg >= 0) roots.push_back(arg);
-      }
-    }
-    return region_->cone(roots);
-  }
-
   /// A sweep with registers for only one row at a time would stall on each, so it prefetches a later row into L2.
   void write_prefetch(int k, std::int64_t rounds, const std::vector<int>& loads, ScopeWriter scope) {
     std::vector<int> middles;
@@ -277,7 +260,7 @@ class RegionWriter {
     }
     out_ += cat("if (round + 2 < ", rounds, ") {\nconst Index step = ", first_row(k, 1, "(round + 2)"),
                 ", row = step * ", g_.by_column ? 1 : g_.vector, ";\n");
-    scope.write_uniform(addresses_of(middles));
+    scope.write_uniform(addresses_of(*region_, middles));
     for (const int id : middles) out_ += scope.prefetch(id);
     out_ += "}\n";
   }
@@ -296,7 +279,7 @@ class RegionWriter {
   /// Takes what it can from the vector load's registers, and loads the elements beyond its end one by one.
   void write_shifted(const ShiftedLoad& load, int batch, const std::string& each_row, ScopeWriter scope) {
     out_ += cat(type_of(load.id), " n", load.id, "[", batch, "][", g_.vector, "];\n", each_row);
-    const std::vector<int> addresses = addresses_of({load.id});
+    const std::vector<int> addresses = addresses_of(*region_, {load.id});
     scope.write_uniform(addresses);
     scope.open_varying(addresses);
     const int guard = region_->code[load.id].args[1];
@@ -341,7 +324,7 @@ class RegionWriter {
     }
     out_ += each_row;
     ScopeWriter loading = scope;
-    loading.write_uniform(addresses_of(loads));
+    loading.write_uniform(addresses_of(*region_, loads));
     for (const int id : loads) {
       if (resident_from(id).value_or(k) == k) out_ += cat("v", id, "[u] = ", loading.vector_load(id, "live"), ";\n");
     }
@@ -354,27 +337,16 @@ class RegionWriter {
     out_ += cat(each_row, "if (!live) continue;\n");
     scope.write(stage.element_code, stage.element_stores, "", [&] {
       std::string text;
-      for (const int id : stage.reductions) text += accumulation(id, scope);
+      for (const int id : stage.reductions) text += scope.accumulation(region_->code[id], cat("a", id, "[l]"));
       return text;
     });
     out_ += "}\n}\n}\n";
   }
 
-  [[nodiscard]] std::string accumulation(int id, const ScopeWriter& scope) const {
-    const Instruction& reduction = region_->code[id];
-    const Instruction& term = region_->code[reduction.args[0]];
-    const std::string total = cat("a", id, "[l]");
-    if (reduction.opcode == Opcode::reduce_sum && term.opcode == Opcode::multiply && term.type == DType::f32 &&
-        scope.knows(term.args[0]) && scope.knows(term.args[1])) {
-      return cat(total, " = fmaf(", scope.name(term.args[0]), ", ", scope.name(term.args[1]), ", ", total, ");\n");
-    }
-    return cat(total, " = fold<", operation(id), ", ", type_of(id), ">(", total, ", ", scope.name(reduction.args[0]),
-               ");\n");
-  }
-
   const Region* region_;
   Geometry g_;
   std::vector<Stage> stages_;
+  std::int64_t given_parts_;
   /// Whether each value depends on a load or a total.
   std::vector<bool> from_memory_;
   std::vector<std::int64_t> partials_at_;

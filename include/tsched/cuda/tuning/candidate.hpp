@@ -71,6 +71,10 @@ struct Offer {
     std::vector<void*> parameters;
     for (std::byte*& pointer : pointers) parameters.push_back(static_cast<void*>(&pointer));
     for (std::size_t i = 0; i < launches.size(); ++i) {
+      std::vector<CUtensorMap> maps;
+      for (const BoxedTensor& tensor : launches[i].maps) maps.push_back(encode(tensor, pointers[tensor.argument]));
+      parameters.resize(pointers.size());
+      for (CUtensorMap& map : maps) parameters.push_back(&map);
       cudaLaunchAttribute cluster{};
       cluster.id = cudaLaunchAttributeClusterDimension;
       cluster.val.clusterDim = {static_cast<unsigned>(launches[i].cluster), 1, 1};

@@ -26,6 +26,9 @@ struct Choice {
   std::string cubin{};
   /// Of the source that the machine code was built from.
   std::uint64_t source_hash = 0;
+  /// For a product with a region: how much longer the two take in turn than each alone, when it has the cache to
+  /// itself.
+  double interference = 0;
 };
 
 /// The latest choices that fit in so many bytes, for any number of threads.
@@ -81,9 +84,11 @@ class ChoiceCache {
     lines.imbue(std::locale::classic());
     Choice choice;
     std::int64_t nanoseconds = 0;
-    std::getline(lines >> nanoseconds >> choice.source_hash >> std::ws, choice.method, ';');
+    std::int64_t interference = 0;
+    std::getline(lines >> nanoseconds >> interference >> choice.source_hash >> std::ws, choice.method, ';');
     if (!lines) return std::nullopt;
     choice.microseconds = static_cast<double>(nanoseconds) / 1e3;
+    choice.interference = static_cast<double>(interference) / 1e3;
     choice.cubin = text->substr(lines.tellg());
     return choice;
   }
@@ -92,7 +97,10 @@ class ChoiceCache {
   Choice store(const std::string& key, Choice choice) const {
     const auto nanoseconds = static_cast<std::int64_t>(choice.microseconds * 1e3);
     choice.microseconds = static_cast<double>(nanoseconds) / 1e3;
-    if (!disk_.store(key, cat(nanoseconds, " ", choice.source_hash, " ", choice.method, ";", choice.cubin)))
+    const auto interference = static_cast<std::int64_t>(choice.interference * 1e3);
+    choice.interference = static_cast<double>(interference) / 1e3;
+    if (!disk_.store(
+            key, cat(nanoseconds, " ", interference, " ", choice.source_hash, " ", choice.method, ";", choice.cubin)))
       unsaved().store(scope_ + key, choice);
     return choice;
   }

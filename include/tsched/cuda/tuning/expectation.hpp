@@ -10,8 +10,6 @@
 
 #include "tsched/backend/attention_problem.hpp"
 #include "tsched/cuda/tuning/definition.hpp"
-#include "tsched/ops/activations.hpp"
-#include "tsched/ops/fused_product.hpp"
 #include "tsched/ops/indexing/kernels.hpp"
 #include "tsched/ops/norm/norm.hpp"
 
@@ -139,33 +137,6 @@ class DefinedAttention {
   return results;
 }
 
-[[nodiscard]] inline std::vector<Expectation> product_expectations(const FusedProduct& op, const Kernel& kernel) {
-  using Step = FusedProduct::Step;
-  using Extra = FusedProduct::Extra;
-  const KernelOperand& a = kernel.operands[0];
-  const std::int64_t columns = kernel.operands[1].layout.sizes[1];
-  const auto biased = [=, &kernel](std::int64_t offset) {
-    return defined_product(kernel, offset) + (op.bias ? probe_value(kernel.operands[2], offset % columns) : 0);
-  };
-  const auto result = [=, &kernel](std::int64_t offset) {
-    const auto gelu = [](double x) { return x / (1 + std::exp(-x * (TanhGelu::linear + TanhGelu::cubic * x * x))); };
-    if (!op.has_operand()) return op.step == Step::gelu ? gelu(biased(offset)) : biased(offset);
-    const double x = probe_value(kernel.operands[op.input_count() - 1], offset);
-    return op.step == Step::add ? biased(offset) + x : biased(offset) * (gelu(x + 1e-5) - gelu(x - 1e-5)) / 2e-5;
-  };
-  const auto sums = [=](std::int64_t offset) {
-    const bool by_row = op.extra == Extra::row_sums;
-    double sum = 0;
-    for (std::int64_t i = 0; i < a.layout.sizes[by_row ? 1 : 0]; ++i) {
-      sum += by_row ? probe_value(a, offset * a.layout.strides[0] + i * a.layout.strides[1])
-                    : result(i * columns + offset);
-    }
-    return sum;
-  };
-  if (op.extra == Extra::none) return {result};
-  return {result, op.extra == Extra::gelu_input ? Expectation(biased) : Expectation(sums)};
-}
-
 [[nodiscard]] inline std::vector<Expectation> norm_expectations(const op::Norm& op, const Kernel& kernel) {
   const KernelOperand& x = kernel.operands[0];
   const std::int64_t columns = x.layout.sizes.back();
@@ -218,7 +189,6 @@ class DefinedAttention {
 [[nodiscard]] inline std::vector<Expectation> expectations_of(const Kernel& kernel) {
   if (const std::optional<AttentionProblem> problem = AttentionProblem::of(kernel))
     return attention_expectations(*problem);
-  if (const auto* fused = kernel.op->as<FusedProduct>()) return product_expectations(*fused, kernel);
   if (const auto* normalizing = kernel.op->as<op::Norm>()) return norm_expectations(*normalizing, kernel);
   if (kernel.op->as<SumByIndex>() != nullptr) return sum_by_index_expectations(kernel);
   // These kernels are our own, and have no rivals.

@@ -26,12 +26,15 @@ class Trial {
 
   Trial(const Kernel& kernel, const Module& probes, cudaStream_t stream)
       : kernel_(&kernel), probes_(&probes), stream_(stream), buffers_(kernel.argument_bytes.size()) {
-    if (kernel.op) expectations_ = expectations_of(kernel);
-    for (std::size_t i = 0; i < kernel.operands.size(); ++i)
-      buffers_[kernel.operands[i].argument] = {kernel.operands[i].dtype, i >= kernel.input_count};
+    if (kernel.regions.empty()) expectations_ = expectations_of(kernel);
+    const auto note = [&](std::size_t argument, Buffer buffer) {
+      if (argument < buffers_.size()) buffers_[argument] = buffer;
+    };
     for (const Region& region : kernel.regions) {
-      for (const Region::Slot& slot : region.slots) buffers_[slot.argument] = {slot.dtype, slot.written};
+      for (const Region::Slot& slot : region.slots) note(slot.argument, {slot.dtype, slot.written});
     }
+    for (std::size_t i = 0; i < kernel.operands.size(); ++i)
+      note(kernel.operands[i].argument, {kernel.operands[i].dtype, i >= kernel.input_count});
     std::int64_t total = static_cast<std::int64_t>(buffers_.size() * sizeof(Sketch::value_type));
     Sizes starts;
     for (const std::int64_t bytes : kernel.argument_bytes) {
@@ -119,7 +122,7 @@ class Trial {
 
   /// Throws unless a convolution's last run is right at far more places than the host could check.
   void audit(const Sketch& sketch, const Platform& platform) const {
-    const std::optional<ConvProblem> problem = kernel_->op ? ConvProblem::of(*kernel_->op) : std::nullopt;
+    const std::optional<ConvProblem> problem = kernel_->regions.empty() ? ConvProblem::of(*kernel_->op) : std::nullopt;
     if (!problem) return;
     const KernelOperand& result = kernel_->operands[2];
     Audit search(*problem, *kernel_, arguments_, audit_budget(platform, result.dtype, problem->conv.is_3d()));
@@ -194,12 +197,16 @@ struct Tuned {
   double microseconds = HUGE_VAL;
   /// A candidate was skipped for lack of memory, so the winner should not be cached.
   bool lacked_memory = false;
+  /// Of a reference that was given.
+  double reference_microseconds = 0;
 };
 
-/// The fastest offer that gives the right result, or with `first_wins` the first. The reference is the first that runs
-/// and, for a library op, matches the op's definition. Where free memory would decide, it throws `OutOfMemory`.
+/// The fastest offer that gives the right result, or with `first_wins` the first. The reference is `given`, or else the
+/// first that runs and, for a library op, matches the op's definition. Where free memory would decide, it throws
+/// `OutOfMemory`.
 [[nodiscard]] inline Tuned tune(const Kernel& kernel, const std::vector<Offer>& offers, bool first_wins,
-                                const Platform& platform, const Module& probes, cudaStream_t stream) {
+                                const Platform& platform, const Module& probes, cudaStream_t stream,
+                                const Candidate& given = {}) {
   if (offers.empty()) fail("there is no kernel for it; no library offers one");
   // A workspace counts against the budget, and a limit that depended on the budget would let it change the results.
   const std::int64_t most_workspace = std::max(32_MiB, kernel.traffic / 2);
@@ -209,18 +216,21 @@ struct Tuned {
   const bool logs = detail::logs("tuning");
   Trial trial(kernel, probes, stream);
   std::optional<Trial::Sketch> reference;
+  if (given.launch) reference = trial.run(given);
+  const double reference_time = given.launch ? trial.microseconds(given, HUGE_VAL) : 0;
   Tuned best;
   std::string refusal;
   std::optional<std::string> shortage;
   for (const bool any_workspace : {false, true}) {
-    for (std::size_t i = 0; i < offers.size() && !(reference && (first_wins || any_workspace)); ++i) {
+    for (std::size_t i = 0; i < offers.size() && !(best.candidate.launch && (first_wins || any_workspace)); ++i) {
       try {
         const Candidate candidate = offers[i].build();
         if (candidate.workspace > (any_workspace ? static_cast<std::int64_t>(whole_device) : most_workspace))
           fail("its workspace is ", candidate.workspace, " bytes");
         const Trial::Sketch sketch = trial.run(candidate);
         if (!reference) trial.check_definition(sketch);
-        if (reference && !Trial::agree(*reference, sketch)) fail("its result is wrong: it differs from the first's");
+        if (reference && !Trial::agree(*reference, sketch))
+          fail("its result is wrong: it differs from the reference's");
         const double time = trial.microseconds(candidate, best.microseconds);
         // Near ties go to the earlier candidate or the one with less workspace, so that timing noise costs no memory.
         if (time < best.microseconds * (candidate.workspace > best.candidate.workspace ? 0.98 : 0.995)) {
@@ -243,6 +253,7 @@ struct Tuned {
   if (!best.candidate.launch)
     fail_call(cat("there is no kernel for it; ", shortage.value_or(refusal)), shortage.has_value());
   best.lacked_memory = shortage.has_value();
+  best.reference_microseconds = reference_time;
   return best;
 }
 

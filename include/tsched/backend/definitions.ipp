@@ -1,3 +1,0 @@
-#pragma once
-
-#include "tsched/backend/epilogues.ipp"

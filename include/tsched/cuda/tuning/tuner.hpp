@@ -1,0 +1,218 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <iterator>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "tsched/cuda/nvtx.hpp"
+#include "tsched/cuda/product/routes.hpp"
+#include "tsched/cuda/tuning/choice_cache.hpp"
+#include "tsched/cuda/tuning/parts.hpp"
+#include "tsched/cuda/tuning/trial.hpp"
+#include "tsched/cuda/vendor/extreme_scores.hpp"
+#include "tsched/cuda/vendor/library.hpp"
+
+namespace tsched::detail::cuda {
+
+/// Autotunes each distinct kernel: it gets the fastest of its candidates, from the cache or by timing them.
+class Tuner {
+ public:
+  /// Compiling and timing every candidate is slow. So a kernel that may never run gets a *draft*: its first candidate
+  /// that works. A product with a region is never drafted, since it is what the drafts are compared with.
+  enum class Goal : std::uint8_t {
+    time,   ///< only a time, of a draft
+    draft,  ///< a candidate that is ready to launch
+    best,
+  };
+
+  struct Problem {
+    Kernel kernel{};
+    bool is_draft = false;
+    bool is_launched = false;
+    /// After `solve`, empty only if it is not launched and no candidate works.
+    std::optional<Choice> known{};
+    /// For a product with a region, each by itself.
+    std::vector<const Problem*> parts{};
+    /// For a generated kernel: its tilings, and the index of the first one's source in the `CompilerPool`.
+    std::vector<Generated> ways{};
+    std::size_t first_source = 0;
+    Candidate chosen{};
+  };
+
+  /// By cache key.
+  using Problems = std::map<std::string, Problem>;
+
+  Tuner(const CudaQueue& queue, const Tuning& tuning, std::shared_ptr<std::remove_pointer_t<cudaStream_t>> stream)
+      : tuning_(tuning),
+        target_{queue.properties().major * 10 + queue.properties().minor, queue.properties().multiProcessorCount},
+        cache_(queue, tuning.deterministic                  ? "deterministic"
+                      : tuning.effort == algo::Effort::high ? "high"
+                                                            : "normal"),
+        stream_(std::move(stream)),
+        probes_(load(cat(prelude, probe_source, audit_source))) {}
+
+  [[nodiscard]] Libraries& libraries() { return libraries_; }
+  [[nodiscard]] const ProductRoutes& products() const { return products_; }
+  [[nodiscard]] const std::shared_ptr<const Module>& probes() const { return probes_; }
+
+  [[nodiscard]] std::shared_ptr<const Module> load(const std::string& source) const {
+    if (const std::optional<Choice> known = cache_.find(source)) return std::make_shared<Module>(Cubin{known->cubin});
+    const Cubin cubin = compile_source(source, target_.architecture);
+    auto module = std::make_shared<Module>(cubin);
+    cache_.store(source, {.cubin = cubin.code});
+    return module;
+  }
+
+  Problem& add(Problems& problems, const Kernel& kernel, Goal goal) {
+    const bool is_draft = goal != Goal::best && (!kernel.op || kernel.regions.empty());
+    const auto [entry, added] = problems.try_emplace(key_of(kernel) + (is_draft ? " draft" : ""));
+    Problem& problem = entry->second;
+    if (added) problem = {.kernel = kernel, .is_draft = is_draft, .known = cache_.find(entry->first)};
+    const bool was_known = problem.known.has_value();
+    if (added && was_known && !problem.known->cubin.empty()) {
+      problem.ways = ways_of(problem, problem.known->method);
+      if (problem.ways.empty() || hash_text(problem.ways[0].source) != problem.known->source_hash)
+        problem.known.reset();
+    }
+    const bool is_first_launch = goal != Goal::time && !std::exchange(problem.is_launched, true);
+    if (is_first_launch && problem.known && !on_behalf_of(kernel, [&] { return restore(problem); }))
+      problem.known.reset();
+    if (problem.known || !(added || was_known)) return problem;
+
+    problem.ways = ways_of(problem);
+    if (!kernel.op || kernel.regions.empty()) return problem;
+    for (const KernelPart& part : kernel_parts(kernel))
+      problem.parts.push_back(&add(problems, part.kernel, Goal::draft));
+    return problem;
+  }
+
+  /// Our own kernels compile on the other cores while the libraries' are timed. A kernel's parts come before it.
+  void solve(Problems& problems) {
+    const NvtxRange range("tsched tuning");
+    std::vector<Problems::value_type*> open;
+    for (auto& entry : problems) {
+      if (!entry.second.known) open.push_back(&entry);
+    }
+    const auto rank = [](const auto* entry) {
+      return std::tuple(entry->second.parts.size(), !entry->second.ways.empty(), !entry->second.kernel.op);
+    };
+    std::ranges::stable_sort(open, {}, rank);
+    std::vector<std::string> sources;
+    for (auto* entry : open) {
+      entry->second.first_source = sources.size();
+      for (const Generated& way : entry->second.ways) sources.push_back(way.source);
+    }
+    const CompilerPool compiler(std::move(sources), target_.architecture);
+    for (auto* entry : open) {
+      Problem& problem = entry->second;
+      try {
+        on_behalf_of(problem.kernel, [&] { time_candidates(entry->first, problem, compiler); });
+      } catch (const Error& error) {
+        if (problem.is_launched || is_out_of_memory(error)) throw;
+        log_line("tuning", "passed over: ", error.what());
+      }
+    }
+  }
+
+ private:
+  /// A fused kernel's cache key is the source of its first tiling. `add` checks the cached winner's source.
+  [[nodiscard]] std::string key_of(const Kernel& kernel) const {
+    if (!kernel.op) return generate(kernel, target_, tuning_.effort, 1)[0].source;
+    return Libraries::key_of(kernel) + products_.key_of(kernel);
+  }
+
+  /// If `method` is given, only that one.
+  [[nodiscard]] std::vector<Generated> ways_of(const Problem& problem, std::string_view method = {}) const {
+    if (problem.kernel.op)
+      return problem.is_draft ? std::vector<Generated>{} : products_.generate(problem.kernel, method);
+    const bool is_one = problem.is_draft || tuning_.deterministic || !method.empty();
+    return generate(problem.kernel, target_, tuning_.effort, is_one ? 1 : SIZE_MAX, method);
+  }
+
+  [[nodiscard]] std::vector<Offer> library_offers(const Kernel& kernel, std::optional<Vendor> wanted) {
+    if (!kernel.regions.empty()) {
+      const std::optional<BlasEpilogue> epilogue = kernel.op ? products_.library_epilogue(kernel) : std::nullopt;
+      return epilogue ? libraries_.epilogue_offers(kernel, *epilogue) : std::vector<Offer>{};
+    }
+    std::vector<Offer> offers = libraries_.offers(kernel, wanted);
+    const std::optional<AttentionProblem> attention = AttentionProblem::of(kernel);
+    if (!attention) return offers;
+    if (!extreme_scores_) extreme_scores_ = load(cat(prelude, extreme_scores_source));
+    for (Offer& offer : offers) {
+      offer.build = [this, attention, flash = std::move(offer.build)] {
+        const Candidate whole = with_extreme_scores(flash(), *attention, extreme_scores_, target_);
+        return needs_lengths(libraries_.platform(), *attention) ? with_lengths(whole, *attention, probes_) : whole;
+      };
+    }
+    return offers;
+  }
+
+  /// Returns false if the cached choice is no longer on offer.
+  bool restore(Problem& problem) {
+    const Choice& known = *problem.known;
+    if (!known.cubin.empty()) {
+      problem.chosen = load_generated(problem.ways[0], {known.cubin});
+      return true;
+    }
+    const std::vector<Offer> offers = library_offers(problem.kernel, vendor_of(known.method));
+    const auto offer = std::ranges::find(offers, known.method, &Offer::method);
+    if (offer != offers.end()) problem.chosen = offer->build();
+    return offer != offers.end();
+  }
+
+  void time_candidates(const std::string& key, Problem& problem, const CompilerPool& compiler) {
+    const Kernel& kernel = problem.kernel;
+    const std::vector<const Problem*>& parts = problem.parts;
+    const auto cubin = [&](std::size_t way) -> const Cubin& { return compiler.wait_for(problem.first_source + way); };
+    std::vector<Offer> offers;
+    for (std::size_t i = 0; i < problem.ways.size(); ++i)
+      offers.push_back({problem.ways[i].method, [&, i] { return load_generated(problem.ways[i], cubin(i)); }});
+    if (offers.empty() || !products_.is_forced())
+      std::ranges::move(library_offers(kernel, {}), std::back_inserter(offers));
+    const Candidate reference = parts.empty() ? Candidate{} : in_turn(kernel, {parts[0]->chosen, parts[1]->chosen});
+    const Tuned tuned = tune(kernel, offers, tuning_.deterministic || problem.is_draft, libraries_.platform(), *probes_,
+                             stream_.get(), reference);
+    problem.chosen = tuned.candidate;
+    Choice choice{tuned.candidate.method, tuned.microseconds};
+    if (!parts.empty()) {
+      const double alone = parts[0]->known->microseconds + parts[1]->known->microseconds;
+      choice.interference = kernel.regions[0].is_rare ? 0 : std::max(tuned.reference_microseconds - alone, 0.0);
+    }
+    const auto way = std::ranges::find(problem.ways, choice.method, &Generated::method);
+    if (way != problem.ways.end()) {
+      choice.cubin = cubin(way - problem.ways.begin()).code;
+      choice.source_hash = hash_text(way->source);
+    }
+    problem.known = tuned.lacked_memory ? choice : cache_.store(key, choice);
+  }
+
+  /// Names the kernel in any error.
+  template <std::invocable Action>
+  std::invoke_result_t<Action> on_behalf_of(const Kernel& kernel, Action action) {
+    try {
+      return action();
+    } catch (const Error& error) {
+      const std::string lack = kernel.op ? why_no_products(libraries_.platform(), kernel.operands[0].dtype) : "";
+      const bool is_short = is_out_of_memory(error);
+      fail_call(cat(kernel.describe(), ": ", lack.empty() || is_short ? error.what() : lack), is_short);
+    }
+  }
+
+  Tuning tuning_;
+  Target target_;
+  ChoiceCache cache_;
+  std::shared_ptr<std::remove_pointer_t<cudaStream_t>> stream_;
+  std::shared_ptr<const Module> probes_;
+  std::shared_ptr<const Module> extreme_scores_;
+  Libraries libraries_{tuning_, target_};
+  ProductRoutes products_{tuning_, target_};
+};
+
+}  // namespace tsched::detail::cuda
