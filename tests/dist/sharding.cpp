@@ -103,6 +103,24 @@ struct Stack {
 
 Value weight(Value x, const std::string& name) { return parameter(x.graph(), name, {3}, ts::nn::normal(0, 1)); }
 
+TEST_CASE("sibling products train alike at every stage") {
+  const auto trained = [](const ts::Options& options) {
+    ts::Graph g;
+    const Value x = ts::nn::linear("in", g.variable("x", {DType::f32, {4, 8}}, {ts::nn::uniform(-1, 1)}), 8);
+    const Value y = silu(ts::nn::linear("gate", x, 8)) * ts::nn::linear("up", x, 8);
+    ts::minimize(mean(y * y, {}), ts::Sgd{.rate = 0.5, .momentum = 0.5});
+    ts::Program step = ts::compile(g, options);
+    for (int i = 0; i < 2; ++i) step();
+    return step.state().weights();
+  };
+  const ts::Arrays alone = trained({.device = Device::host});
+  for (const int stage : {0, 2, 3}) {
+    on_ranks(2, [&](const ts::Ranks& ranks, Device device) {
+      cases::require_close(trained({.device = device, .sharding = {ranks, stage}}), alone, "siblings");
+    });
+  }
+}
+
 TEST_CASE("ranks count by their labelled rows") { on_ranks(2, cases::ranks_count_by_their_labelled_rows); }
 
 TEST_CASE("a fault on one rank changes no rank's state") { on_ranks(2, cases::a_fault_on_one_rank_changes_no_rank); }
