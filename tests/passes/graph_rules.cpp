@@ -116,6 +116,16 @@ TEST_ON_DEVICES("a gate and its value are one product") {
   CHECK(compare("merge siblings", {{6, 8}, untransposed}, {.device = device}).steps("matmul") == 3);
 }
 
+TEST_ON_DEVICES("siblings of any width merge, also after a rule has changed their input") {
+  const Model strided = [](Value x) {
+    const Value a = tanh(nn::conv2d("a", x, 3, 1, {.stride = 2, .bias = true}));
+    return ts::concat({a, silu(nn::conv2d("b", x, 10, 1, {.stride = 2}))}, -1);
+  };
+  CHECK(compare("merge siblings", {{2, 4, 4, 4}, strided}, {.device = device}).steps("conv2d") == 1);
+  const Model heads = [](Value x) { return tanh(nn::linear("a", x, 5)) * nn::linear("b", x, 5); };
+  CHECK(compare("merge siblings", {{6, 8}, heads}, {.device = device}).steps("matmul") == 3);
+}
+
 TEST_CASE("siblings stay apart where merging would add work") {
   const auto merges = [](const Case& test) {
     return compare("merge siblings", test, {.device = Device::host}).matches("merge siblings");

@@ -13,6 +13,8 @@ namespace tsched::detail::cuda {
 /// captured is, since the host launches kernels more slowly than short ones run.
 [[nodiscard]] inline std::vector<double> time_steps(const Launches& launches, bool captures, CudaQueue& queue,
                                                     cudaStream_t recorder, const Module& probes) {
+  // The first intervals hold no step, and show what an event takes.
+  constexpr std::size_t idle = 4;
   cudaStream_t stream = queue.stream();
   const Plan& plan = *launches.plan;
   const std::size_t count = plan.schedule.steps.size();
@@ -23,11 +25,11 @@ namespace tsched::detail::cuda {
   for (std::size_t begin = 0, end = 0; begin < count; begin = end) {
     while (end < count && is_capturable(end) == is_capturable(begin)) ++end;
     std::vector<Event> marks;
-    for (std::size_t i = begin; i <= end; ++i) marks.push_back(make_event(cudaEventDefault));
+    for (std::size_t i = 0; i <= idle + end - begin; ++i) marks.push_back(make_event(cudaEventDefault));
     const auto launch = [&](cudaStream_t on, unsigned flags) {
-      for (std::size_t i = begin; i <= end; ++i) {
-        check(cudaEventRecordWithFlags(marks[i - begin].get(), on, flags), "record an event");
-        if (i < end) launches.launch(i, on, [] {});
+      for (std::size_t i = 0; i < marks.size(); ++i) {
+        if (i > idle) launches.launch(begin + i - idle - 1, on, [] {});
+        check(cudaEventRecordWithFlags(marks[i].get(), on, flags), "record an event");
       }
     };
     GraphExec graph;
@@ -46,11 +48,15 @@ namespace tsched::detail::cuda {
       launch(stream, cudaEventRecordDefault);
     }
     queue.wait();
-    for (std::size_t i = 0; i + 1 < marks.size(); ++i) {
+    const auto interval = [&](std::size_t i) {
       float milliseconds = 0;
       check(cudaEventElapsedTime(&milliseconds, marks[i].get(), marks[i + 1].get()), "time a step");
-      times.push_back(1e3 * milliseconds);
-    }
+      return 1e3 * milliseconds;
+    };
+    double overhead = interval(0);
+    for (std::size_t i = 1; i < idle; ++i) overhead = std::min(overhead, interval(i));
+    for (std::size_t i = idle; i + 1 < marks.size(); ++i)
+      times.push_back(std::max(interval(i) - overhead, interval(i) / 8));
   }
   return times;
 }

@@ -10,7 +10,6 @@
 #include "tsched/ops/api/norm/batch_norm.hpp"
 #include "tsched/ops/api/norm/group_norm.hpp"
 #include "tsched/ops/api/softmax.hpp"
-#include "tsched/ops/arithmetic.hpp"
 #include "tsched/ops/gradient.hpp"
 #include "tsched/ops/reduce.hpp"
 
@@ -26,7 +25,7 @@ class SiblingFacts {
 
   [[nodiscard]] const std::vector<std::size_t>& readers(ValueId id) const { return facts_[id].readers; }
 
-  /// The first value that is the same views and casts of the same tensor.
+  /// The first value that is the same formulas of the same tensor.
   [[nodiscard]] ValueId first_equal(ValueId id) const { return facts_[id].first_equal; }
 
   /// Whether it is a short formula of state, and so can be computed at any point of the graph.
@@ -100,7 +99,7 @@ class SiblingFacts {
     own.steps_from_state = 0;
     for (const ValueId input : node.inputs)
       own.steps_from_state = std::max(own.steps_from_state, facts_[input].steps_from_state + 1);
-    if (!(node.op.is_view() || node.op.as<Cast>() != nullptr) || node.origin.policy != Policy::automatic) return;
+    if (!node.op.has_formula() || node.inputs.size() != 1 || node.origin.policy != Policy::automatic) return;
     constexpr std::size_t most_tries = 16;
     std::vector<ValueId>& known = derived_[first_equal(node.inputs[0])];
     const auto twin = std::ranges::find_if(known, [&](ValueId other) {
@@ -134,7 +133,7 @@ class SiblingFacts {
 
   const GraphData* data_;
   std::vector<Facts> facts_;
-  /// The distinct views and casts of each value.
+  /// The distinct formulas of each value alone.
   std::map<ValueId, std::vector<ValueId>> derived_;
 };
 

@@ -101,8 +101,7 @@ class SiblingMerger {
     const TensorType& result = data_->type(node.results[0]);
     const std::int64_t columns = result.sizes().back();
     // A product of one row becomes a reduction, which reads its weight where it lies.
-    if (node.origin.policy != Policy::automatic || columns % column_multiple != 0 || result.elements() <= columns ||
-        facts_.is_weight(node.inputs[0]) ||
+    if (node.origin.policy != Policy::automatic || result.elements() <= columns || facts_.is_weight(node.inputs[0]) ||
         !std::all_of(node.inputs.begin() + 1, node.inputs.end(), [&](ValueId id) { return facts_.is_weight(id); })) {
       return std::nullopt;
     }
@@ -161,6 +160,15 @@ class SiblingMerger {
     return all;
   }
 
+  [[nodiscard]] std::int64_t columns_of(const Sibling& sibling) const {
+    return data_->type(sibling.weight).sizes()[sibling.axis];
+  }
+
+  /// The columns of zeros that follow its own.
+  [[nodiscard]] std::int64_t gap_after(const Sibling& sibling) const {
+    return round_up(columns_of(sibling), column_multiple) - columns_of(sibling);
+  }
+
   [[nodiscard]] bool has_held_weight(const std::vector<Sibling>& family) const {
     return std::ranges::any_of(family, [&](const Sibling& each) { return facts_.is_held(each.weight); });
   }
@@ -181,6 +189,8 @@ class SiblingMerger {
       // A library's gradient has to be copied into its place among the others.
       if (each.library_readers == 1 && (by_input || by_weight))
         gain -= 2 * data_->type(data_->nodes[each.node].results[0]).bytes() + launch;
+      // So has a gap's.
+      if (gap_after(each) > 0 && (by_input || by_weight)) gain -= launch / 4;
     }
     // A weight that is cast anyway is cast into its place.
     return gain - (has_held_weight(family) ? (2 * weights + launch) * (by_input ? 2 : 1) : 0);
@@ -196,7 +206,7 @@ class SiblingMerger {
 
   [[nodiscard]] Value joined_weights(const std::vector<Sibling>& family, Origin origin) {
     Values weights;
-    for (const Sibling& each : family) weights.push_back(early(each.weight));
+    for (const Sibling& each : family) weights.push_back(pad(early(each.weight), each.axis, 0, gap_after(each)));
     // Saving the copy for backward would hold every such weight twice.
     if (has_held_weight(family)) origin.policy = Policy::prefer_recompute;
     const Inheriting inheriting(rebuild_.to(), origin);
@@ -206,8 +216,9 @@ class SiblingMerger {
   [[nodiscard]] Value joined_biases(const std::vector<Sibling>& family, DType dtype) {
     Values biases;
     for (const Sibling& each : family) {
-      const Dims shape{data_->type(each.weight).shape[each.axis]};
-      biases.push_back(each.bias ? reshape(early(*each.bias), shape) : emit(rebuild_.graph(), Fill{}, {dtype, shape}));
+      const Dims shape{columns_of(each)};
+      const Value own = each.bias ? reshape(early(*each.bias), shape) : emit(rebuild_.graph(), Fill{}, {dtype, shape});
+      biases.push_back(pad(own, 0, 0, gap_after(each)));
     }
     return concat(biases, 0);
   }
@@ -223,10 +234,10 @@ class SiblingMerger {
     Value all = emit(first.op, {rebuild_[first.inputs[0]], is_matrix && axis == 0 ? flipped(weight) : weight}, type);
     if (std::ranges::any_of(family, [](const Sibling& each) { return each.sum.has_value(); }))
       all = all + joined_biases(family, type.dtype);
-    for (Extent begin = 0; const Sibling& each : family) {
+    for (std::int64_t begin = 0; const Sibling& each : family) {
       const Inheriting own(rebuild_.to(), data_->nodes[each.node].origin);
-      const Extent end = begin + data_->type(each.weight).shape[axis];
-      const Value part = slice(all, -1, std::exchange(begin, end), end);
+      const Value part = slice(all, -1, begin, begin + columns_of(each));
+      begin += columns_of(each) + gap_after(each);
       rebuild_.map(each.node, {each.bias && !is_matrix ? part + early(*each.bias) : part});
       if (each.sum) biased_.insert(*each.sum);
     }
