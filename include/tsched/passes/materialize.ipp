@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -102,7 +101,7 @@ TSCHED_API Graph place_operands(const Graph& graph) {
       const std::size_t producer = data.entries[input].node;
       is_activation[i] = is_activation[i] || is_activation[producer];
       const bool reads_through = node.op.is_pointwise() && node.op.as<Place>() == nullptr &&
-                                 node.origin.phase == data.nodes[producer].origin.phase && !std::getenv("TS_ASSEMBLE");
+                                 node.origin.phase == data.nodes[producer].origin.phase;
       passes[producer] += reads_through ? 1 : 2;
     }
   }

@@ -5,7 +5,6 @@
 // into one, which bounds their number. Backward then reads that piece and updates its gradient once for those layers.
 
 #include <algorithm>
-#include <cstdlib>
 #include <deque>
 #include <iterator>
 #include <map>
@@ -49,7 +48,7 @@ class DenseBlocks {
 
  private:
   /// A backward kernel keeps two sums and two factors for each layer that reads a piece, in registers.
-  const std::size_t most_pieces = std::getenv("TS_PIECES") ? std::atoi(std::getenv("TS_PIECES")) : 5;
+  static constexpr std::size_t most_pieces = 5;
   /// Joining pieces is a copy, which this many norms of the result repay.
   static constexpr int least_norms = 3;
 
