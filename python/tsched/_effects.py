@@ -42,9 +42,23 @@ def overwritten_operands(piece: Piece) -> list[int]:
     ]
 
 
+def reach_of(piece: Piece, outputs: Collection[int]) -> frozenset[int]:
+    """The inputs that get a gradient from these outputs."""
+    return frozenset().union(*(piece.depends[i] for i in outputs))
+
+
+def feeds(piece: Piece, output: int, others: Collection[int]) -> bool:
+    """Whether the output gets a gradient from any of the others."""
+    live = {piece._outputs[i] for i in others if i != output}
+    for op in reversed(piece._ops):
+        if op.has_gradient and any(r in live and not r.is_detached for r in op.results):
+            live |= op.tracked
+    return piece._outputs[output] in live
+
+
 def zeros_are_exact(piece: Piece, used: Collection[int]) -> bool:
     """Whether zeros can stand for the other outputs' gradients, as 0 * inf is NaN."""
-    reached = frozenset().union(*(piece.depends[i] for i in used))
+    reached = reach_of(piece, used)
     live = {piece._outputs[i] for i in used}
     idle = {
         value.memory

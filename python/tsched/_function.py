@@ -1,6 +1,7 @@
 """A piece as one node of autograd's graph."""
 
 import functools
+import weakref
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._effects import overwritten_operands, versioned_writes, zeros_are_exact
+from ._effects import (
+    feeds,
+    overwritten_operands,
+    reach_of,
+    versioned_writes,
+    zeros_are_exact,
+)
 from ._launcher import Launcher
 from ._ledger import Ledger, Reason, Unsupported
 from ._options import Options
 from ._piece import Piece
+from ._replay import backward_in_pytorch, saved_by_pytorch
 
 
 def saves_through_hooks() -> bool:
@@ -44,6 +52,14 @@ def _witness(tensor: Tensor) -> Tensor:
     return witness
 
 
+def _need_of_pytorch(given: dict[int, Tensor], retaining: dict[int, Tensor]) -> str:
+    if torch.is_grad_enabled():
+        return "create_graph asks for its own gradient"
+    if not all(map(torch._C._has_storage, given.values())):
+        return "a gradient is sparse or batched"
+    return "retain_grad asks for a gradient between outputs" if retaining else ""
+
+
 @dataclass
 class _Pending:
     """A forward that awaits its backward. Its memory is among the saved tensors."""
@@ -52,6 +68,7 @@ class _Pending:
     inputs: list[Tensor]
     """With witnesses for those that are no weights."""
     versions: list[int]
+    outputs: dict[int, weakref.ref[Tensor]]
 
 
 class CompiledPiece:
@@ -83,9 +100,8 @@ class CompiledPiece:
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         if not self._wanted:
             return self._run(self._whole, inputs, self._seed())[0]
-        kept = [_alias(inputs[i]) for i in self._activations] + [
-            inputs[i].clone() for i in self._overwritten
-        ]
+        kept = [_alias(inputs[i]) for i in self._activations]
+        kept += [inputs[i].clone() for i in self._overwritten]
         outputs: Sequence[Tensor] = TschedFunction.apply(
             self, inputs, kept, *[inputs[i] for i in self._wanted]
         )
@@ -102,7 +118,8 @@ class CompiledPiece:
         held = list(inputs)
         for i in self._activations:
             held[i] = _witness(held[i])
-        ctx.pending = _Pending(launcher, held, _versions(held))
+        watched = {i: weakref.ref(outputs[i]) for i in self._differentiable}
+        ctx.pending = _Pending(launcher, held, _versions(held), watched)
         ctx.save_for_backward(saved, seed, *kept)
         ctx.mark_non_differentiable(*[outputs[i] for i in self._constant])
         ctx.set_materialize_grads(False)
@@ -124,11 +141,12 @@ class CompiledPiece:
         }
         if not given:
             return [None] * len(self._wanted)
-        if torch.is_grad_enabled() or not all(
-            map(torch._C._has_storage, given.values())
-        ):
+        retaining = self._retaining(ctx, pending, given)
+        if cause := _need_of_pytorch(given, retaining):
             self._refuse(changed)
-            return self._backward_in_pytorch(self._inputs_again(pending, kept), given)
+            self._leave_backward(cause)
+            inputs = self._inputs_again(pending, kept)
+            return backward_in_pytorch(self._piece, inputs, given, retaining)
 
         launcher, reached = self._launcher_for(frozenset(given))
         if changed and pending.launcher is self._whole:
@@ -140,14 +158,10 @@ class CompiledPiece:
         elif is_retained:
             saved = saved.clone()
         found = launcher.backward(pending.inputs, gradients, saved)
-        return [
-            None
-            if i not in reached
-            else launcher.zeros(i)
-            if found[i] is None
-            else found[i]
-            for i in self._wanted
-        ]
+        for i in reached:
+            if found[i] is None:
+                found[i] = launcher.zeros(i)
+        return [found[i] if i in reached else None for i in self._wanted]
 
     def _compile(self, outputs: frozenset[int]) -> Launcher:
         launcher = Launcher(self._piece, outputs, self._weights, self._options)
@@ -156,24 +170,16 @@ class CompiledPiece:
 
     def _launcher_for(self, used: frozenset[int]) -> tuple[Launcher, frozenset[int]]:
         if used not in self._launchers:
-            launcher = (
-                self._whole
-                if zeros_are_exact(self._piece, used)
-                else self._compile(used)
-            )
-            self._launchers[used] = (
-                launcher,
-                frozenset().union(*(self._piece.depends[i] for i in used)),
-            )
+            is_served = zeros_are_exact(self._piece, used)
+            launcher = self._whole if is_served else self._compile(used)
+            self._launchers[used] = launcher, reach_of(self._piece, used)
         return self._launchers[used]
 
     def _seed(self) -> Tensor | None:
         """From PyTorch's generator, which seeds, checkpoints and captures all know."""
-        return (
-            torch.empty((), dtype=torch.int64, device=self._piece.device).random_()
-            if self._whole.is_random
-            else None
-        )
+        if not self._whole.is_random:
+            return None
+        return torch.empty((), dtype=torch.int64, device=self._piece.device).random_()
 
     def _run(
         self, launcher: Launcher, inputs: Sequence[Tensor], seed: Tensor | None
@@ -203,10 +209,8 @@ class CompiledPiece:
             for i, (now, then) in pairs
             if now != then and i not in self._piece.written
         ]
-        self._refuse(
-            self._weights.intersection(changed)
-            & {*self._wanted, *pending.launcher.saved_weights}
-        )
+        needed = {*self._wanted, *pending.launcher.saved_weights} & self._weights
+        self._refuse(needed.intersection(changed))
         if changed:
             self._refuse(self._saved_by_pytorch.intersection(changed))
         return changed
@@ -214,64 +218,37 @@ class CompiledPiece:
     def _refuse(self, changed: Collection[int]) -> None:
         if changed:
             raise RuntimeError(
-                "one of the variables needed for gradient computation has been modified by an inplace operation: "
+                "one of the variables needed for gradient computation has been "
+                "modified by an inplace operation: "
                 f"{self._piece.inputs[min(changed)].name} has changed since forward"
             )
 
     @functools.cached_property
     def _saved_by_pytorch(self) -> frozenset[int]:
-        """The inputs that PyTorch's own backward would read."""
-        device, address = self._piece.device, torch._C._storage_address  # type: ignore[attr-defined]
-        inputs = [
-            self._whole.zeros(i).requires_grad_(slot.requires_grad)
-            for i, slot in enumerate(self._piece.inputs)
-        ]
-        saved: set[int] = set()
-        with (
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
-            torch.autograd.graph.saved_tensors_hooks(
-                lambda tensor: saved.add(address(tensor)), lambda packed: packed
-            ),
-            torch.enable_grad(),
-        ):
-            self._piece.eager(*inputs)
-        return frozenset(
-            i for i, tensor in enumerate(inputs) if address(tensor) in saved
-        )
+        examples = [self._whole.zeros(i) for i in range(len(self._piece.inputs))]
+        return saved_by_pytorch(self._piece, examples)
 
-    def _backward_in_pytorch(
-        self, inputs: list[Tensor], given: dict[int, Tensor]
-    ) -> list[Tensor | None]:
-        create_graph = torch.is_grad_enabled()
-        cause = (
-            "create_graph asks for its own gradient"
-            if create_graph
-            else "a gradient is sparse or batched"
-        )
+    def _retaining(
+        self, ctx: Any, pending: _Pending, given: Collection[int]
+    ) -> dict[int, Tensor]:
+        """The outputs that retain a gradient which flows to them inside the piece."""
+        return {
+            i: output
+            for i, reference in pending.outputs.items()
+            if (output := reference()) is not None
+            and output.retains_grad
+            and output.grad_fn is ctx
+            and feeds(self._piece, i, given)
+        }
+
+    def _leave_backward(self, cause: str) -> None:
         if self._whole.is_random:
             raise Unsupported(
-                f"PyTorch must run this backward, as {cause}, but it cannot repeat tsched's random numbers: "
-                'make the forward call under torch.compiler.set_stance("force_eager")'
+                f"PyTorch must run this backward, as {cause}, but it cannot repeat "
+                "tsched's random numbers: make the forward call under "
+                'torch.compiler.set_stance("force_eager")'
             )
         self._ledger.leave(Reason("backward", cause))
-        with torch.enable_grad():
-            for i in self._wanted:  # One input may be another, or be computed from it.
-                inputs[i] = inputs[i].view_as(inputs[i])
-            outputs = self._piece.eager(*inputs)
-        sources, targets = (
-            [outputs[i] for i in given],
-            [inputs[i] for i in self._wanted],
-        )
-        return list(
-            torch.autograd.grad(
-                sources,
-                targets,
-                [*given.values()],
-                None,
-                create_graph,
-                allow_unused=True,
-            )
-        )
 
 
 class TschedFunction(torch.autograd.Function):

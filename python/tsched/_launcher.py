@@ -17,6 +17,7 @@ from ._blocks import (
     Results,
     is_capturing,
 )
+from ._effects import reach_of
 from ._options import Options
 from ._piece import Piece, Slot
 
@@ -41,7 +42,7 @@ def _compile(
         deterministic=options.deterministic or is_deterministic,
         strict=options.strict,
     )
-    wanted = sorted(frozenset().union(*(piece.depends[i] for i in outputs)))
+    wanted = sorted(reach_of(piece, outputs))
     is_cuda = piece.device.type == "cuda"
     with torch.cuda.device(piece.device) if is_cuda else contextlib.nullcontext():
         if is_cuda:

@@ -69,6 +69,16 @@ def test_second_derivatives_count_an_input_once_if_another_is_made_from_it(
     return slope, grad(slope.sum(), x)
 
 
+@as_eager(strict=False)
+def test_an_output_retains_the_gradient_that_comes_through_another(compile, device):
+    x = randn(device, 4, grad=True)
+    h, y = compile(lambda x: (h := x.sin(), h.exp()))(x)
+    h.retain_grad()
+    y.sum().backward(retain_graph=True)
+    (h * y).sum().backward()
+    return h.grad, x.grad
+
+
 def test_create_graph_is_an_error_under_strict_or_after_dropout():
     x = randn("cpu", 4, grad=True)
     with pytest.raises(tsched.Unsupported, match="create_graph"):
