@@ -27,7 +27,11 @@ TEST_CASE("a stencil's kernels compile, also for a card without asynchronous cop
 }
 
 TEST_ON_GPU("every tiling of a stencil gives the host's result") {
-  for (const DepthwiseCase& each : depthwise_cases()) check_every_tiling(stencils_of(each));
+  for (const DepthwiseCase& each : depthwise_cases()) {
+    // The pivot of 16-bit moments is an operand, so here it is random and costs a variance some digits.
+    const bool has_pivot = each.around == DepthwiseCase::Around::norms && each.dtype != DType::f32;
+    check_every_tiling(stencils_of(each), has_pivot ? 5e-3 : 2e-4);
+  }
 }
 
 }  // namespace stencil_tests

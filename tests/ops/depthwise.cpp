@@ -29,6 +29,25 @@ TEST_ON_DEVICES("a depthwise convolution gives the same results fused with its n
   }
 }
 
+TEST_ON_DEVICES("the moments of a depthwise convolution keep their digits under a large mean") {
+  ts::Graph g;
+  const Value x = parameter(g, "x", {4, 9, 9, 2}, ts::nn::normal(200, 4), DType::fp16);
+  const Value filter = parameter(g, "filter", {2, 3, 3, 1}, ts::nn::uniform(0.5, 1), DType::fp16);
+  const Value y = conv2d(x, filter, {}, {.padding = 0, .groups = 2});
+  const Value ones = parameter(g, "ones", {2}, 1);
+  const std::string values = output(y);
+  const std::string variance = output(ts::normalize_batch(y, ones, ones).variance);
+  ts::Program program = ts::compile(g, {.device = device});
+  program();
+  const std::vector<double> all = read<double>(program, values);
+  const double count = static_cast<double>(all.size()) / 2;
+  double mean = 0;
+  double squares = 0;
+  for (std::size_t i = 0; i < all.size(); i += 2) mean += all[i] / count;
+  for (std::size_t i = 0; i < all.size(); i += 2) squares += (all[i] - mean) * (all[i] - mean);
+  CHECK(read(program, variance)[0] == doctest::Approx(squares / (count - 1)).epsilon(1e-4));
+}
+
 TEST_CASE("the norm before a depthwise convolution is never stored, and both gradients take one pass") {
   const DepthwiseCase block{{8, 32, 32, 64}, 5};
   ts::Graph g;

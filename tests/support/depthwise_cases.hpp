@@ -52,6 +52,7 @@ inline std::vector<DepthwiseCase> depthwise_cases() {
           {{2, 14, 14, 7}, 3, {.stride = 2}, DType::fp16, Around::gate},
           {{2, 37, 10, 10}, {3, 5}, {.padding = ts::Pair{0, 6}, .dilation = 2}, DType::f32},
           {{5, 1, 75, 12}, {1, 4}, {.padding = ts::Pair{0, 3}}, DType::bf16, Around::nothing},
+          {{1, 12, 13, 8}, 9, {}, DType::bf16, Around::nothing},
           {{300, 7, 7, 64}, 5}};
 }
 

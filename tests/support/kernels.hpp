@@ -50,13 +50,13 @@ inline std::vector<ts::Array> arguments_for(const Kernel& kernel) {
 }
 
 /// The order of a sum may tip an element of a mask, so a large tensor may have a few strays.
-inline bool agree(const ts::Array& got, const ts::Array& want) {
+inline bool agree(const ts::Array& got, const ts::Array& want, double f32_tolerance = 2e-4) {
   if (got == want) return true;
   const std::vector<double> a = got.values<double>();
   const std::vector<double> b = want.values<double>();
   const DType dtype = want.dtype();
   const double tolerance = dtype == DType::f64    ? 1e-11
-                           : dtype == DType::f32  ? 2e-4
+                           : dtype == DType::f32  ? f32_tolerance
                            : dtype == DType::fp16 ? 2e-3
                            : dtype == DType::bf16 ? 1e-2
                                                   : 0;
@@ -81,7 +81,7 @@ inline void check_compiles(const std::string& source, int architecture, const st
 }
 
 /// Runs every tiling of each kernel on the GPU, and compares its results with the host's.
-inline void check_every_tiling(const std::vector<Kernel>& kernels) {
+inline void check_every_tiling(const std::vector<Kernel>& kernels, double f32_tolerance = 2e-4) {
   cuda::CudaQueue queue;
   const cuda::Stream stream = cuda::make_stream();
   const cuda::Target target{queue.properties().major * 10 + queue.properties().minor,
@@ -112,7 +112,8 @@ inline void check_every_tiling(const std::vector<Kernel>& kernels) {
       for (std::size_t i = 0; i < before.size(); ++i) {
         ts::Array got = before[i];
         queue.download(got.bytes(), on_device.buffers[i]);
-        CHECK_MESSAGE(agree(got, expected[i]), kernel.describe(), ", ", candidate.method, ": argument ", i);
+        CHECK_MESSAGE(agree(got, expected[i], f32_tolerance), kernel.describe(), ", ", candidate.method, ": argument ",
+                      i);
       }
     }
   }

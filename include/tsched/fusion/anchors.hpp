@@ -37,6 +37,8 @@ struct Anchor {
   /// A sum whose terms are all 0 for ordinary data, so that a kernel usually skips its sweep.
   bool is_rare = false;
   std::optional<StencilRead> stencil{};
+  /// The stencil's taps. Each takes a register, for its weight or its sum.
+  std::int64_t taps = 0;
   /// If not 0, it sums a stencil whose first axis has this extent. That axis is left out of the domain and unrolled.
   std::int64_t unrolled = 0;
 };

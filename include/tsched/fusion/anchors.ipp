@@ -4,6 +4,7 @@
 
 #include "tsched/fusion/anchors.hpp"
 #include "tsched/ops/arithmetic.hpp"
+#include "tsched/ops/conv/depthwise.hpp"
 #include "tsched/ops/layout.hpp"
 #include "tsched/ops/norm/moments.hpp"
 #include "tsched/passes/stored_values.hpp"
@@ -43,7 +44,7 @@ class AnchorChooser {
   static constexpr std::int64_t most_held = 3;
   static constexpr std::int64_t trivial_bytes = 64 << 10;
 
-  /// Stencils on one source count as one reader, since they will share a kernel.
+  /// Stencils on one source count as one reader, since they will share a kernel. A pivot reads next to nothing.
   static constexpr std::size_t any_stencil = SIZE_MAX;
 
   struct Uses {
@@ -80,7 +81,8 @@ class AnchorChooser {
   void note_uses(std::size_t index) {
     const Node& node = data_->nodes[index];
     for (const ValueId& input : node.inputs) {
-      const bool is_staged = node.op.is_stencil() && &input == node.inputs.data();
+      const bool is_staged =
+          (node.op.is_stencil() || node.op.as<DepthwisePivot>() != nullptr) && &input == node.inputs.data();
       const ValueId base = data_->base_of(input);
       if (!node.op.is_view()) uses_[base].until = std::max(uses_[base].until, segments_[index]);
       if (!node.op.is_fusible()) continue;
@@ -157,10 +159,11 @@ class AnchorChooser {
   void read_through_stencil(Anchor& anchor, ValueId id, const Node& stencil) const {
     const ValueId source = stencil.inputs[0];
     anchor.stencil = {source, stencil.op.stencil_step(), stencil.op.period()};
+    anchor.taps = stencil.op.taps();
     anchor.accesses = accesses_of(id, source);
     std::erase_if(anchor.accesses, [&](const Access& access) { return access.value == source; });
     if (is_terms(stencil.results[0])) {
-      anchor.unrolled = anchor.domain[0];
+      anchor.taps = anchor.unrolled = anchor.domain[0];
       anchor.domain.erase(anchor.domain.begin());
       for (Access& access : anchor.accesses) {
         if (!access.layout) continue;

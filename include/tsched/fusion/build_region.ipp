@@ -171,7 +171,9 @@ class RegionBuilder final : public Evaluator {
 
   std::optional<Scalar> fetch(ValueId id, const Coordinates& at) override {
     const Node& node = data().producer(id);
-    if (!tap_origin_.empty() && id == stencil_->source && at == tap_origin_) return fetch_tap(id, at);
+    if (!tap_origin_.empty() && id == stencil_->source && at == tap_origin_ &&
+        data().type(id).sizes() == group_->domain)
+      return fetch_tap(id, at);
     if (!group_->has(id)) {
       if (node.op.is_fusible() && !fusion_->anchors[id]) return std::nullopt;
       return load(slot_of(id), data().type(id).dtype, (*storage_)[id]->layout, at);

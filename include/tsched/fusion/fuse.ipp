@@ -62,7 +62,7 @@ class Fuser {
   static constexpr int most_reductions = 12;
   static constexpr int most_stages = 3;
   static constexpr std::int64_t least_shared_elements = 1 << 20;
-  static constexpr std::int64_t most_unrolled = 64;
+  static constexpr std::int64_t most_taps = 128;
   /// Of a stencil whose samples are computed tap by tap.
   static constexpr int most_sampled_work = 400;
   static inline const Axes pixel_axes{0, 1, 2};
@@ -169,18 +169,21 @@ class Fuser {
   [[nodiscard]] bool suits_stencil(const Group& group, const std::map<ValueId, int>& stages) const {
     const std::optional<StencilRead> stencil = fusion_.stencil_of(group);
     if (!stencil) return true;
-    std::int64_t unrolled = 0;
+    std::int64_t taps = 0;
+    int stencils = 0;
     for (const ValueId id : group.members) {
       const Anchor& anchor = *fusion_.anchors[id];
       const Op& op = data_->producer(id).op;
       const DType type = data_->type(id).dtype;
-      unrolled += anchor.unrolled;
-      if (anchor.stencil.value_or(*stencil) != *stencil || type == DType::bit) return false;
+      taps += anchor.taps;
+      stencils += anchor.stencil ? 1 : 0;
+      if (type == DType::bit || (anchor.stencil && (anchor.stencil != stencil || anchor.domain != group.domain)))
+        return false;
       if (anchor.domain == group.domain && stages.at(id) > (op.is_reduction() ? 1 : 0)) return false;
       if (op.is_reduction() && (op.reduction().opcode != Opcode::reduce_sum || arithmetic_type(type) != DType::f32))
         return false;
     }
-    return unrolled <= most_unrolled && (group.axes.empty() || group.axes == pixel_axes);
+    return (stencils == 1 || taps <= most_taps) && (group.axes.empty() || group.axes == pixel_axes);
   }
 
   /// Whether a thread has at hand every value that this member reads from the others.

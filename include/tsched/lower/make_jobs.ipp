@@ -102,9 +102,10 @@ class JobMaker {
   [[nodiscard]] Job fused_job(const Group& group) const {
     Job job;
     job.add(build_region(*data_, *fusion_, storage_, group, index_type_));
-    const auto reduction =
-        std::ranges::find_if(group.members, [&](ValueId id) { return data_->producer(id).op.is_reduction(); });
-    const Node& named = data_->producer(reduction != group.members.end() ? *reduction : group.members[0]);
+    // It is named after its stencil, or else after its first reduction.
+    const Node& named = data_->producer(std::ranges::max(group.members, {}, [&](ValueId id) {
+      return std::pair(data_->producer(id).op.is_stencil(), data_->producer(id).op.is_reduction());
+    }));
     job.kernel.origin = named.origin;
     job.kernel.subject = subject_of(named);
     job.task.name = job.kernel.origin.op;

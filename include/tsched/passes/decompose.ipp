@@ -42,6 +42,7 @@ TSCHED_API Rules decomposition_table(const std::string& scheme, const Rules& ext
   rules.add<op::Conv2d>("depthwise", &depthwise_forward);
   rules.add<op::Conv2dDataGrad>("depthwise data gradient", &depthwise_data_grad);
   rules.add<op::Conv2dWeightGrad>("depthwise weight gradient", &depthwise_weight_grad);
+  rules.add<Pivot>("depthwise pivot", &depthwise_pivot);
   rules.add<Add>("join pads", &join_pads);
   rules.add<Cast>("narrow parts", &narrow_parts);
   return rules.add(extra);

@@ -23,17 +23,19 @@ class StencilChooser {
   StencilChooser(const StencilCode& code, const Target& target) : code_(&code), target_(target) {
     const Stencil& stencil = *code.region->stencil;
     const auto tap_sums = std::ranges::count_if(code.sweep.reductions, [&](int id) { return code.sums_taps(id); });
-    most_passes_ = tap_sums > 9 && !code.sweep.element_stores.empty() ? 2 : 1;
+    most_passes_ = tap_sums > 25 && !code.sweep.element_stores.empty() ? 2 : 1;
     const std::vector<StencilTiling::Axis> downs = cuts_of(stencil.down.grid, {8, 4, 1});
     const std::vector<StencilTiling::Axis> acrosses =
         cuts_of(stencil.across.grid, {1, 2, stencil.down.grid < 4 ? 8 : 2});
-    for (const int lanes : lane_counts()) {
+    const auto add_all = [&](int lanes) {
       for (const StencilTiling::Axis down : downs) {
         for (const StencilTiling::Axis across : acrosses) {
           for (int vector = 1; vector <= std::min(code.run, 4); vector *= 2) add_shapes({lanes, vector, down, across});
         }
       }
-    }
+    };
+    for (const int lanes : lane_counts()) add_all(lanes);
+    if (ranked_.empty()) add_all(code.run);
     std::ranges::stable_sort(ranked_, {}, &Ranked::cycles);
   }
 
@@ -41,11 +43,9 @@ class StencilChooser {
 
   /// The likeliest to be fastest first. The model is rough, so each differs from the others in kind.
   [[nodiscard]] std::vector<StencilTiling> candidates(algo::Effort effort) const {
-    const bool is_small = code_->region->elements() < 1 << 19;
-    const std::size_t most = effort == algo::Effort::high ? 8 : is_small ? 1 : 4;
-    const auto kind = [](const StencilTiling& t) {
-      return std::tuple(t.lanes, t.vector, t.across.patch, t.widened, t.passes);
-    };
+    const bool is_small = code_->region->elements() < 1 << 23;
+    const std::size_t most = effort == algo::Effort::high ? 6 : is_small ? 1 : 2;
+    const auto kind = [](const StencilTiling& t) { return std::tuple(t.lanes, t.vector, t.passes); };
     std::vector<StencilTiling> found;
     for (const auto& [tiling, cycles] : ranked_) {
       if (found.size() < most && std::ranges::find(found, kind(tiling), kind) == found.end()) found.push_back(tiling);
@@ -96,11 +96,12 @@ class StencilChooser {
 
   [[nodiscard]] std::int64_t registers(const StencilGeometry& g) const {
     const std::int64_t taps = std::ssize(code_->region->stencil->down.distances);
-    // In two passes, each pixel of the window is used up as it comes, so only the patch's own values stay.
     const std::int64_t pixels = g.across.patch * g.down.patch;
+    // A large window is used up as it comes, unless one pass has two uses for it. Only the patch's own values stay.
+    const bool is_kept = taps <= 25 || g.passes < most_passes_;
     const std::int64_t window =
-        g.passes > 1 ? pixels + g.columns.window : std::min(g.lines.span * g.columns.window, taps * pixels);
-    const std::int64_t sliding = g.vector * (std::ssize(code_->rows.tabled) + window);
+        is_kept ? std::min(g.lines.span * g.columns.window, taps * pixels) : pixels + g.columns.window;
+    const std::int64_t sliding = g.vector * (std::ssize(code_->rows.tabled) + window + 4) + pixels / 2;
     const std::int64_t staging = code_->run * (std::ssize(code_->source.tabled) + std::ssize(code_->source.copied));
     return round_up(32 + g.vector * std::ssize(code_->sweep.reductions) + std::max(sliding, staging), 8);
   }
@@ -108,19 +109,22 @@ class StencilChooser {
   /// Gives it as many blocks as the processors hold at once, if they hold any.
   void add(StencilTiling tiling) {
     constexpr double most_unrolled_work = 2000;
-    if (code_->rows.work * tiling.vector * tiling.down.patch * tiling.across.patch > most_unrolled_work) return;
+    const int unrolled = tiling.vector * tiling.down.patch * tiling.across.patch;
+    if (unrolled > 1 && code_->rows.work * unrolled > most_unrolled_work) return;
     StencilGeometry g(*code_, tiling);
-    const std::int64_t each = registers(g);
+    const std::int64_t wanted = registers(g);
+    const std::int64_t each = std::min<std::int64_t>(wanted, 256);
     // A processor has four register files, and a warp lies in one.
     const std::int64_t warps = std::min<std::int64_t>(16384 / (32 * each) * 4, 32);
     const std::int64_t resident =
         std::min({warps * 32 / g.threads, target_.shared_bytes() / (g.dynamic_bytes + 1_KiB), std::int64_t{8}});
-    if (each > 255 || resident == 0) return;
+    if (resident == 0) return;
     const std::int64_t turns =
         ceil_div(g.tiles, std::max<std::int64_t>(resident * target_.processors / g.lane_tiles, 1));
     g.parts = ceil_div(g.tiles, turns);
     g.resident = static_cast<int>(std::min(resident, ceil_div(g.parts * g.lane_tiles, target_.processors)));
-    ranked_.push_back({g, cycles(g)});
+    constexpr double spilling = 4;
+    ranked_.push_back({g, cycles(g) * (wanted > each ? spilling * static_cast<double>(wanted) / 256 : 1)});
   }
 
   /// The instructions that a warp issues for one tile.
@@ -165,8 +169,10 @@ class StencilChooser {
     const double warps = g.threads / 32.0;
     const double together = warps * g.resident;
     const double ending = 10.0 * g.vector * static_cast<double>(code_->sweep.reductions.size());
-    // Few warps leave slots empty, and a lone block also waits at its barriers.
-    const double slots = 4 * together / (together + 4) * (g.resident == 1 ? 0.85 : 1);
+    // Few warps leave slots empty, and so does a block whose warps do not divide among the four schedulers.
+    // A lone block also waits at its barriers.
+    const double balance = warps < 4 ? 0.95 : std::max(warps / (4 * std::ceil(warps / 4)), 0.87);
+    const double slots = 4 * balance * together / (together + 2) * (g.resident == 1 ? 0.9 : 1);
     const double issuing = blocks * warps * (turns * instructions(g) + ending) / slots;
     const double moving = blocks * turns * bytes(g) / bytes_per_cycle;
     return std::max(issuing, moving) + std::min(issuing, moving) * (0.25 + 0.5 / turns);

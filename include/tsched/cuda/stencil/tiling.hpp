@@ -72,9 +72,6 @@ struct TiledAxis : StencilTiling::Axis {
 
 /// The sizes that follow from a tiling, and the layout of shared memory and of the workspace.
 struct StencilGeometry : StencilTiling {
-  /// A block of the second launch takes a sector of each partial total.
-  static constexpr int finish_lanes = 8;
-
   StencilGeometry(const StencilCode& code, const StencilTiling& tiling)
       : StencilTiling(tiling),
         lines(code.region->stencil->down, down),
@@ -92,6 +89,7 @@ struct StencilGeometry : StencilTiling {
         std::max(box_bytes + source_copies_bytes + 2 * row_copies_bytes + tables_bytes, 4 * totals * depth * lanes);
     if (totals == 0) return;
     workspace = 4 * (parts * totals + std::ssize(code.carried)) * code.region->inner;
+    finish_lanes = totals <= 128 ? 8 : 4;
     splits = std::clamp<std::int64_t>(ceil_div(parts, 8), 1, 1024 / (finish_lanes * totals));
     finish_threads = static_cast<int>(finish_lanes * totals * splits);
     finish_blocks = ceil_div(code.region->inner, finish_lanes);
@@ -120,7 +118,8 @@ struct StencilGeometry : StencilTiling {
   std::int64_t dynamic_bytes = 0;
   /// Each part's totals, and then the carried values.
   std::int64_t workspace = 0;
-  /// The threads of the second launch that share one total's parts.
+  /// The lanes of a block of the second launch, and its threads that share one total's parts.
+  int finish_lanes = 8;
   std::int64_t splits = 1;
   int finish_threads = 0;
   std::int64_t finish_blocks = 0;

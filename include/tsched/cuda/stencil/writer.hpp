@@ -83,7 +83,7 @@ class StencilWriter {
                ", LANE_TILES = ", g_->lane_tiles, ", LANES = ", g_->lanes, ", RUN = ", code_->run, ", V = ", g_->vector,
                ";\nconstexpr int THREADS = ", g_->threads, ", DEPTH = ", g_->depth, ", RESIDENT = ", g_->resident,
                ", PASSES = ", g_->passes, ", PARTS = ", g_->parts, ", TOTALS = ", code_->sweep.reductions.size(),
-               ", SPLITS = ", g_->splits, ", FINISH_LANES = ", StencilGeometry::finish_lanes,
+               ", SPLITS = ", g_->splits, ", FINISH_LANES = ", g_->finish_lanes,
                ";\nconstexpr int STAGED = ", memory_type(g_->staged_type), ", BOX_BYTES = ", g_->box_bytes,
                ", SOURCE_COPIES_BYTES = ", g_->source_copies_bytes, ", ROW_COPIES_BYTES = ", g_->row_copies_bytes, ";");
   }

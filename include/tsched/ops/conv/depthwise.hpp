@@ -10,6 +10,7 @@
 #include "tsched/ops/api/conv/conv.hpp"
 #include "tsched/ops/conv/window.hpp"
 #include "tsched/ops/layout.hpp"
+#include "tsched/ops/norm/moments.hpp"
 
 namespace tsched::detail {
 
@@ -76,6 +77,27 @@ struct DepthwiseDataGrad {
   }
 };
 
+/// (input, filter) to a typical element of each channel of their convolution: that of an image of typical elements.
+/// Sampling the result itself would take three whole windows, before a kernel could start on its sums.
+struct DepthwisePivot {
+  static constexpr std::string_view name = "pivot";
+
+  static Scalar element(const Cursor& at) {
+    Scalar gain = at.constant(0, DType::f32);
+    for (std::int64_t tap = 0; tap < at.input(1).sizes()[0]; ++tap)
+      gain = gain + at.load(1, {at.index(tap), at.coordinates()[3]});
+    return gain * Pivot{{0, 1, 2}}.element(at);
+  }
+};
+
+/// That pivot may be several deviations from the mean, which costs f32 sums no digit that a 16-bit result has.
+[[nodiscard]] inline std::optional<Values> depthwise_pivot(const Pivot& op, const Call& call) {
+  const Node conv = producer_of(call.inputs[0]);
+  if (conv.op.as<Depthwise>() == nullptr || op.axes != Axes{0, 1, 2} || !is_half(call.inputs[0].dtype()))
+    return std::nullopt;
+  return Values{emit(DepthwisePivot{}, data_of(call.graph).values(conv.inputs), call.results[0])};
+}
+
 /// A thread's registers bound the taps and the strides, and a block's shared memory the window's area. An image of one
 /// window has nothing to share.
 [[nodiscard]] inline bool is_depthwise_stencil(const Convolution& conv, const TensorType& image,
@@ -86,7 +108,7 @@ struct DepthwiseDataGrad {
     const std::int64_t extent = image.shape[axis].value();
     return window.count(axis, extent) == 1 || extent <= window.along(axis).stride;
   };
-  return conv.groups > 1 && filter.shape[0] == conv.groups && filter.shape[3] == 1 && window.taps() <= 49 &&
+  return conv.groups > 1 && filter.shape[0] == conv.groups && filter.shape[3] == 1 && window.taps() <= 13 * 13 &&
          std::int64_t{window.stride.height} * window.stride.width <= 4 && span(1) * span(2) <= 1024 &&
          !(is_one_window(1) && is_one_window(2));
 }
