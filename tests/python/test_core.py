@@ -245,3 +245,24 @@ def test_a_capture_records_both_halves_and_outlives_the_function():
     torch.testing.assert_close(
         grads, list(torch.autograd.grad(mlp(*inputs), inputs, dy))
     )
+
+
+@needs_gpu
+def test_a_steady_loop_replays_both_halves_though_it_keeps_its_losses():
+    model = torch.nn.Linear(1024, 1024, device="cuda")
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+    loss_of = torch.compile(lambda x: model(x).square().mean(), backend="tsched")
+    losses = []
+
+    def train(steps):
+        for _ in range(steps):
+            optimizer.zero_grad()
+            loss = loss_of(torch.randn(512, 1024, device="cuda"))
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.detach())
+
+    train(12)
+    with torch.profiler.profile() as profile:
+        train(5)
+    assert [event.name for event in profile.events()].count("cudaGraphLaunch") == 10
