@@ -91,7 +91,7 @@ class Backend {
   }
 
   /// Runs all of a plan's steps, one at a time, and gives each one's microseconds.
-  [[nodiscard]] virtual std::vector<double> time_steps(const Plan& /*plan*/, std::vector<Arguments> /*steps*/) {
+  [[nodiscard]] virtual std::vector<double> time_steps(const Plan& /*plan*/, const std::vector<Arguments>& /*steps*/) {
     fail("a simulated device runs nothing");
   }
 

@@ -122,11 +122,11 @@ class CudaBackend final : public Backend {
         queue_, Launches{&plan, candidates_, std::move(steps), control_, loop_control_}, plain_parts_[half]);
   }
 
-  [[nodiscard]] std::vector<double> time_steps(const Plan& plan, std::vector<Arguments> steps) override {
+  [[nodiscard]] std::vector<double> time_steps(const Plan& plan, const std::vector<Arguments>& steps) override {
     const OnDevice current(queue_->device());
     for (const algo::Step& step : plan.schedule.steps) reserve(plan.kernels[step.task], step.stream);
-    return cuda::time_steps({&plan, candidates_, std::move(steps), control_, loop_control_}, captures_, *queue_,
-                            stream_.get(), *tuner_.probes());
+    return cuda::time_steps({&plan, candidates_, steps, control_, loop_control_}, captures_, *queue_, stream_.get(),
+                            *tuner_.probes());
   }
 
  private:

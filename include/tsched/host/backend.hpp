@@ -180,7 +180,7 @@ class HostBackend : public Backend {
     return std::make_unique<HostExecutable>(plan, std::move(steps), half, jitter_);
   }
 
-  [[nodiscard]] std::vector<double> time_steps(const Plan& plan, std::vector<Arguments> steps) override {
+  [[nodiscard]] std::vector<double> time_steps(const Plan& plan, const std::vector<Arguments>& steps) override {
     std::vector<double> times;
     for (const algo::Step& step : plan.schedule.steps) {
       HostKernel kernel(plan.kernels[step.task]);
