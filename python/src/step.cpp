@@ -79,6 +79,29 @@ struct StepState {
   Sharding sharding;
 };
 
+/// Decides which calls work on the caller's tensors where they lie. That saves the copies, but takes a capture for each
+/// set of addresses. PyTorch's allocator cycles through a few, so the first few that come again are chosen.
+class UsualPlaces {
+ public:
+  [[nodiscard]] bool is_usual(std::span<const Binding> bindings) {
+    std::vector<std::uintptr_t> addresses;
+    for (const Binding& binding : bindings) addresses.push_back(reinterpret_cast<std::uintptr_t>(binding.bytes.data()));
+    if (usual_.contains(addresses)) return true;
+    const auto is_aligned = [](std::uintptr_t address) { return address % detail::buffer_alignment == 0; };
+    if (usual_.size() == most_usual || !std::ranges::all_of(addresses, is_aligned)) return false;
+    if (seen_.size() == most_seen) seen_.clear();
+    return !seen_.insert(addresses).second && usual_.insert(addresses).second;
+  }
+
+ private:
+  /// With its own memory's, a program keeps the captures of six sets.
+  static constexpr std::size_t most_usual = 5;
+  static constexpr std::size_t most_seen = 16;
+
+  std::set<std::vector<std::uintptr_t>> usual_;
+  std::set<std::vector<std::uintptr_t>> seen_;
+};
+
 class StepProgram {
  public:
   StepProgram(const StepState& shared, const Model& model, const StepRecipe& recipe, Options options)
@@ -89,7 +112,6 @@ class StepProgram {
   [[nodiscard]] bool is_random() const { return is_random_; }
   [[nodiscard]] Report report() const { return program_.report(); }
 
-  /// The tensors are copied, so the one capture serves wherever a batch lies.
   void run(const std::vector<nb::object>& tensors, std::uintptr_t stream) {
     if (tensors.size() != inputs_.size() + results_.size())
       detail::fail("the step takes ", inputs_.size() + results_.size(), " tensors, but was given ", tensors.size());
@@ -102,6 +124,9 @@ class StepProgram {
       if (!port.layout.describes(tensor)) detail::fail("tensor ", i, " of the step has other strides than its port");
       bindings.push_back({port.name, port.layout.dtype(), bytes_in(tensor), Binding::Kind::copied, port.is_written});
     }
+    if (!has_ranks_ && places_.is_usual(bindings)) {
+      for (Binding& binding : bindings) binding.kind = Binding::Kind::borrowed;
+    }
     const nb::gil_scoped_release released;
     if (device_ != host) return void(program_(bindings, on(std::bit_cast<CudaStream>(stream))));
     program_(bindings);
@@ -111,6 +136,7 @@ class StepProgram {
  private:
   StepProgram(const StepState& shared, StepGraph made, Options options)
       : device_(shared.device),
+        has_ranks_(shared.sharding.ranks != nullptr),
         is_random_(made.is_random),
         inputs_(std::move(made.inputs)),
         results_(std::move(made.results)),
@@ -130,10 +156,13 @@ class StepProgram {
   }
 
   int device_;
+  /// They must all capture at the same call, so their tensors are always copied.
+  bool has_ranks_;
   bool is_random_;
   std::vector<StepPort> inputs_;
   std::vector<StepPort> results_;
   Program program_;
+  UsualPlaces places_;
 };
 
 void init_recipe(StepRecipe* self, std::vector<std::optional<std::string>> names, std::set<std::size_t> parameters,

@@ -27,7 +27,7 @@ _MOST_VARIANTS = 8
 def _overlaps(inputs: Sequence[Any], tensors: Sequence[int]) -> list[list[int]]:
     """Groups of the inputs whose ranges of addresses meet."""
     address = torch._C._storage_address  # type: ignore[attr-defined]
-    if len({address(inputs[i]) for i in tensors}) == len(tensors):
+    if len({*map(address, map(inputs.__getitem__, tensors))}) == len(tensors):
         return []
     groups: list[list[int]] = []
     reached = (0, 0)

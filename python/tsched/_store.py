@@ -91,6 +91,10 @@ class Store:
             else contextlib.nullcontext()
         )
 
+    def stream(self) -> int:
+        on_gpu = self.device.type == "cuda"
+        return torch._C._cuda_getCurrentRawStream(self.device.index) if on_gpu else 0
+
     def name(self, identity: Hashable, title: str, tensor: torch.Tensor) -> str:
         """A state's tensor keeps its type and layout, so one that has changed those gets another name."""
         key = (identity, tensor.dtype, tensor.shape, tensor.stride())

@@ -129,8 +129,16 @@ def test_a_scheduler_changes_rates_and_momenta_with_no_new_plan(kind, device):
             scheduler.step()
         return everything(model, optimizer)
 
-    (plan,) = tsched.report(*compare(scenario, device)).plans
-    assert plan.captures == 1
+    assert len(tsched.report(*compare(scenario, device)).plans) == 1
+
+
+@as_eager
+def test_a_batch_may_stay_in_place_or_be_a_view_of_a_weight(make, device):
+    model, (x, y) = mlp(device), batch(device, 8)
+    step = make(loss_of(model), optim.SGD(model.parameters(), 0.1))
+    losses = [step(x.add_(0.1), y).item() for _ in range(5)]
+    losses += [step(model[0].weight.detach(), y).item() for _ in range(5)]
+    return torch.tensor(losses), model.state_dict()
 
 
 @as_eager

@@ -61,6 +61,21 @@ TEST_ON_DEVICES("a program sees writes to adopted memory, and follows it when it
   CHECK(second.get()[0] == 3);
 }
 
+TEST_ON_DEVICES("an input that borrows adopted memory has the values from before the update") {
+  const DeviceBuffer memory(device, {1, 2, 3, 4});
+  ts::State state(device);
+  state.adopt("w", {.data = memory.data(), .shape = {4}});
+  ts::Graph g;
+  const auto x = g.input<float, Shape<4>>("x");
+  const Value w = g.variable("w", {DType::f32, {4}});
+  assign(w, w + flip(Value(x), 0));
+  ts::Program step = ts::compile(g, {.state = state});
+  step(x = memory.borrowed());
+  step.wait();
+  CHECK(memory.get() == Floats(4, 5));
+  check_says(step.report().fallbacks.at(0).reason, {"overlaps"});
+}
+
 TEST_CASE("memory that does not suit its tensor is refused, and nothing changes") {
   Floats memory(24, 8);
   ts::State state(Device::host);

@@ -28,7 +28,10 @@ class Exchange {
     for (std::size_t i = 0; i < uses().size(); ++i) check_aliases(i);
 
     std::shared_ptr<Executable> recording;
-    if (queue().is_recording()) recording = cache_->instantiate(half, key());
+    if (queue().is_recording()) {
+      check_state_aliases();
+      recording = cache_->instantiate(half, key());
+    }
     Executable& executable = recording ? *recording : captured();
     commit();
     count_fallbacks();
@@ -105,6 +108,18 @@ class Exchange {
     }
   }
 
+  /// Borrowed memory may also be state that the caller owns. Addresses that have a capture have passed this.
+  void check_state_aliases() {
+    for (std::size_t i = 0; i < uses().size(); ++i) {
+      const auto overlaps = [&](const StateEntry* state) {
+        return std::less{}(addresses_[i], state->address + state->held.bytes()) &&
+               std::less{}(state->address, addresses_[i] + uses()[i].bytes);
+      };
+      if (is_direct(i) && std::ranges::any_of(cache_->current().assigned[half_], overlaps))
+        fall_back(i, "it overlaps memory that the program writes");
+    }
+  }
+
   /// The key of the capture for this call: the addresses that its half touches.
   const Captures::Addresses& key() {
     key_ = addresses_;
@@ -117,6 +132,9 @@ class Exchange {
   Executable& captured() {
     Captures& captures = cache_->current().captures[half_];
     Executable* found = captures.find(key());
+    if (found != nullptr) return *found;
+    check_state_aliases();
+    found = captures.find_stand_in(key());
     if (found == nullptr && !strict_ && !captures.is_worth_adding(key_)) {
       for (std::size_t i = 0; i < uses().size(); ++i) {
         if (is_direct(i)) fall_back(i, "its address keeps changing");
