@@ -48,6 +48,14 @@ TEST_ON_DEVICES("the moments of a depthwise convolution keep their digits under 
   CHECK(read(program, variance)[0] == doctest::Approx(squares / (count - 1)).epsilon(1e-4));
 }
 
+TEST_CASE("several filters for each channel need no library") {
+  ts::Graph g;
+  DepthwiseCase{{2, 8, 8, 4}, 3, {}, DType::f32, Around::nothing, 3}.add_to(g);
+  const ts::Report report = ts::simulate(g, {}, 1);
+  CHECK(report.rules.at("repeat channels") == 1);
+  CHECK(std::ranges::all_of(report.steps, &ts::Report::Step::fused));
+}
+
 TEST_CASE("the norm before a depthwise convolution is never stored, and both gradients take one pass") {
   const DepthwiseCase block{{8, 32, 32, 64}, 5};
   ts::Graph g;

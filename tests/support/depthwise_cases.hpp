@@ -16,6 +16,8 @@ struct DepthwiseCase {
   ts::Conv2dOptions options{};
   DType dtype = DType::bf16;
   Around around = Around::norms;
+  /// Filters for each channel.
+  std::int64_t multiplier = 1;
 
   /// Outputs its result and the operands' gradients, on random data. Returns the outputs' names.
   std::vector<std::string> add_to(ts::Graph& g) const {
@@ -24,7 +26,7 @@ struct DepthwiseCase {
     };
     const std::int64_t channels = image[3];
     const Value x = random("x", image);
-    const Value filter = random("filter", {channels, size.height, size.width, 1});
+    const Value filter = random("filter", {multiplier * channels, size.height, size.width, 1});
     const Value bias = around == Around::residual ? random("bias", {channels}) : Value{};
     Value y = x;
     if (around == Around::norms) y = silu(ts::nn::batch_norm("before", x));
@@ -53,6 +55,7 @@ inline std::vector<DepthwiseCase> depthwise_cases() {
           {{2, 37, 10, 10}, {3, 5}, {.padding = ts::Pair{0, 6}, .dilation = 2}, DType::f32},
           {{5, 1, 75, 12}, {1, 4}, {.padding = ts::Pair{0, 3}}, DType::bf16, Around::nothing},
           {{1, 12, 13, 8}, 9, {}, DType::bf16, Around::nothing},
+          {{2, 10, 9, 12}, 3, {.stride = 2}, DType::f32, Around::norms, 2},
           {{300, 7, 7, 64}, 5}};
 }
 

@@ -115,6 +115,22 @@ inline constexpr int channel_multiple = 8;
   return Values{reshape(rows, call.results[0].shape) + call.inputs[2]};
 }
 
+/// Several filters for each channel are one filter for each of its copies, which no kernel needs to store.
+[[nodiscard]] inline std::optional<Values> repeat_channels(const op::Conv2d& op, const Call& call) {
+  Convolution conv = op.conv;
+  conv.groups = static_cast<int>(call.results[0].shape[3].value());
+  Values inputs = call.inputs;
+  if (op.conv.groups == 1 || op.conv.groups == conv.groups ||
+      !is_depthwise_stencil(conv, inputs[0].type(), inputs[1].type())) {
+    return std::nullopt;
+  }
+  const Dims in = inputs[0].shape();
+  const Value copies = broadcast(reshape(inputs[0], {in[0], in[1], in[2], in[3], 1}),
+                                 {in[0], in[1], in[2], in[3], conv.groups / op.conv.groups});
+  inputs[0] = reshape(copies, {in[0], in[1], in[2], conv.groups});
+  return Values{emit(op::Conv2d{conv}, inputs, call.results[0])};
+}
+
 struct SubsampleGrad {
   static constexpr std::string_view name = "subsample gradient";
   Window window;

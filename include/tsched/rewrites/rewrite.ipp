@@ -60,6 +60,7 @@ TSCHED_API Rules standard_rewrites() {
   rules.add<op::Conv2d>("pad outputs", &detail::pad_outputs);
   rules.add<op::Conv2d>("space to depth", &detail::unstride_convolution);
   rules.add<op::Conv2d>("pack pixels", &detail::pack_pixels);
+  rules.add<op::Conv2d>("repeat channels", &detail::repeat_channels);
   rules.add<op::Conv2d>("subsample", &detail::subsample_first);
   rules.add<op::ConvTranspose2d>("depth to space", &detail::depth_to_space);
   rules.add<op::BatchNorm>("statistics from input", &detail::statistics_from_input);
