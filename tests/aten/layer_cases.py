@@ -200,7 +200,7 @@ def rarer_layers() -> Iterator[dict[str, Any]]:
         False,
         None,
         False,
-        3,
+        -1,
     )
     for note in bags["results"][1:]:
         del note["values"]

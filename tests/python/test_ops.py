@@ -55,3 +55,12 @@ def test_views_of_several_operands_can_be_results():
     x, y = torch.randn(2), torch.randn(3)
     compiled = torch.compile(function, backend="tsched", options={"strict": True})
     torch.testing.assert_close(compiled(x, y), function(x, y))
+
+
+def test_addcmul_in_place_needs_no_pytorch():
+    def function(x, y):
+        return x.sin().addcmul_(x, y, value=0.5)
+
+    x, y = torch.randn(2, 3)
+    compiled = torch.compile(function, backend="tsched", options={"strict": True})
+    torch.testing.assert_close(compiled(x, y), function(x, y))

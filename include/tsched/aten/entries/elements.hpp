@@ -198,6 +198,8 @@ inline void add_arithmetic(Table& table) {
     {"nan_to_num", nan_to_num_entry},
   });
   // clang-format on
+  // What Dynamo turns `addcmul_` and its like into.
+  table.add("prims.fma", [](Call& c) { return wide(c, "a") * wide(c, "b") + wide(c, "c"); });
 }
 
 inline void add_logic(Table& table) {

@@ -95,11 +95,12 @@ inline Value masked_scatter_entry(Call& c) {
   return as_result(c, where(mask, taken, flat(broadcast(given(c), c.result().shape))));
 }
 
-[[nodiscard]] inline Value embedded(Call& c) {
+/// A negative row is none.
+[[nodiscard]] inline Value embedded(Call& c, std::int64_t padding_row) {
   c.ignore({"sparse"});
   const Value indices = c.tensor("indices");
   EmbeddingOptions options;
-  if (c.integer("padding_idx", -1) >= 0) options.padding_index = c.integer("padding_idx");
+  if (padding_row >= 0) options.padding_index = padding_row;
   const Value rows = embedding_as(c.result().dtype, c.tensor("weight"), indices, options, {});
   if (!c.flag("scale_grad_by_freq", false)) return rows;
   const Value none = full(c.graph(), {DType::i32, {c.tensor("weight").shape().at(0)}}, 0);
@@ -113,15 +114,16 @@ inline Values embedding_bag_entry(Call& c) {
   const std::int64_t mode = c.integer("mode", 0);
   if (mode > 1 || c.flag("scale_grad_by_freq", false)) fail("the mode 'max' and scale_grad_by_freq are not supported");
   const Value indices = c.tensor("indices");
+  std::int64_t padding_row = c.integer("padding_idx", -1);
+  if (padding_row < 0 && c.has("padding_idx")) padding_row += known(c.tensor("weight").shape().at(0));
   const Extent bags = c.result().shape.at(0);
   const Value bag = run_numbers(c.tensor("offsets"), indices.type().count());
-  const Value counts =
-      logical_and(not_equal(indices, c.integer("padding_idx", -1)), bag < extent_value(c.graph(), bags, DType::i64));
+  const Value counts = logical_and(not_equal(indices, padding_row), bag < extent_value(c.graph(), bags, DType::i64));
   const auto totals = [&](Value rows) {
     const Value none = full(c.graph(), {rows.dtype(), {bags, rows.shape().at(1)}}, 0);
     return index_add(none, {where(counts, bag, 0)}, where(unsqueezed(counts, 1), rows, 0));
   };
-  Value rows = cast(embedded(c), working_type(c.result().dtype));
+  Value rows = cast(embedded(c, padding_row), working_type(c.result().dtype));
   if (c.has("per_sample_weights")) rows = rows * unsqueezed(wide(c, "per_sample_weights"), 1);
   Values results{totals(rows)};
   if (mode == 1) results[0] = results[0] / maximum(totals(unsqueezed(cast(counts, rows.dtype()), 1)), 1);
@@ -137,7 +139,7 @@ inline void add_indexing(Table& table) {
     {"take_along_dim", take_along_entry},
     {"take", [](Call& c) { return index(flat(c.tensor()), {wrapped(c.tensor("index"), c.tensor().type().count())}); }},
     {"masked_scatter", masked_scatter_entry},
-    {"embedding", embedded},
+    {"embedding", [](Call& c) { return embedded(c, c.integer("padding_idx", -1)); }},
     {"embedding_bag", embedding_bag_entry},
     {"repeat_interleave.self_Tensor", repeat_each_entry},
   });

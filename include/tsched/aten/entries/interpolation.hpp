@@ -20,11 +20,17 @@ struct Resizing {
   std::int64_t out;
   /// The factor that the user gave, or 0. The output's size is rounded from it.
   double factor;
+  bool is_f64;
 
-  /// Input pixels for each output pixel. PyTorch finds positions in f32, and a nearest pixel depends on that.
-  [[nodiscard]] float step() const {
-    if (align_corners) return out > 1 ? static_cast<float>(in - 1) / static_cast<float>(out - 1) : 0;
-    return factor > 0 ? static_cast<float>(1 / factor) : static_cast<float>(in) / static_cast<float>(out);
+  /// PyTorch finds positions in f32, but for blending f64, and a nearest pixel depends on that.
+  [[nodiscard]] double rounded(double x) const {
+    return is_f64 && sampling >= Sampling::linear ? x : static_cast<float>(x);
+  }
+
+  /// Input pixels for each output pixel.
+  [[nodiscard]] double step() const {
+    if (align_corners) return out > 1 ? rounded(static_cast<double>(in - 1) / static_cast<double>(out - 1)) : 0;
+    return rounded(factor > 0 ? 1 / factor : static_cast<double>(in) / static_cast<double>(out));
   }
 
   [[nodiscard]] bool is_whole() const {
@@ -41,13 +47,13 @@ struct Resizing {
   }
 
   [[nodiscard]] std::vector<Tap> taps(std::int64_t output) const {
-    const auto at = static_cast<float>(output);
+    const auto at = static_cast<double>(output);
     if (sampling == Sampling::nearest)
-      return {{in == out ? output : out == 2 * in ? output / 2 : static_cast<std::int64_t>(at * step())}};
-    if (sampling == Sampling::nearest_exact) return {{static_cast<std::int64_t>((at + 0.5F) * step())}};
+      return {{in == out ? output : out == 2 * in ? output / 2 : static_cast<std::int64_t>(rounded(at * step()))}};
+    if (sampling == Sampling::nearest_exact) return {{static_cast<std::int64_t>(rounded((at + 0.5) * step()))}};
     if (in == out && sampling == Sampling::linear && !antialias) return {{output}};
-    const double centre = align_corners && !antialias ? at * step() : (at + 0.5F) * step() - 0.5F;
-    const double stretch = antialias ? std::max(step(), 1.0F) : 1;
+    const double centre = rounded(align_corners && !antialias ? at * step() : rounded((at + 0.5) * step()) - 0.5);
+    const double stretch = antialias ? std::max(step(), 1.0) : 1;
     const double reach = (sampling == Sampling::linear ? 1 : 2) * stretch;
     std::vector<Tap> found;
     double total = 0;
@@ -87,10 +93,11 @@ struct Resizing {
     const double factor = factors.at(axis - 2);
     if (factor != 0 && !(std::abs(factor * static_cast<double>(in.value()) - static_cast<double>(out.value())) <= 1))
       fail("a factor of ", factor, " does not give ", out, " pixels from ", in);
-    axes.push_back({sampling, antialias, c.flag("align_corners", false), in.value(), out.value(), factor});
+    axes.push_back({sampling, antialias, c.flag("align_corners", false), in.value(), out.value(), factor,
+                    x.dtype() == DType::f64});
   }
   if (axes.size() == 2 && axes[0].is_whole() && axes[1].is_whole() && sampling != Sampling::cubic &&
-      is_real(x.dtype())) {
+      is_real(x.dtype()) && x.dtype() != DType::f64) {
     const Pair by(static_cast<int>(axes[0].out / axes[0].in), static_cast<int>(axes[1].out / axes[1].in));
     x = channels_last(x);
     return channels_first(sampling == Sampling::linear ? upsample_bilinear2d(x, by) : upsample_nearest2d(x, by));

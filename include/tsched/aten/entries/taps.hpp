@@ -30,12 +30,12 @@ class Taps {
       if (width * outputs.value() > most_taps) fail("the windows along an axis have more than 2^24 taps");
     }
     std::vector<std::int64_t> positions;
-    std::vector<float> weights;
+    std::vector<double> weights;
     for (std::vector<Tap>& row : rows) {
       row.resize(width, {row.back().position, 0});
       for (const Tap& tap : row) {
         positions.push_back(std::clamp<std::int64_t>(tap.position, 0, inputs.value() - 1));
-        weights.push_back(static_cast<float>(tap.weight));
+        weights.push_back(tap.weight);
       }
     }
     positions_ = constant(graph, Array(positions, {outputs.value(), width}));
@@ -46,7 +46,7 @@ class Taps {
   [[nodiscard]] Value read(Value x, int axis) const { return index(x, {positions_}, axis); }
 
   [[nodiscard]] Value weighted_sum(Value x, int axis) const {
-    const Value weights = along(cast(constant(x.graph(), weights_), x.dtype()), axis + 1, x.rank() + 1);
+    const Value weights = along(constant(x.graph(), weights_.cast(x.dtype())), axis + 1, x.rank() + 1);
     return sum(where(tsched::equal(weights, 0), 0, read(x, axis) * weights), {axis + 1});
   }
 
