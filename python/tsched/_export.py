@@ -86,6 +86,8 @@ class _Watch(TorchFunctionMode):
             ("GeneratedBackwardFor_", "BackwardHookFunction")
         ):
             return
+        if function.__name__ == "_NoopSaveInputs":  # Part of any checkpoint in 2.11.
+            return
         if function.__module__ == "torch.utils.checkpoint":
             self._note(
                 frame,

@@ -51,9 +51,6 @@ def _autocast_of(tensors: list[Tensor]) -> torch.dtype | None:
 
 def _should_decompose(func: OpOverload, autocast: torch.dtype | None) -> bool:
     """The table lacks it, and its values and gradient are those of other ops."""
-    # Each of their results is a view of another operand, so each must be an op.
-    if func.overloadpacket in (aten.meshgrid, aten.broadcast_tensors):
-        return True
     if _core.has_op(str(func)) or func is aten.item.default:
         return False
     is_cast = autocast and any(map(func.has_kernel_for_dispatch_key, _AUTOCAST_KEYS))
@@ -98,8 +95,11 @@ class Recorder(SchemaCheckMode):
         autocast = _autocast_of(tensors_in((args, kwargs)))
         if func is aten.scaled_dot_product_attention.default and autocast and args[3:]:
             args = (*args[:3], self._narrowed(args[3], autocast), *args[4:])
-        if not _should_decompose(func, autocast):
-            return self._record(func, args, kwargs, autocast)
+        if _should_decompose(func, autocast):
+            return self._decompose(func, args, kwargs)
+        return self._record(func, args, kwargs, autocast)
+
+    def _decompose(self, func: Any, args: Any, kwargs: Any) -> Any:
         outer, self._subject = self._subject, self._subject or str(func)
         with self:
             result = func.decompose(*args, **kwargs)
@@ -153,6 +153,9 @@ class Recorder(SchemaCheckMode):
         if not (op.made or op.written or has_effect or _has_symbols(result)):
             return result  # It had nothing to do, or it was about constant sizes.
         self._note_views(op)
+        if any(v.base for v in op.made) and not func.is_view and func._can_decompose():
+            # Like `einsum("ii->i")` or `meshgrid`, which to the table give new tensors.
+            return self._decompose(func, args, kwargs)
         op.obstacle = obstacle_to(op) or self._check_memory(op, given)
         if _has_symbols(result):
             op.obstacle = "it reads a tensor's value into Python"

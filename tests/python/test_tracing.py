@@ -17,6 +17,8 @@ from tsched._ledger import Ledger
 from tsched._split import split, whole
 
 pytestmark = pytest.mark.filterwarnings("ignore::tsched.FallbackWarning")
+# For what is the same on every device, as each kernel takes long to compile.
+on_cpu = pytest.mark.parametrize("device", ["cpu"])
 
 
 class Cuts:
@@ -127,6 +129,12 @@ def writes_through_views(x, y):
     return row, w.cos()
 
 
+def undeclared_views(x, y):
+    z = x[:, :4] * 1
+    torch.einsum("ii->i", z).mul_(2)
+    return z, *torch.meshgrid(z[0], y[0], indexing="ij")
+
+
 def writes_inputs(x, state):
     x.relu_()
     state.mul_(0.5).add_(x.detach()[0])
@@ -172,6 +180,7 @@ def composite(x):
         (regions, two),
         (aliases, two),
         (writes_through_views, two),
+        (undeclared_views, two),
         (writes_inputs, lambda leaf: (leaf(4, 6) * 1, leaf(6).detach())),
         (constants, one),
         (checkpointed, two),
@@ -179,10 +188,17 @@ def composite(x):
         (composite, one),
     ],
 )
+@on_cpu
 def test_one_piece_means_what_eager_does(function, inputs, device):
     cuts = check(function, inputs, device)
     assert not cuts.reasons(), cuts.reasons()
     assert len(cuts.pieces) == 1
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_literal_tensors_and_cpu_scalars_are_brought_to_the_gpu(device):
+    cuts = check(constants, one, device)
+    assert not cuts.reasons(), cuts.reasons()
 
 
 class Clipped(torch.autograd.Function):
@@ -260,6 +276,7 @@ def branch(x):
         (branch, "higher-order op"),
     ],
 )
+@on_cpu
 def test_pytorch_runs_what_lies_between_two_pieces(function, words, device):
     cuts = check(function, one, device)
     assert len(cuts.pieces) >= 2
@@ -269,6 +286,7 @@ def test_pytorch_runs_what_lies_between_two_pieces(function, words, device):
 @pytest.mark.skipif(
     torch.__version__ < "2.13", reason="Dynamo breaks the graph at a hook"
 )
+@on_cpu
 def test_a_hook_sees_the_gradient_of_uses_before_it(device):
     def function(x):
         y = x.sin()
@@ -309,6 +327,7 @@ def test_a_default_device_is_no_obstacle(device):
     assert len(cuts.pieces) == 1 and not cuts.reasons()
 
 
+@on_cpu
 def test_symbolic_sizes_are_constants_of_a_trace(device):
     def function(x):
         torch._check(x.shape[0] > 1)
@@ -317,6 +336,7 @@ def test_symbolic_sizes_are_constants_of_a_trace(device):
     assert not check(function, one, device, dynamic=True).reasons()
 
 
+@on_cpu
 def test_a_sparse_gradient_stays_sparse(device):
     table = nn.Embedding(5, 2, sparse=True, device=device)
     compiled = torch.compile(lambda ids: table(ids).sin(), backend="tsched")
@@ -337,6 +357,7 @@ def test_attention_under_autocast_rounds_its_mask_as_eager_does(device):
     check(function, inputs, device, tolerance=0.05)
 
 
+@on_cpu
 def test_a_transform_leaves_the_whole_graph_to_pytorch(device):
     cuts = check(lambda x: torch.func.grad(lambda a: a.sin().sum())(x), one, device)
     assert not cuts.pieces and "the whole graph" in cuts.reasons()
@@ -373,6 +394,7 @@ def test_a_checkpoint_left_to_pytorch_draws_the_same_mask_in_backward(device):
     assert torch.equal(x.grad != 0, y != 0)
 
 
+@on_cpu
 def test_a_checkpoint_saves_less(device):
     def block(x):
         return (x @ x).tanh() @ x
@@ -388,6 +410,7 @@ def test_a_checkpoint_saves_less(device):
     assert peaks[1] < peaks[0]
 
 
+@on_cpu
 def test_inputs_may_overlap_in_some_calls(device):
     def function(a, b):
         before = b * 1

@@ -85,6 +85,7 @@ def in_pytorch(graph: fx.GraphModule, examples):
     )
 
 
+@pytest.mark.parametrize("device", ["cpu"])
 def test_random_programs_give_eagers_values_aliases_and_gradients(device):
     first = int(os.environ.get("TSCHED_TEST_FIRST_SEED", "0"))
     count = int(os.environ.get("TSCHED_TEST_SEEDS", "30"))
