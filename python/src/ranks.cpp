@@ -70,7 +70,7 @@ class GroupRanks final : public Communicator {
   nb::object group_;
 };
 
-/// A communicator of the step's own. That of PyTorch's group could not be destroyed while a CUDA graph had captured it.
+/// A communicator of our own. That of PyTorch's group could not be destroyed while a CUDA graph had captured it.
 [[nodiscard]] Ranks gpu_ranks([[maybe_unused]] nb::handle group, [[maybe_unused]] int device) {
 #if TSCHED_HAS_CUDA && !defined(TSCHED_NO_NCCL)
   constexpr std::chrono::minutes timeout{10};  // as PyTorch's

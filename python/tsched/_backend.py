@@ -10,9 +10,9 @@ from torch._guards import CompileContext
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from . import _core
-from ._blocks import is_capturing
+from ._capture import is_capturing
 from ._cuts import title_of
-from ._dynamo import runnable
+from ._dynamo import guard_parameters, runnable
 from ._function import CompiledPiece, saves_through_hooks
 from ._ledger import Ledger, Reason
 from ._options import Options
@@ -177,6 +177,7 @@ def backend(
             f"mode={mode!r} is Inductor's: leave it out, "
             "as tsched always autotunes and uses CUDA graphs"
         )
+    guard_parameters()
     return _Graph(graph, examples, Options.parse(options or {}))
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from . import _core
+from ._capture import is_capturing
 from ._piece import Slot
 
 # Up to here, PyTorch's allocator draws on the pool that every kept loss shifts.
@@ -107,10 +108,6 @@ class Results:
             torch._foreach_copy_(copies, [tensors[i] for i in group])
             for i, copy in zip(group, copies, strict=True):
                 tensors[i] = copy
-
-
-def is_capturing() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 @functools.cache

@@ -38,6 +38,16 @@ _METADATA = (torch.dtype, torch.device, torch.layout, type(None))
 _PLAIN = (torch.Tensor, *SYMBOLIC, int, float, complex, str, *_METADATA)
 
 
+def guard_parameters() -> None:
+    """Call it from a backend, as Dynamo builds a graph's guards just after that.
+
+    An older Dynamo skips a parameter's guard while its module holds the same objects,
+    so a thawed one would get no gradient, and a new type or layout would go unseen.
+    """
+    if torch.__version__ < "2.13":
+        torch._dynamo.config.skip_tensor_guards_with_matching_dict_tags = False
+
+
 def name_of(node: fx.Node) -> str:
     return str(getattr(node.target, "__name__", node.target))
 

@@ -8,15 +8,8 @@ import torch
 from torch import Tensor
 
 from . import _core
-from ._blocks import (
-    SMALL_INPUT,
-    SMALL_RESULT,
-    Block,
-    Blocks,
-    Layout,
-    Results,
-    is_capturing,
-)
+from ._blocks import SMALL_INPUT, SMALL_RESULT, Block, Blocks, Layout, Results
+from ._capture import compiling_for, free_outside_captures, is_capturing
 from ._effects import reach_of
 from ._options import Options
 from ._piece import Piece, Slot
@@ -43,11 +36,8 @@ def _compile(
         strict=options.strict,
     )
     wanted = sorted(reach_of(piece, outputs))
-    is_cuda = piece.device.type == "cuda"
-    with torch.cuda.device(piece.device) if is_cuda else contextlib.nullcontext():
-        if is_cuda:
-            torch.cuda.empty_cache()  # Autotuning needs room, and gives it back.
-        device = piece.device.index if is_cuda else -1
+    device = piece.device.index if piece.device.type == "cuda" else -1
+    with compiling_for(piece.device):
         return _core.Function(
             _core.Model(piece.program), wanted, sorted(outputs), device, chosen
         )
@@ -68,6 +58,7 @@ class Launcher:
         options: Options,
     ) -> None:
         self._function = function = _compile(piece, outputs, options)
+        free_outside_captures(self, function)
         self._device = piece.device
         self._written = piece.written
         self._has_run = False

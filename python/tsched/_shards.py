@@ -1,6 +1,7 @@
 """The ranks of a step, and the tensors whose values it holds in parts."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -40,6 +41,23 @@ class Group:
         total = torch.frombuffer(source, dtype=torch.float32).clone()
         dist.all_reduce(total)
         return total
+
+
+_connections: weakref.WeakKeyDictionary[object, dict[int, _core.Ranks]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def ranks_on(device: int) -> _core.Ranks:
+    """All steps share these, for as long as the default group lasts.
+
+    Ending a communicator may wait for the other ranks, so it must not happen whenever
+    one rank's garbage collector takes a step.
+    """
+    known = _connections.setdefault(dist.group.WORLD, {})
+    if device not in known:
+        known[device] = _core.connect(Group(), device)
+    return known[device]
 
 
 def take_from_first_rank(tensor: torch.Tensor) -> None:

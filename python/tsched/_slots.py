@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ._capture import is_capturing
 from ._shards import Shards
-from ._store import has_strides, is_adoptable, is_capturing
+from ._store import has_strides, is_adoptable
 from ._update import Update
 
 _MISSING: Any = object()
@@ -85,7 +86,7 @@ class Slots:
         return found
 
     def _start(self, slot: Slot, parameter: torch.Tensor, zeros: torch.Tensor) -> None:
-        if is_capturing(parameter.device):
+        if is_capturing():
             raise RuntimeError(
                 "the optimizer has no state: call the step before capturing it"
             )

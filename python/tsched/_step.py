@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import fx
 from torch.utils._pytree import tree_map_only
 
+from ._dynamo import guard_parameters
 from ._ledger import Ledger, Reason
 from ._options import Options
 from ._shards import Sharded, refuse_sharded
@@ -222,6 +223,7 @@ def _backend_for(
         return step
 
     def backend(graph: fx.GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
+        guard_parameters()
         number = len(owner()._graphs)
         owner()._graphs.append(StepGraph(graph, owner()._shared))
         return lambda *inputs: owner()._run(number, inputs)

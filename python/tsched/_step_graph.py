@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
+from ._capture import is_capturing
 from ._dynamo import runnable
 from ._ledger import Reason
 from ._sizes import Plans
@@ -77,7 +78,7 @@ class StepGraph:
 
     def _add_if_due(self, key: Hashable, inputs: Sequence[Any]) -> StepPlan | None:
         shared = self._shared
-        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        if is_capturing():
             shared.ledger.leave(_CAPTURED)
             return None
         shapes = tuple(

@@ -10,12 +10,13 @@ import torch
 from torch import fx
 
 from . import _core
+from ._capture import is_capturing
 from ._ledger import Ledger, Reason
 from ._options import Options
 from ._shards import take_from_first_rank
 from ._split import Whole
 from ._step_program import NotWhole, Roles, StepProgram
-from ._store import Store, is_adoptable, is_capturing
+from ._store import Store, is_adoptable
 from ._update import Update, form_of
 
 _MOST_PROGRAMS = 4
@@ -160,7 +161,7 @@ class StepPlan:
         key = (self.whole.piece.program, device, self._loss, roles)
         if (known := shared.programs.get(key)) is not None:
             return known
-        if is_capturing(device):
+        if is_capturing():
             raise RuntimeError(
                 "tsched cannot compile during a CUDA graph's capture: call the step once before it"
             )

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from . import _core
+from ._capture import compiling_for, free_outside_captures, is_capturing
 from ._ledger import Reason
 from ._slots import Slot, Slots
-from ._store import SCALER_NAMES, Store, has_strides, is_capturing
+from ._store import SCALER_NAMES, Store, has_strides
 from ._update import Form, Number, Update, settings_of
 
 _FIRST_SETTINGS = 4
@@ -109,11 +110,9 @@ class StepProgram:
             update.scaler is not None,
         )
         store.adopt(self._names, self._state(tensors))
-        with store.as_current():
-            # The planner counts on the memory that the driver has free.
-            if store.device.type == "cuda":
-                torch.cuda.empty_cache()
+        with compiling_for(store.device):
             self._native = _core.StepProgram(store.state, model, recipe, options)
+        free_outside_captures(self, self._native)
         self._strides = [tuple(port.strides) for port in self._native.inputs]
         self._results = [
             (port.shape, port.strides, port.dtype) for port in self._native.results
@@ -164,7 +163,7 @@ class StepProgram:
             raise NotWhole(Reason("backward", "a parameter has a hook"))
         if self._update.is_due and not updates and self._store.stage is not None:
             raise NotWhole(_BRANCHED)
-        if self._counts.slots and is_capturing(self._store.device):
+        if self._counts.slots and is_capturing():
             raise RuntimeError(
                 "to capture the step, make its optimizer capturable or fused"
             )

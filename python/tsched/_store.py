@@ -1,20 +1,15 @@
 """The library's state for one step on one device: PyTorch's tensors under names, and the optimizer's settings."""
 
-import contextlib
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import torch
 
 from . import _core
-from ._shards import Group, Shards
+from ._capture import compiling_for, free_outside_captures, is_capturing
+from ._shards import Shards, ranks_on
 from ._update import Number
 
 SCALER_NAMES = ["scale", "growth_tracker"]
-
-
-def is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def has_strides(tensor: torch.Tensor, strides: Sequence[int]) -> bool:
@@ -49,7 +44,7 @@ class Settings:
             if isinstance(x, torch.Tensor) and x.is_cuda
         }
         values = [0.0 if i in on_gpu else float(x) for i, x in enumerate(numbers)]
-        if is_capturing(self.tensor.device):
+        if is_capturing():
             # As in eager PyTorch, the caller's graph keeps these values. Each replay writes them again.
             self._is_captured = True
             torch._foreach_add_(self.tensor.zero_().unbind(), values)
@@ -68,9 +63,10 @@ class Store:
         """`stage` is None for one rank."""
         self.device, self.stage = device, stage
         number = device.index if device.type == "cuda" else -1
-        with self.as_current():
-            ranks = None if stage is None else _core.connect(Group(), number)
+        with compiling_for(device):
+            ranks = None if stage is None else ranks_on(number)
             self.state = _core.StepState(number, ranks, stage or 0)
+        free_outside_captures(self, self.state)
         self.shards = Shards(self.state)
         self.random = torch.zeros(2, 32, dtype=torch.int64, device=device)
         """The seed and the count of steps of random ops, each aligned. PyTorch's generator draws both at each call."""
@@ -83,13 +79,6 @@ class Store:
         self._settings: dict[tuple[int, torch.dtype], Settings] = {}
         self._addresses: dict[str, int] = {}
         self._latest: tuple[list[str], list[int]] = ([], [])
-
-    def as_current(self) -> contextlib.AbstractContextManager[Any]:
-        return (
-            torch.cuda.device(self.device)
-            if self.device.type == "cuda"
-            else contextlib.nullcontext()
-        )
 
     def stream(self) -> int:
         on_gpu = self.device.type == "cuda"
