@@ -81,6 +81,18 @@ def test_a_second_instance_and_moved_parameters_use_their_own_weights(compile, d
     return seen, gradients(first), gradients(second)
 
 
+@as_eager
+def test_parameters_may_be_thawed_or_converted_between_calls(compile, device):
+    model, x = mlp(device), randn(device, 3, 8)
+    model[0].requires_grad_(False)
+    run = compile(lambda x: model(x.to(model[0].bias)))
+    run(x).sum().backward()
+    model[0].requires_grad_(True)
+    run(x).sum().backward()
+    model.double()
+    return run(x), gradients(model)
+
+
 @as_eager(plan_after=0)
 def test_strided_inputs_give_eagers_values_and_strides(compile, device):
     run, base = compile(lambda x: x.sin() * 2), randn(device, 6, 6, grad=True)
@@ -387,12 +399,27 @@ def test_each_replay_of_a_capture_drops_other_elements():
 
 
 @needs_gpu
+def test_a_step_that_is_collected_during_a_capture_does_not_spoil_it():
+    weight = nn.Parameter(torch.ones(8, device="cuda"))
+    step = tsched.compile_step(lambda: weight.sum(), torch.optim.SGD([weight], 0.25))
+    step()
+    graph, watched = torch.cuda.CUDAGraph(), weakref.ref(step)
+    with torch.cuda.graph(graph):
+        del step
+        gc.collect()
+        doubled = weight.detach() * 2
+    graph.replay()
+    assert watched() is None and doubled.eq(1.5).all()
+
+
+@needs_gpu
 def test_memory_is_pytorchs_and_a_parameter_is_not_copied():
     layer, x = nn.Linear(4096, 4096, device="cuda"), randn("cuda", 8, 4096, grad=True)
     layer.register_buffer("other", layer.weight.detach().clone())
     layer.requires_grad_(False)
     run = compiled(lambda x: layer(x) @ layer.other)
     run(x).sum().backward()
+    gc.collect()
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     for _ in range(3):

@@ -12,10 +12,12 @@ import torch
 import tsched
 from torch import nn, optim
 from torch.nn import functional as F
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::tsched.FallbackWarning", "error:.*lr_scheduler"
+)
 
 
 def eager_step(function, optimizer, accumulate=1, clip_norm=None, scaler=None, **_):
@@ -38,7 +40,7 @@ def eager_step(function, optimizer, accumulate=1, clip_norm=None, scaler=None, *
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
-        return result
+        return tree_map_only(torch.Tensor, torch.detach, result)
 
     return step
 

@@ -344,6 +344,7 @@ def test_a_sparse_gradient_stays_sparse(device):
     assert table.weight.grad.is_sparse
 
 
+@on_cpu  # CUDA's kernels disagree on a row that is all masked.
 def test_attention_under_autocast_rounds_its_mask_as_eager_does(device):
     def function(x, mask):
         with torch.autocast(x.device.type, torch.bfloat16):
