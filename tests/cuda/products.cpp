@@ -85,11 +85,16 @@ std::set<int> library_epilogues(const ts::Graph& graph, const ts::LibraryFusions
 TEST_CASE("cuBLASLt is asked for the formulas that it has, and for no near ones") {
   const TransformerBlock block(256, 2, 64);
   const int residual = -1;
-  const std::set<int> all{residual, CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_GELU_AUX_BIAS,
-                          CUBLASLT_EPILOGUE_DGELU_BGRAD};
+  const std::set<int> all{residual, CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_GELU_AUX_BIAS, CUBLASLT_EPILOGUE_DGELU};
   CHECK(ts::detail::join(library_epilogues(block.graph)) == ts::detail::join(all));
+
+  // The library gives a bias's gradient in 16 bits, which an optimizer can read, and an output cannot be.
+  ts::Graph trained;
+  const Value hidden = gelu_tanh(ts::nn::linear("up", input(trained, "x", {512, 128}, DType::bf16), 256));
+  ts::minimize(sum(sin(cast(ts::nn::linear("down", hidden, 128), DType::f32)), {}), ts::AdamW{});
+  CHECK(library_epilogues(trained).contains(CUBLASLT_EPILOGUE_DGELU_BGRAD));
   const auto fewer = ts::LibraryFusions().remove("bias epilogue").remove("bias gradient epilogue");
-  CHECK(library_epilogues(block.graph, fewer) == std::set<int>{CUBLASLT_EPILOGUE_DGELU});
+  CHECK(library_epilogues(trained, fewer) == std::set<int>{CUBLASLT_EPILOGUE_DGELU});
   CHECK_REFUSED(ts::LibraryFusions().remove("relu epilogue"), "no library fusion 'relu epilogue'", "gelu epilogue");
 
   const auto asked = [](const std::function<Value(Value, Value, Value)>& after) {
