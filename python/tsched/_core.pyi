@@ -159,7 +159,14 @@ class UpdateRule:
     """See ../src/step_graph.hpp for this and the next."""
 
     def __init__(
-        self, input: int, slots: set[str], group: int, own: int | None, maximize: bool, nesterov: bool, decoupled: bool
+        self,
+        input: int,
+        slots: set[str],
+        group: int,
+        own: int | None,
+        maximize: bool,
+        nesterov: bool,
+        decoupled: bool,
     ) -> None: ...
 
 class StepRecipe:
@@ -187,7 +194,9 @@ class StepPort:
 class StepProgram:
     """Forward, backward and update. The programs of one state share an arena."""
 
-    def __init__(self, state: StepState, model: Model, recipe: StepRecipe, options: Options) -> None: ...
+    def __init__(
+        self, state: StepState, model: Model, recipe: StepRecipe, options: Options
+    ) -> None: ...
     @property
     def inputs(self) -> list[StepPort]:
         """The model's inputs that are not in the state."""
