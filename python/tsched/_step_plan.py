@@ -40,7 +40,12 @@ class Shared:
 
     def store(self, device: torch.device) -> Store:
         if device not in self.stores:
-            self.stores[device] = Store(device, self.stage)
+            try:
+                self.stores[device] = Store(device, self.stage)
+            except _core.Error as error:  # As for a GPU that tsched cannot use.
+                if self.stage is not None:
+                    raise
+                raise NotWhole(Reason("the update", str(error))) from None
         return self.stores[device]
 
 

@@ -441,6 +441,18 @@ def test_what_cannot_be_whole_runs_in_parts_and_says_so_once(cause, device):
         compare(scenario, device)
 
 
+def test_pytorch_updates_on_a_device_that_tsched_cannot_use(monkeypatch):
+    def refuse(*_):
+        raise tsched.Error("there is no CUDA device to run on")
+
+    monkeypatch.setattr(tsched._core, "StepState", refuse)
+    weight = nn.Parameter(torch.ones(3))
+    step = tsched.compile_step(lambda: weight.sum(), optim.SGD([weight], 0.25))
+    with pytest.warns(tsched.FallbackWarning, match="no CUDA device"):
+        assert step() == 3
+    assert weight.eq(0.75).all()
+
+
 def test_an_optimizer_that_searches_gets_a_closure():
     weight = nn.Parameter(torch.zeros(3))
     step = tsched.compile_step(
