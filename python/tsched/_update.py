@@ -4,7 +4,7 @@ import inspect
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch.optim import SGD, Adam, AdamW, Optimizer
@@ -14,7 +14,7 @@ from torch.optim.optimizer import (
 )
 
 Group = dict[str, Any]
-Number = float | torch.Tensor
+Number: TypeAlias = float | torch.Tensor
 
 
 class Form(NamedTuple):
