@@ -1,27 +1,16 @@
 """Times in PyTorch what tsched-indexing does. Its scatter_add uses atomics, so its bits vary from run to run."""
 
-import statistics
-import time
-from collections.abc import Callable
 from functools import partial
 
 import torch
+from timing import Action, median_ms
 
 WORDS = 50257
 MANY = 1 << 22
 
 
-def measure(name: str, action: Callable[[], object]) -> None:
-    """Prints the median of seven rounds of ten calls, after one round to warm up."""
-    rounds = []
-    for _ in range(8):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(10):
-            action()
-        torch.cuda.synchronize()
-        rounds.append((time.perf_counter() - start) * 1e5)
-    print(f"{name}\t{statistics.median(rounds[1:]):.1f} us")
+def measure(name: str, action: Action) -> None:
+    print(f"{name}\t{median_ms(action) * 1e3:.1f} us")
 
 
 def main() -> None:

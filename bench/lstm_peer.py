@@ -9,15 +9,14 @@ import argparse
 import gc
 import json
 import math
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from timing import captured, median_ms
 from torch import Tensor, nn
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
@@ -60,18 +59,6 @@ def whole(lstm: nn.LSTM, x: Tensor) -> Tensor:
     return lstm(x)[0]
 
 
-def median_ms(step: Callable[[], None], rounds: int = 7, steps: int = 10) -> float:
-    times = []
-    for _ in range(rounds + 1):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(steps):
-            step()
-        torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) * 1e3 / steps)
-    return round(statistics.median(times[1:]), 3)
-
-
 def measure(forward: Forward, x: Tensor) -> dict[str, object]:
     lstm = nn.LSTM(x.shape[2], x.shape[2]).to(x.device)
     optimizer = torch.optim.SGD(lstm.parameters(), lr=1e-3, momentum=0.9, fused=True)
@@ -93,10 +80,7 @@ def measure(forward: Forward, x: Tensor) -> dict[str, object]:
     torch.cuda.reset_peak_memory_stats()
     step()
     row["peak_mib"] = torch.cuda.max_memory_allocated() >> 20
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-        step()
-    row["graph_ms"] = median_ms(graph.replay)
+    row["graph_ms"] = round(median_ms(captured(step)), 3)
     return row
 
 

@@ -1,0 +1,1 @@
+"""The parts of compare.py. Only those that make or train a model import PyTorch."""
