@@ -38,6 +38,14 @@ struct ExtentFactor {
   }
 };
 
+[[nodiscard]] TSCHED_API bool mentions(Extent extent, std::string_view name);
+
+/// Whether the name is in no quotient and no minimum.
+[[nodiscard]] TSCHED_API bool is_polynomial_in(Extent extent, std::string_view name);
+
+/// Whether one is a constant multiple of the other, whatever the sizes.
+[[nodiscard]] TSCHED_API bool are_proportional(Extent a, Extent b);
+
 }  // namespace detail
 
 /// The length of one axis: a constant, or a formula of named sizes. Sums and products have one normal form, so `==`
@@ -54,11 +62,6 @@ class Extent {
 
   [[nodiscard]] TSCHED_API std::int64_t value(const std::vector<Size>& sizes) const;
 
-  [[nodiscard]] TSCHED_API bool mentions(std::string_view name) const;
-
-  /// Whether the name is in no quotient and no minimum.
-  [[nodiscard]] TSCHED_API bool is_polynomial_in(std::string_view name) const;
-
   friend TSCHED_API Extent operator+(Extent a, Extent b);
   friend TSCHED_API Extent operator*(Extent a, Extent b);
   friend TSCHED_API Extent operator/(Extent a, Extent b);
@@ -66,12 +69,13 @@ class Extent {
 
   bool operator==(const Extent&) const = default;
 
-  /// Whether one is a constant multiple of the other, whatever the sizes.
-  friend TSCHED_API bool are_proportional(Extent a, Extent b);
-
   friend TSCHED_API std::string to_string(Extent extent);
 
  private:
+  friend bool detail::mentions(Extent extent, std::string_view name);
+  friend bool detail::is_polynomial_in(Extent extent, std::string_view name);
+  friend bool detail::are_proportional(Extent a, Extent b);
+
   using Factor = detail::ExtentFactor;
   using Monomial = std::multiset<Factor>;
   using Polynomial = std::map<Monomial, std::int64_t>;

@@ -51,10 +51,10 @@ TSCHED_API std::int64_t Extent::value(const std::vector<Size>& sizes) const {
   return sum;
 }
 
-TSCHED_API bool Extent::is_polynomial_in(std::string_view name) const {
-  for (const auto& term : polynomial()) {
-    for (const Factor& factor : term.first) {
-      if (std::ranges::any_of(factor.operands, [&](Extent operand) { return operand.mentions(name); })) return false;
+TSCHED_API bool detail::is_polynomial_in(Extent extent, std::string_view name) {
+  for (const auto& term : extent.polynomial()) {
+    for (const ExtentFactor& factor : term.first) {
+      if (std::ranges::any_of(factor.operands, [&](Extent operand) { return mentions(operand, name); })) return false;
     }
   }
   return true;
@@ -100,7 +100,7 @@ TSCHED_API Extent min(Extent a, Extent b) {
 
 TSCHED_API Extent max(Extent a, Extent b) { return a + b - min(a, b); }
 
-TSCHED_API bool are_proportional(Extent a, Extent b) {
+TSCHED_API bool detail::are_proportional(Extent a, Extent b) {
   return a * b.polynomial().rbegin()->second == b * a.polynomial().rbegin()->second;
 }
 
@@ -130,10 +130,10 @@ TSCHED_API Extent::Polynomial Extent::polynomial() const {
   return is_constant() ? Polynomial{{Monomial{}, constant_}} : *terms_;
 }
 
-TSCHED_API bool Extent::mentions(std::string_view name) const {
-  const Factor wanted{std::string(name), Factor::Kind::named, {}};
-  return !is_polynomial_in(name) ||
-         std::ranges::any_of(polynomial(), [&](const auto& term) { return term.first.contains(wanted); });
+TSCHED_API bool detail::mentions(Extent extent, std::string_view name) {
+  const ExtentFactor wanted{std::string(name), ExtentFactor::Kind::named, {}};
+  return !is_polynomial_in(extent, name) ||
+         std::ranges::any_of(extent.polynomial(), [&](const auto& term) { return term.first.contains(wanted); });
 }
 
 TSCHED_API bool Extent::is_never_negative() const {

@@ -25,6 +25,7 @@ struct [[nodiscard]] Binding {
   bool writable = false;
   /// If the data knows its shape, that must be the tensor's.
   std::optional<std::vector<std::int64_t>> shape{};
+  /// Keeps the bytes alive, if nothing else does.
   std::shared_ptr<const void> owned{};
 };
 

@@ -2,7 +2,6 @@
 
 // What an op that launches its own work is given, and what it may declare.
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -37,11 +36,20 @@ class Positions {
     return position < limit && (bits_ >> position & 1U) != 0;
   }
   [[nodiscard]] constexpr bool empty() const { return bits_ == 0; }
-  [[nodiscard]] constexpr std::size_t size() const { return std::popcount(bits_); }
 
  private:
   std::uint64_t bits_ = 0;
 };
+
+namespace detail {
+
+[[nodiscard]] constexpr std::size_t count_positions(Positions positions) {
+  std::size_t count = 0;
+  for (std::size_t position = 0; position < Positions::limit; ++position) count += positions.contains(position) ? 1 : 0;
+  return count;
+}
+
+}  // namespace detail
 
 /// An op declares these as a member named `traits`.
 struct Traits {

@@ -31,7 +31,7 @@ class TaskPlacer {
  public:
   TaskPlacer(GraphData& data, TaskData task, Values inputs, std::vector<TensorType> results)
       : data_(&data), written_(std::move(task)), given_(std::move(inputs)), types_(std::move(results)) {
-    made_ = types_.size() - written_.traits.updates.size();
+    made_ = types_.size() - count_positions(written_.traits.updates);
   }
 
   /// Gives what stands for the results of the task as written.
@@ -41,7 +41,7 @@ class TaskPlacer {
     exclude_overlaps();
     Values results = add_node();
     Values now = given_;
-    now.resize(written_.traits.updates.size());
+    now.resize(count_positions(written_.traits.updates));
     for (const bool in_place : {true, false}) {
       for (std::size_t i = 0; i < views_.size(); ++i) {
         if (!changes(i) || views_[i].layout.has_value() != in_place) continue;
@@ -91,7 +91,7 @@ class TaskPlacer {
     if (!operand.input) return {};
     View view{given_[*operand.input]};
     for (;; view.whole = data_->value(producer_of(view.whole).inputs[0])) {
-      for (std::size_t k = 0; k < written_.traits.updates.size() && !view.changed; ++k) {
+      for (std::size_t k = 0; k < count_positions(written_.traits.updates) && !view.changed; ++k) {
         if (given_[k].id() == view.whole.id() && operand.result.value_or(made_ + k) == made_ + k) view.changed = k;
       }
       if (view.changed || !producer_of(view.whole).op.is_view()) break;

@@ -36,9 +36,9 @@ struct Sample {
     for (const Sample& sample : samples) {
       std::vector<std::size_t> open;
       for (std::size_t i = 0; i < sizes.size(); ++i) {
-        if (!known[i] && sample.declared.mentions(sizes[i].name)) open.push_back(i);
+        if (!known[i] && mentions(sample.declared, sizes[i].name)) open.push_back(i);
       }
-      if (open.size() != 1 || !sample.declared.is_polynomial_in(sizes[open[0]].name) ||
+      if (open.size() != 1 || !is_polynomial_in(sample.declared, sizes[open[0]].name) ||
           count_with(sample, open[0], 1) >= count_with(sample, open[0], 2))
         continue;
       std::int64_t high = 1;

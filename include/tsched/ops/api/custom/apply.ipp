@@ -26,7 +26,7 @@ TSCHED_API Values LocatedOp::operator()(Graph& graph, Values inputs) const {
   }
   const Traits traits = op_.traits();
   const Types types = result_types(inputs, traits);
-  std::size_t next = types.size() - traits.updates.size();
+  std::size_t next = types.size() - count_positions(traits.updates);
   if (types.empty() && !traits.side_effect) refuse("it has no result and no side effect");
 
   if (op_.gathers()) {
