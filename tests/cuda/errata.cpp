@@ -155,6 +155,19 @@ TEST_CASE("attention that the library refuses is a fallback, in a loop too, but 
   CHECK_REFUSED(compile_on(cramped, g), "attention at ", "out of memory");
 }
 
+TEST_CASE("attention that was written out is no fallback where the library refuses it, and keeps 16-bit products") {
+  ts::Graph g;
+  const Value x = parameter(g, "x", {1, 64, 8}, 1, DType::bf16);
+  output(gradient(sum(matmul(softmax(matmul(x, transpose(x, {0, 2, 1})), 2), x), {}), x));
+  const Declining refusing{[](const Kernel& kernel) -> double { throw ts::Error(kernel.describe() + ": no engine"); }};
+  const ts::Program step = compile_on(refusing, g, {.strict = true});
+  CHECK(step.report().rules.at("attention from softmax") == 1);
+  CHECK(steps_named(step, "matmul") >= 6);
+  for (const ts::Report::Step& each : step.report().steps) {
+    if (!each.fused) CHECK(each.description.find("f32") == std::string::npos);
+  }
+}
+
 }  // namespace errata_tests
 
 #endif

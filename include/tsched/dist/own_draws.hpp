@@ -84,7 +84,7 @@ class WeightDraws {
     if (const auto* attention = node.op.as<op::Attention>(); attention != nullptr && attention->form.dropout > 0) {
       op::Attention own = *attention;
       own.form.rank = rank;
-      call.inputs.back() = full<std::int64_t, Shape<>>(call.graph, rank * 0x1p44);
+      call.inputs.back() = full<std::int64_t, Shape<>>(call.graph, AttentionForm::stream_start(rank));
       return with_op(node, own).repeat(call);
     }
     if (node.op.as<Control>() == nullptr) return std::nullopt;

@@ -142,14 +142,25 @@ class AccessFinder final : public Evaluator {
   [[nodiscard]] std::vector<Access> find(ValueId root) && {
     const Node& node = data().producer(root);
     const ValueId first = node.op.is_reduction() ? node.inputs[0] : root;
-    domain_ = data().type(first).sizes();
-    for (std::size_t axis = 0; axis < domain_.size(); ++axis)
-      point_.push_back(variable(static_cast<int>(axis), domain_[axis]));
+    span(data().type(first).sizes());
     blaming([&] { first == root ? formula(root, point_) : value_at(first, point_); });
     return std::move(accesses_);
   }
 
+  /// The domain is that of `places`, which picks elements of the root as if it were packed.
+  [[nodiscard]] std::vector<Access> find(ValueId root, const Layout& places) && {
+    span(places.sizes);
+    blaming([&] { value_at(root, coordinates_of(offset_in(places, point_), data().type(root).sizes())); });
+    return std::move(accesses_);
+  }
+
  private:
+  void span(const Sizes& domain) {
+    domain_ = domain;
+    for (std::size_t axis = 0; axis < domain_.size(); ++axis)
+      point_.push_back(variable(static_cast<int>(axis), domain_[axis]));
+  }
+
   std::optional<Scalar> fetch(ValueId id, const Coordinates& at) override {
     if (!stops_(id)) return std::nullopt;
     const LinearForm offset = offset_in(Layout::packed(data().type(id).sizes()), at).form();

@@ -13,7 +13,7 @@
 
 namespace tsched::detail {
 
-/// Attention in plain f32 ops. The heads that share keys and values are stacked as the rows of one matrix.
+/// Attention in plain ops. The heads that share keys and values are stacked as the rows of one matrix.
 class PlainAttention {
  public:
   PlainAttention(const AttentionForm& form, const Values& inputs) : form_(form) {
@@ -27,7 +27,7 @@ class PlainAttention {
 
   [[nodiscard]] Values forward(const std::vector<TensorType>& results) const {
     const auto [weights, log_total] = softmax_of(scores());
-    const Value mixed = matmul(dropped(weights), stacked(given_[2]));
+    const Value mixed = times(dropped(weights), stacked(given_[2]));
     return {reshape(unstacked(mixed, given_[0]), results[0].shape), reshape(log_total, results[1].shape)};
   }
 
@@ -37,12 +37,12 @@ class PlainAttention {
     heads[3] = given_[2].shape()[3];
     const Value upstream = stacked(reshape(grad, heads));
     const Value weights = softmax_of(scores()).first;
-    const Value weight_grad = dropped(matmul(upstream, turned(stacked(given_[2]))));
+    const Value weight_grad = dropped(times(upstream, turned(stacked(given_[2]))));
     const Value bias_grad = weights * (weight_grad - sum_keeping(weights * weight_grad, {3}));
     const Value score_grad = bias_grad * form_.scale;
-    Values grads{unstacked(matmul(score_grad, stacked(given_[1])), given_[0]),
-                 unstacked(matmul(turned(score_grad), stacked(given_[0])), given_[1]),
-                 unstacked(matmul(turned(dropped(weights)), upstream), given_[2])};
+    Values grads{unstacked(times(score_grad, stacked(given_[1])), given_[0]),
+                 unstacked(times(turned(score_grad), stacked(given_[0])), given_[1]),
+                 unstacked(times(turned(dropped(weights)), upstream), given_[2])};
     if (form_.packed_queries != 0) grads = {concat(grads, 2)};
     if (by_scores) grads.push_back(cast(reshape(bias_grad, by_head()), grad.dtype()));
     return grads;
@@ -50,6 +50,9 @@ class PlainAttention {
 
  private:
   static Value turned(Value x) { return transpose(x, {0, 1, 3, 2}); }
+
+  [[nodiscard]] Value factor(Value x) const { return cast(x, form_.was_written_out ? given_[0].dtype() : DType::f32); }
+  [[nodiscard]] Value times(Value a, Value b) const { return widen(matmul(factor(a), factor(b))); }
 
   /// The weights, and the log of each row's total. A row of nothing but -inf has weights of 0.
   static std::pair<Value, Value> softmax_of(Value scores) {
@@ -59,11 +62,11 @@ class PlainAttention {
     return {terms / total, peak + log(total)};
   }
 
-  /// [batch, length, heads, size] to f32 [batch, key heads, rows, size].
+  /// [batch, length, heads, size] to [batch, key heads, rows, size].
   [[nodiscard]] Value stacked(Value x) const {
     const Sizes n = x.type().sizes();
     const std::int64_t groups = given_[1].shape()[2].value();
-    return reshape(widen(transpose(x, {0, 2, 1, 3})), {n[0], groups, n[2] / groups * n[1], n[3]});
+    return reshape(factor(transpose(x, {0, 2, 1, 3})), {n[0], groups, n[2] / groups * n[1], n[3]});
   }
 
   static Value unstacked(Value x, Value like) {
@@ -79,7 +82,7 @@ class PlainAttention {
 
   [[nodiscard]] Value scores() const {
     constexpr double hidden = -std::numeric_limits<double>::infinity();
-    Value all = matmul(stacked(given_[0]), turned(stacked(given_[1]))) * form_.scale;
+    Value all = times(stacked(given_[0]), turned(stacked(given_[1]))) * form_.scale;
     if (bias_) all = all + reshape(broadcast(cast(bias_, all.dtype()), by_head()), all.shape());
     const auto place = [&](int axis) {
       return reshape(emit(all.graph(), Iota{axis}, {DType::i32, by_head()}), all.shape());

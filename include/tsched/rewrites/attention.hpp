@@ -1,12 +1,56 @@
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "tsched/graph/evaluate.hpp"
 #include "tsched/ops/attention.hpp"
+#include "tsched/passes/axis_order.hpp"
+#include "tsched/rewrites/patterns.hpp"
 
 namespace tsched::detail {
+
+/// The distinct heads of x, if it is made by repeating each in turn. Otherwise it is empty.
+[[nodiscard]] inline Value unrepeated_heads(Value x) {
+  std::vector<DType> casts;
+  Value whole = x;
+  for (int steps = 0; producer_of(whole).op.as<Broadcast>() == nullptr; ++steps) {
+    const bool is_cast = producer_of(whole).op.as<Cast>() != nullptr;
+    if (steps == most_views || !(is_cast || is_rearranged(whole))) return {};
+    if (is_cast) casts.insert(casts.begin(), whole.dtype());
+    whole = data_of(x.graph()).value(producer_of(whole).inputs[0]);
+  }
+  const Value source = inputs_if<Broadcast>(whole)[0];
+  const std::int64_t copies = whole.type().elements() / source.type().elements();
+  Sizes sizes = x.type().sizes();
+  if (copies == 1 || sizes[2] % copies != 0) return {};
+  sizes[2] /= copies;
+  const std::optional<Layout> layout =
+      places_in(source, x, Layout::packed({sizes[0], sizes[1], sizes[2], copies, sizes[3]}));
+  if (!layout || layout->strides[3] != 0) return {};
+
+  const Sizes strides = permuted(layout->strides, {0, 1, 2, 4});
+  Axes order = first_axes(4);
+  std::ranges::sort(order, std::greater{}, [&](int axis) { return strides[axis]; });
+  if (!Layout{permuted(sizes, order), permuted(strides, order)}.is_packed()) return {};
+  Value heads = source;
+  for (const DType type : casts) heads = cast(heads, type);
+  return transpose(reshape(heads, dims_of(permuted(sizes, order))), inverse(order));
+}
+
+/// Where k and v are repeated to match the heads of q, attention shares them instead.
+[[nodiscard]] inline std::optional<Values> group_heads(const op::Attention& op, const Call& call) {
+  if (op.form.packed_queries != 0) return std::nullopt;
+  Values inputs = call.inputs;
+  inputs[1] = unrepeated_heads(inputs[1]);
+  inputs[2] = unrepeated_heads(inputs[2]);
+  if (!inputs[1] || !inputs[2] || inputs[1].shape()[2] != inputs[2].shape()[2]) return std::nullopt;
+  return data_of(call.graph).add(op, inputs, call.results, {});
+}
 
 /// Where q, k and v are the three parts of one projection, attention takes that tensor whole. Its gradient then comes
 /// as one tensor too, and not as three that must be padded and added.

@@ -2,6 +2,8 @@
 
 // What rules use to look at the nodes before the one that they match.
 
+#include <optional>
+
 #include "tsched/graph/evaluate.hpp"
 #include "tsched/ops/layout.hpp"
 
@@ -28,6 +30,17 @@ template <Operation O>
     if (x.shape()[axis] != 1 && access.layout->strides[axis] != (source[axis] == 1 ? 0 : strides[axis])) return {};
   }
   return data.type(access.value).elements() == product(source) ? data.value(access.value) : Value{};
+}
+
+/// Where the elements of x at `places` lie in `source`, of which x is made by views and casts.
+[[nodiscard]] inline std::optional<Layout> places_in(Value source, Value x, const Layout& places) {
+  const auto is_source = [id = source.id()](ValueId value) { return value == id; };
+  return AccessFinder(data_of(x.graph()), is_source).find(x.id(), places).at(0).layout;
+}
+
+/// Whether the op that made x keeps each element once, and only moves it.
+[[nodiscard]] inline bool is_rearranged(Value x) {
+  return producer_of(x).op.as<Reshape>() != nullptr || producer_of(x).op.as<Transpose>() != nullptr;
 }
 
 [[nodiscard]] inline Value without_reshapes(Value x) {

@@ -7,6 +7,7 @@
 #include "tsched/ops/gradient.hpp"
 #include "tsched/passes/simplify.hpp"
 #include "tsched/rewrites/attention.hpp"
+#include "tsched/rewrites/attention_mask.hpp"
 #include "tsched/rewrites/conv.hpp"
 #include "tsched/rewrites/dense_block.hpp"
 #include "tsched/rewrites/fold_batch_norm.hpp"
@@ -14,6 +15,7 @@
 #include "tsched/rewrites/pool.hpp"
 #include "tsched/rewrites/rewrite.hpp"
 #include "tsched/rewrites/siblings.hpp"
+#include "tsched/rewrites/written_attention.hpp"
 
 namespace tsched::detail {
 
@@ -71,7 +73,11 @@ TSCHED_API Rules standard_rewrites() {
   rules.add<detail::Add>("norm with bias", &detail::norm_with_bias);
   rules.add<op::Attention>("pack attention", &detail::pack_attention);
   rules.add<op::Attention>("pad heads", &detail::pad_heads);
+  rules.add<op::Attention>("simplify mask", &detail::simplify_mask);
+  rules.add<op::Attention>("finite mask", &detail::hide_finite_mask);
+  rules.add<op::Attention>("group heads", &detail::group_heads);
   rules.add<detail::Multiply>("pool first", &detail::pool_first);
+  detail::add_graph_rule(rules, "attention from softmax", &detail::attention_from_softmax);
   detail::add_graph_rule(rules, "dense block", &detail::share_statistics);
   detail::add_graph_rule(rules, "merge siblings", &detail::merge_siblings);
   return rules;

@@ -49,11 +49,16 @@ struct AttentionForm {
   bool biased = false;
   /// Whether the bias holds one of the user's, which may get a gradient, and not only hidden keys.
   bool may_learn_bias = false;
+  /// The user wrote it as products and a softmax. Plain ops are then no fallback, and multiply in the type of q.
+  bool was_written_out = false;
 
   bool operator==(const AttentionForm&) const = default;
   [[nodiscard]] std::size_t sources() const { return packed_queries == 0 ? 3 : 1; }
   /// The sources and the bias.
   [[nodiscard]] std::size_t operands() const { return sources() + (biased ? 1 : 0); }
+
+  /// Where a rank starts in cuDNN's random stream, far from the others.
+  [[nodiscard]] static double stream_start(int of_rank) { return of_rank * 0x1p44; }
 
   /// Where q, k and v begin among the packed heads, and where they end.
   [[nodiscard]] TSCHED_API std::array<std::int64_t, 4> bounds(std::int64_t heads) const;
