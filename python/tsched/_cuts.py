@@ -70,7 +70,7 @@ class Builder:
         self._last_read = {
             value: i for i, step in enumerate(trace.steps) for value in reads_of(step)
         }
-        self._last_write = {
+        self.last_write = {
             v.memory: i
             for i, step in enumerate(trace.steps)
             for op in step.ops
@@ -105,7 +105,7 @@ class Builder:
     def argument(self, value: Value) -> fx.Node:
         """As a piece takes it."""
         device = self._trace.device
-        if value.constant is not None and value.memory not in self._last_write:
+        if value.constant is not None and value.memory not in self.last_write:
             return self.call(_constant(value.constant.to(device)))
         node: fx.Node = self.fetch(value)
         return (
@@ -155,7 +155,7 @@ class Builder:
                 outputs[root] = outputs.get(root, False) or bool(draft.reach(value))
         if outputs or draft.written or any(not op.results for op in draft.ops):
             self._call_piece(
-                *draft.finish(outputs, self._trace.device, self.names),
+                *draft.finish(outputs, self._trace.device, self.names, self.last_write),
                 list(outputs),
                 end,
                 make,
@@ -177,7 +177,7 @@ class Builder:
             # Backward may read an input where PyTorch's would not have, so it needs one
             # that stays as it is.
             changes = value in outputs or (
-                self._last_write.get(value.memory, -1) >= end and i not in piece.written
+                self.last_write.get(value.memory, -1) >= end and i not in piece.written
             )
             node = self.argument(value)
             arguments.append(

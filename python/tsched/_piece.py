@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -206,18 +206,28 @@ class Draft:
         outputs: Mapping[Value, bool],
         device: torch.device,
         names: Mapping[Value, str],
+        changing: Container[object],
     ) -> tuple[Piece, list[Value]]:
         """The piece, and the value for each input.
 
         `outputs` says of each whether its gradient is wanted. An output from outside is
         one that the ops write. The piece then writes a copy, and leaves its input
-        alone.
+        alone. `changing` has the memories that any op of the trace writes.
         """
         ops = _needed(self.ops, outputs)
         used = {value for op in ops for value in op.operands}
-        sources = [
-            value for value in self._outside if value in used and not value.is_empty
-        ]
+        outside = [value for value in self._outside if value in used]
+        # Rewrites must see the numbers, such as the 0 of an additive mask.
+        numbers = {
+            value: value.constant.item()
+            for value in outside
+            if value.constant is not None
+            and not value.shape
+            and value.dtype.is_floating_point
+            and value.memory not in changing
+            and not self._reaches[value]
+        }
+        sources = [v for v in outside if not v.is_empty and v not in numbers]
         sources = sources or [
             Value(torch.bool, constant=torch.tensor(False))
         ]  # A model must have an input.
@@ -227,12 +237,16 @@ class Draft:
             for a, b in zip(inputs, sources, strict=True)
             if a is not b
         ]
-        empties = [value for value in self._outside if value in used and value.is_empty]
+        empties = [value for value in outside if value.is_empty]
         ops = [
             *copies,
             *(
                 _op(aten.empty.memory_format, (v.shape,), _like(v, device), v)
                 for v in empties
+            ),
+            *(
+                _op(aten.full.default, ((), number), _like(v, device), v)
+                for v, number in numbers.items()
             ),
             *ops,
         ]

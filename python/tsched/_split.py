@@ -192,7 +192,9 @@ def whole(graph: fx.GraphModule, inputs: Sequence[Any], ledger: Ledger) -> Whole
 
     draft, before, after = drafts[0], prologue(), prologue()
     outputs = {value: True for value in values_in(results) if value in draft.makers}
-    piece, sources = draft.finish(outputs, trace.device, before.names)
+    piece, sources = draft.finish(
+        outputs, trace.device, before.names, before.last_write
+    )
     places = {
         value: i
         for i, value in enumerate(trace.inputs.values())

@@ -328,6 +328,17 @@ def test_a_default_device_is_no_obstacle(device):
 
 
 @on_cpu
+def test_a_scalar_tensor_is_a_number_of_the_piece_unless_it_is_written(device):
+    def function(x):
+        changed = torch.tensor(3.0, device=x.device)
+        changed += x.detach().sum()
+        return torch.where(x > 0, torch.tensor(0.5, device=x.device), x) * changed
+
+    (piece,) = check(function, one, device).pieces
+    assert len(piece.inputs) == 2
+
+
+@on_cpu
 def test_symbolic_sizes_are_constants_of_a_trace(device):
     def function(x):
         torch._check(x.shape[0] > 1)
@@ -499,7 +510,7 @@ def test_a_whole_graph_maps_its_inputs_and_outputs():
     norm, x = nn.BatchNorm1d(3), torch.randn(4, 3)
     twin = copy.deepcopy(norm)
     result = torch.compile(
-        lambda x: (norm(x) * torch.tensor(2.0)).sum(0)[1], backend=backend
+        lambda x: (norm(x) * torch.tensor([2.0])).sum(0)[1], backend=backend
     )(x)
     torch.testing.assert_close(
         (result, norm.state_dict()), ((twin(x) * 2).sum(0)[1], twin.state_dict())
