@@ -71,6 +71,26 @@ TEST_CASE("a product that only its epilogue reads takes no memory in a GPU's pla
   CHECK(arena([](Value y) { return pad(slice(y, 1, 8, 1024), 1, 0, 8); }) > 0);
 }
 
+TEST_ON_DEVICES("a large weight and its copy are updated in its gradient's epilogue") {
+  ts::Graph g;
+  const Value x = g.variable("x", {DType::bf16, {8, 2048}}, {ts::nn::uniform(-1, 1)});
+  const Value y = cast(linear(x, cast(parameter(g, "weight", {2048, 2048}, 0.0), DType::bf16)), DType::f32);
+  ts::minimize(sum(sin(y + iota(g, y.type(), 1)), {}), ts::Sgd{.rate = 1e-3});
+  const auto trained = [](ts::Program& step) {
+    step();
+    step();
+    return step.state().get("weight").values<float>();
+  };
+  ts::Options options{.device = device};
+  options.library_fusions.remove("separate product");
+  ts::Program fused = device == Device::host ? compile_on(Rehearsal(), g) : ts::compile(g, options);
+  ts::Program plain = ts::compile(g, {.deterministic = true, .device = device});
+  CHECK(std::ranges::any_of(fused.report().steps, [](const ts::Report::Step& step) {
+    return step.name == "matmul" && std::ranges::count(step.ops, "minimize", &ts::Report::Source::name) > 0;
+  }));
+  CHECK(largest_error({trained(fused)}, {trained(plain)}) < 0.01);
+}
+
 struct RowProducts : ts::detail::host::HostBackend {
   [[nodiscard]] ts::Graph specialize(ts::Graph graph) override { return ts::detail::expand_row_products(graph); }
 };

@@ -7,6 +7,7 @@
 #include "tsched/fusion/fuse.hpp"
 #include "tsched/fusion/merge_order.hpp"
 #include "tsched/ops/gradient.hpp"
+#include "tsched/ops/matmul.hpp"
 #include "tsched/ops/place.hpp"
 
 namespace tsched::detail {
@@ -35,7 +36,7 @@ class Fuser {
       } else {
         continue;
       }
-      unit_of_[i] = order_.add(reads);
+      unit_of_[i] = order_.add(reads, seeded_[i] && !unit.group);
       units_.push_back(std::move(unit));
     }
   }
@@ -45,6 +46,7 @@ class Fuser {
       // First, since a merge of two small kernels could put one of them between a loss and its gradient.
       merge_with_producers(Producers::of_another_phase);
       merge_siblings(Siblings::reductions);
+      merge_with_producers(Producers::in_epilogues);
       merge_with_producers(Producers::all);
       merge_siblings(Siblings::all);
       merge_with_producers(Producers::all);
@@ -54,7 +56,7 @@ class Fuser {
   }
 
  private:
-  enum class Producers : std::uint8_t { of_another_phase, all };
+  enum class Producers : std::uint8_t { of_another_phase, in_epilogues, all };
   enum class Siblings : std::uint8_t { reductions, all };
 
   // Limits that keep a kernel in its registers.
@@ -75,10 +77,26 @@ class Fuser {
     for (ValueId id = 0; id < fusion_.anchors.size(); ++id) {
       if (!fusion_.anchors[id]) continue;
       for (const Access& access : fusion_.anchors[id]->accesses) {
+        if (!fusion_.anchors[access.value]) continue;
         const bool crosses = data_->producer(access.value).origin.phase != data_->producer(id).origin.phase;
-        if (fusion_.anchors[access.value] && (crosses || which == Producers::all)) try_merge(access.value, id);
+        if (which == Producers::all || (which == Producers::in_epilogues ? suit_epilogue(access.value, id) : crosses))
+          try_merge(access.value, id);
       }
     }
+  }
+
+  /// Whether one is a formula of a 16-bit matrix product, and the other adds up its columns. An epilogue can do both,
+  /// which it cannot once the formula has joined the sweeps along its rows, as of a layer norm's gradient.
+  [[nodiscard]] bool suit_epilogue(ValueId formula, ValueId total) const {
+    const Op& op = data_->producer(total).op;
+    if (!op.is_reduction() || data_->producer(formula).op.is_reduction()) return false;
+    const Sizes& domain = fusion_.anchors[total]->domain;
+    return product(domain) > domain.back() && data_->type(total).elements() == domain.back() &&
+           op.reduction().axes.back() + 1 < std::ssize(domain) &&
+           std::ranges::any_of(fusion_.anchors[formula]->accesses, [&](const Access& access) {
+             return data_->producer(access.value).op.as<op::MatMul>() != nullptr &&
+                    is_half(data_->type(access.value).dtype) && access.layout && access.layout->is_packed();
+           });
   }
 
   /// Sibling fusion: merges anchors that read a large tensor in the same way, so that it is read once.
@@ -124,7 +142,10 @@ class Fuser {
     if (early == late || !phases_may_merge(a, b)) return false;
     if (order_.precedes(late, early)) std::swap(early, late);
     std::optional<Group> merged = joined(*units_[early].group, *units_[late].group);
-    if (!merged || !order_.try_merge(early, late)) return false;
+    // Where forward and backward alternate, as over chunks of logits, backward's products must not come to wait for the
+    // rest of forward.
+    const bool is_forward = data_->nodes[units_[late].node].origin.phase == Phase::forward;
+    if (!merged || !order_.try_merge(early, late, is_forward)) return false;
     units_[late] = {data_->entries[merged->members.back()].node, std::move(merged)};
     return true;
   }

@@ -13,9 +13,9 @@ namespace tsched::detail {
 class MergeOrder {
  public:
   /// Appends a node that reads these earlier ones, and returns its number.
-  std::size_t add(const std::vector<std::size_t>& inputs) {
+  std::size_t add(const std::vector<std::size_t>& inputs, bool is_pinned = false) {
     const std::size_t node = nodes_.size();
-    nodes_.push_back({.leader = node, .label = node * spacing});
+    nodes_.push_back({.leader = node, .label = node * spacing, .is_pinned = is_pinned});
     by_label_.emplace_hint(by_label_.end(), nodes_.back().label, node);
     for (const std::size_t input : inputs) nodes_[input].readers.push_back(node);
     return node;
@@ -30,12 +30,14 @@ class MergeOrder {
   [[nodiscard]] bool precedes(std::size_t a, std::size_t b) const { return nodes_[a].label < nodes_[b].label; }
 
   /// Merges `early` into `late`. The nodes between them that depend on `early` move to just after `late`. It declines
-  /// if `late` reads one of those, which would make a cycle, or if finding them takes more than `most_edges`.
-  bool try_merge(std::size_t early, std::size_t late) {
+  /// if `late` reads one of those, which would make a cycle, or if finding them takes more than `most_edges`. With
+  /// `keeps_pins`, it also declines to move a pinned node.
+  bool try_merge(std::size_t early, std::size_t late, bool keeps_pins = false) {
     ++searches_;
     std::vector<std::size_t> followers{early};
     std::size_t edges = 0;
     for (std::size_t i = 0; i < followers.size(); ++i) {
+      if (keeps_pins && nodes_[followers[i]].is_pinned) return false;
       const std::vector<std::size_t>& readers = nodes_[followers[i]].readers;
       if (edges += readers.size(); edges > most_edges) return false;
       for (const std::size_t member : readers) {
@@ -69,6 +71,7 @@ class MergeOrder {
     std::size_t leader = 0;
     /// Labels rise along the order, with gaps.
     std::uint64_t label = 0;
+    bool is_pinned = false;
     std::vector<std::size_t> readers{};
     /// The latest search that reached it.
     std::size_t seen = 0;
