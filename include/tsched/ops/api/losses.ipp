@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tsched/ops/api/losses.hpp"
+#include "tsched/ops/indexing/lookup.hpp"
 #include "tsched/ops/losses.hpp"
 #include "tsched/ops/softmax.hpp"
 
@@ -22,9 +23,9 @@ class LogitRows {
         total_(sum_keeping(map(QuickExp{}, wide_ - peak_), last_)) {}
 
   /// The negative log-probability of the class that `hit` marks, without its weight.
-  [[nodiscard]] Value surprise_at(Value hit) const { return log(total_) + (peak_ - picked(hit, wide_)); }
-
-  [[nodiscard]] Value picked(Value hit, Value x) const { return sum_keeping(where(hit, x, 0), last_); }
+  [[nodiscard]] Value surprise_at(Value hit) const {
+    return log(total_) + (peak_ - sum_keeping(where(hit, wide_, 0), last_));
+  }
 
   /// The weighted loss for a target of these probabilities.
   [[nodiscard]] Value loss_for(Value target) const {
@@ -55,7 +56,8 @@ class LogitRows {
   const Value label = reshape(labels.dtype() == DType::i64 ? labels : cast(labels, DType::i32), kept);
   const Value hit = tsched::equal(iota(logits.graph(), {label.dtype(), logits.shape()}, -1), label);
   const LogitRows rows(logits, weight);
-  const Value counts = weight ? rows.picked(hit, weight) : Value{};
+  const Value counts =
+      weight ? emit(Lookup{Addressing::from_axis(0, 1)}, {weight, label}, {weight.dtype(), kept}) : Value{};
   Value losses =
       rows.smoothed(counts ? counts * rows.surprise_at(hit) : rows.surprise_at(hit), options.label_smoothing);
 
