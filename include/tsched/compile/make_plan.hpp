@@ -30,6 +30,8 @@ struct PlanRequest {
   bool fails_fast = false;
   /// Makes the backend of the plan that refreshes copies of the weights. Without it there are no copies.
   BackendFactory for_refresh{};
+  /// See `Compilation`.
+  LogitChunks* logits = nullptr;
 };
 
 [[nodiscard]] inline Planned make_plan(const Graph& user, const Options& options, const PlanRequest& request,
@@ -47,7 +49,8 @@ struct PlanRequest {
                       .report = &report,
                       .mode = request.mode,
                       .checkpoints_scans = request.checkpoints_scans,
-                      .refresh = request.for_refresh ? &refresh : nullptr};
+                      .refresh = request.for_refresh ? &refresh : nullptr,
+                      .logits = request.logits};
 
   Graph graph = run_stages(functionalize(user), c, Form::written, Form::partitioned);
   describe_saved(graph, !options.partitioner, report);

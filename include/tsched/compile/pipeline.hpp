@@ -13,12 +13,15 @@
 #include "tsched/compile/user_passes.hpp"
 #include "tsched/passes/bind_sizes.hpp"
 #include "tsched/passes/choose_layouts.hpp"
+#include "tsched/passes/chunk_logits.hpp"
 #include "tsched/passes/copy_weights.hpp"
 #include "tsched/passes/effects.hpp"
 #include "tsched/passes/guard_updates.hpp"
 #include "tsched/passes/materialize.hpp"
+#include "tsched/passes/pad_products.hpp"
 #include "tsched/passes/place_slices.hpp"
 #include "tsched/passes/simplify.hpp"
+#include "tsched/passes/slice_products.hpp"
 #include "tsched/rewrites/rewrite.hpp"
 #include "tsched/state/store.hpp"
 
@@ -38,6 +41,18 @@ namespace tsched::detail {
     if (c.refresh == nullptr) return g;
     const auto is_ours = [&](const std::string& key) { return !store_of(*c.options->state).adopted.contains(key); };
     return copy_weights(std::move(g), is_ours, *c.refresh);
+  };
+  const auto count = [&](const char* name, int matches) {
+    if (matches > 0) c.report->rules[name] += matches;
+  };
+  const auto products = [&, count](Graph g) {
+    if (c.options->fuse) count("split products", split_products(g));
+    count("pad products", pad_products(g));
+    return g;
+  };
+  const auto chunks = [&, count](Graph g) {
+    if (c.logits != nullptr) count("chunk logits", chunk_logits(g, *c.logits, c.mode.split));
+    return g;
   };
   // clang-format off
   return {
@@ -61,13 +76,15 @@ namespace tsched::detail {
     {joint, any,  "chain_effects",      chain_effects, effects_chained},
     {joint, any,  "save_overwritten",   [&](Graph g) { return c.mode.split ? save_what_forward_overwrites(g)
                                                                            : std::move(g); }},
+    {joint, any,  "shape_products",     products},
     {joint, any,  "place_operands",     place_operands, operands_placed},
     {joint, any,  "simplify",           simplify},
     {joint, any,  "specialize",         [&](Graph g) { return c.backend->specialize(std::move(g)); }},
     {joint, any,  "partition",          [&](In g) { return partition(g, c.options->partitioner); }, reads_only_saved},
     {joint, any,  "prune_bodies",       prune_bodies},
     {joint, step, "users' passes",      [&](Graph g) { return run_user_passes_on_halves(std::move(g), c); }},
-      {joint, step, "copy_weights",       copies},
+    {joint, step, "chunk_logits",       chunks},
+    {joint, step, "copy_weights",       copies},
 
     {partitioned, any, "place_results", place_results, no_stored_view},
   };

@@ -12,6 +12,7 @@
 #include "tsched/dist/passes.hpp"
 #include "tsched/dist/transfers.hpp"
 #include "tsched/dist/whole_batch.hpp"
+#include "tsched/passes/chunk_logits.hpp"
 #include "tsched/passes/guard_updates.hpp"
 #include "tsched/report/report.hpp"
 #include "tsched/runtime/sharing.hpp"
@@ -65,9 +66,11 @@ class Search final : public Planner {
     std::optional<Planned> best;
     std::optional<BudgetError> refusal;
     Tactic chosen;
+    LogitChunks logits;
     const auto attempt = [&](const Tactic& tactic) {
       try {
-        Planned made = run(graph, sizes, room, tactic);
+        logits.count = tactic.logit_chunks;
+        Planned made = run(graph, sizes, room, tactic, logits);
         const bool is_better = !best || made.report.predicted_microseconds < best->report.predicted_microseconds;
         if (is_better) std::tie(best, chosen) = std::pair(std::move(made), tactic);
         return is_better;
@@ -84,8 +87,14 @@ class Search final : public Planner {
     for (const bool unfused : {false, true}) {
       // A fused kernel holds all its operands at once. But on a GPU, fusion changes the order of sums.
       if (best || (unfused && (!options_.fuse || options_.deterministic))) break;
-      try_offloading({.unfused = unfused}, best, attempt);
-      if (!best && has_loops) try_offloading({.unfused = unfused, .checkpoints_scans = true}, best, attempt);
+      for (const int chunks : {1, 4, 16}) {
+        Tactic tactic{.unfused = unfused, .logit_chunks = chunks};
+        try_offloading(tactic, best, attempt);
+        tactic.checkpoints_scans = true;
+        if (has_loops && (!best || chosen.checkpoints_scans)) try_offloading(tactic, best, attempt);
+        if (logits.bytes < least_chunked_bytes) break;
+        if (best && (chosen.logit_chunks != chunks || !may_gain_by_chunks(*best, chosen, logits.bytes / chunks))) break;
+      }
     }
     if (!best) throw BudgetError(*refusal);
     if (may_copy && options_.memory_budget && best->report.recomputed == 0) {
@@ -106,6 +115,8 @@ class Search final : public Planner {
   struct Tactic {
     bool unfused = false;
     bool checkpoints_scans = false;
+    /// See `chunk_logits`.
+    int logit_chunks = 1;
     bool optimizer_on_host = false;
     bool parameters_on_host = false;
     /// See `dist::Choices`.
@@ -116,6 +127,16 @@ class Search final : public Planner {
     /// See `copy_weights`. It takes memory, so under a budget it is the last try.
     bool copies_weights = false;
   };
+
+  static constexpr std::int64_t least_chunked_bytes = 1_MiB;
+
+  /// Whether a plan pays time for memory, of which its logits hold a fair share. Chunks change the order of sums, so
+  /// with `deterministic` they are only for a budget that nothing else meets.
+  [[nodiscard]] bool may_gain_by_chunks(const Planned& plan, const Tactic& tactic, std::int64_t held) const {
+    const bool offloads = tactic.optimizer_on_host || tactic.parameters_on_host || tactic.offloaded_share > 0;
+    const bool pays = plan.report.recomputed > 0 || tactic.checkpoints_scans || (offloads && options_.memory_budget);
+    return pays && !options_.deterministic && held > plan.report.peak_bytes() / 16;
+  }
 
   [[nodiscard]] static bool casts_weights(const Graph& graph) {
     const GraphData& data = data_of(graph);
@@ -157,8 +178,8 @@ class Search final : public Planner {
     }
   }
 
-  [[nodiscard]] Planned run(const Graph& graph, const std::vector<Size>& sizes, std::int64_t room,
-                            const Tactic& tactic) const {
+  [[nodiscard]] Planned run(const Graph& graph, const std::vector<Size>& sizes, std::int64_t room, const Tactic& tactic,
+                            LogitChunks& logits) const {
     Options options = options_;
     options.fuse = options.fuse && !tactic.unfused;
     if (distributes_) {
@@ -182,7 +203,8 @@ class Search final : public Planner {
                               .mode = mode_,
                               .checkpoints_scans = tactic.checkpoints_scans,
                               .fails_fast = tactic.fails_fast,
-                              .for_refresh = tactic.copies_weights ? make_backend_ : nullptr};
+                              .for_refresh = tactic.copies_weights ? make_backend_ : nullptr,
+                              .logits = &logits};
     return make_plan(graph, options, request, std::move(backend), agreement_);
   }
 

@@ -11,6 +11,7 @@
 #include "tsched/backend/backend.hpp"
 #include "tsched/core/linkage.hpp"
 #include "tsched/dist/agreement.hpp"
+#include "tsched/passes/chunk_logits.hpp"
 #include "tsched/report/report.hpp"
 #include "tsched/runtime/options.hpp"
 
@@ -62,6 +63,8 @@ struct Compilation {
   bool is_whole_step = true;
   /// Where `copy_weights` leaves the graph that makes its copies, or null if there are to be none.
   std::optional<Graph>* refresh = nullptr;
+  /// What `chunk_logits` is asked for and finds, or null if it is left out.
+  LogitChunks* logits = nullptr;
 
   [[nodiscard]] Compilation for_body() const {
     Compilation body = *this;

@@ -7,6 +7,7 @@
 #include "tsched/ops/conv/depthwise.hpp"
 #include "tsched/ops/layout.hpp"
 #include "tsched/ops/norm/moments.hpp"
+#include "tsched/ops/place.hpp"
 #include "tsched/passes/stored_values.hpp"
 
 namespace tsched::detail {
@@ -134,7 +135,8 @@ class AnchorChooser {
     Anchor anchor{
         data_->type(node.op.is_reduction() ? node.inputs[0] : id).sizes(), {}, cost.work, cost.period, cost.depth};
     anchor.segment = segments_[data_->entries[id].node];
-    anchor.frees_operands = !node.op.is_reduction() && holds_many_terms(id);
+    anchor.frees_operands =
+        node.op.same_as(Place{.frees_operands = true}) || (!node.op.is_reduction() && holds_many_terms(id));
     anchor.is_rare = node.op.is_reduction() && cost.is_rare;
     const bool sums_terms = node.op.is_reduction() && !in_memory(node.inputs[0]) && is_terms(node.inputs[0]) &&
                             node.op.reduction() == Reduction{Opcode::reduce_sum, {1, 2, 3}};

@@ -11,6 +11,10 @@ namespace tsched::detail {
 /// Its input, written to a place of its own. It costs nothing more where it fuses with the input's kernel.
 struct Place {
   static constexpr std::string_view name = "copy";
+  /// It is written before the next library kernel, so that what it is made from can be freed by then.
+  bool frees_operands = false;
+
+  bool operator==(const Place&) const = default;
   Scalar operator()(Scalar x) const { return x; }
 };
 

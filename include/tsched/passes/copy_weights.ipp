@@ -80,7 +80,8 @@ class WeightCopier {
   static constexpr std::size_t most_parts = 8;
 
   [[nodiscard]] static std::vector<ValueId> parts_of(const Node& node) {
-    return node.op.as<Concat>() != nullptr ? node.inputs : node.results;
+    const auto* padded = node.op.as<Pad>();
+    return node.op.as<Concat>() != nullptr || (padded != nullptr && padded->before == 0) ? node.inputs : node.results;
   }
 
   /// What a checkpoint or a tag has made short-lived stays so.
@@ -111,6 +112,12 @@ class WeightCopier {
   [[nodiscard]] Value made_from(const Node& node, const Weight& weight) const {
     Values parts;
     for (const ValueId part : parts_of(node)) parts.push_back(cast(weight(part), data_->type(part).dtype));
+    // As a part of a concatenation, the weight is written by the kernel that updates it.
+    if (const auto* padded = node.op.as<Pad>()) {
+      TensorType rest = data_->type(node.results[0]);
+      rest.shape[padded->axis] = rest.shape[padded->axis] - parts[0].shape()[padded->axis];
+      return concat({parts[0], zeros(parts[0].graph(), rest)}, padded->axis);
+    }
     const auto* joined = node.op.as<Concat>();
     return joined != nullptr ? concat(parts, joined->axis) : parts[0];
   }

@@ -6,6 +6,7 @@
 #include "tsched/graph/rebuild.hpp"
 #include "tsched/ops/gradient.hpp"
 #include "tsched/passes/simplify.hpp"
+#include "tsched/passes/slice_products.hpp"
 #include "tsched/rewrites/attention.hpp"
 #include "tsched/rewrites/attention_mask.hpp"
 #include "tsched/rewrites/conv.hpp"
@@ -79,6 +80,7 @@ TSCHED_API Rules standard_rewrites() {
   rules.add<detail::Multiply>("pool first", &detail::pool_first);
   detail::add_graph_rule(rules, "attention from softmax", &detail::attention_from_softmax);
   detail::add_graph_rule(rules, "dense block", &detail::share_statistics);
+  detail::add_graph_rule(rules, "slice first", &detail::slice_first);
   detail::add_graph_rule(rules, "merge siblings", &detail::merge_siblings);
   return rules;
 }
