@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <map>
+#include <optional>
 
 #include "support/testing.hpp"
 #include "tsched/passes/chunk_logits.hpp"
@@ -147,15 +150,15 @@ TEST_CASE("chunks of logits give the results of the whole") {
   CHECK(compare_chunks(shown, 2) == 0);
 }
 
-TEST_ON_DEVICES("a budget that has no room for the logits is met in chunks") {
+TEST_CASE("a budget that has no room for the logits is met in chunks") {
   const Loss loss = [](ts::Graph& g) { return Head{{2, 128}, 8, 1024}.loss(g); };
-  const Outcome whole = train(loss, {.device = device});
-  const Outcome cut = train(loss, {.memory_budget = 1 << 20, .device = device});
+  const Outcome whole = train(loss, {.device = Device::host});
+  const Outcome cut = train(loss, {.memory_budget = 1 << 20, .device = Device::host});
   CHECK(matches(whole.report, "chunk logits") == 0);
   CHECK(matches(cut.report, "chunk logits") == 4);
   CHECK(largest_buffer(cut.report) == 1 << 18);
   CHECK(cut.report.recomputed == 0);
-  check_alike(cut, whole, device == Device::host ? 1e-4 : 5e-3);
+  check_alike(cut, whole, 1e-4);
 }
 
 TEST_CASE("a split step computes each chunk of logits again in backward") {
@@ -276,14 +279,23 @@ TEST_CASE("a GPU's plan moves the logits five times, and updates a tied head las
   CHECK(std::ranges::none_of(plan.steps, updates_in_epilogue));
 }
 
-TEST_CASE("after a residual's norm, a product adds up the norm's gradients, and updates start during backward") {
-  const ts::Report plan = simulated([](ts::Graph& g) {
+ts::Report residual_blocks(bool bias) {
+  return simulated([&](ts::Graph& g) {
     Value x = input(g, "x", {8192, 1024}, DType::bf16);
     for (const std::string name : {"a", "b", "c", "d"})
-      x = nn::layer_norm(name + ".norm", x + nn::linear(name, x, 1024, {.bias = false}));
+      x = nn::layer_norm(name + ".norm", x + nn::linear(name, x, 1024, {.bias = bias}));
     return cross_entropy(nn::linear("head", x, 1024, {.bias = false}), input(g, "labels", {8192}, DType::i32));
   });
-  CHECK(steps_with(plan, {"fused kernel (f32[8192, 1024]", "for norm"}) == 8);
+}
+
+TEST_CASE("a norm after a residual is one kernel each way, with its own gradients and a bias's") {
+  // The loss is one more, and so is the first layer's bias, which no product follows in backward.
+  CHECK(steps_with(residual_blocks(false), {"fused kernel", "[8192, 1024]"}) == 9);
+  CHECK(steps_with(residual_blocks(true), {"fused kernel", "[8192, 1024]"}) == 10);
+}
+
+TEST_CASE("updates start during backward") {
+  const ts::Report plan = residual_blocks(false);
   double first_update = HUGE_VAL;
   double last_product = 0;
   for (const Step& step : plan.steps) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <set>
 #include <utility>
@@ -85,8 +86,8 @@ class Fuser {
     }
   }
 
-  /// Whether one is a formula of a 16-bit matrix product, and the other adds up its columns. An epilogue can do both,
-  /// which it cannot once the formula has joined the sweeps along its rows, as of a layer norm's gradient.
+  /// Whether one is a formula of a 16-bit matrix product, and the other adds up its columns. A layer norm's gradient
+  /// has sums along both rows and columns. Grouped so, one kind is an epilogue's, and the other its own kernel's.
   [[nodiscard]] bool suit_epilogue(ValueId formula, ValueId total) const {
     const Op& op = data_->producer(total).op;
     if (!op.is_reduction() || data_->producer(formula).op.is_reduction()) return false;
