@@ -174,6 +174,19 @@ TEST_CASE("layer norm saves x, the mean and the inverse deviation, however it is
   }
 }
 
+TEST_CASE("a norm is found where each use of its input has a cast of its own, if the casts are alike") {
+  for (const DType first : {DType::bf16, DType::fp16}) {
+    ts::Graph g;
+    const Value x = parameter(g, "x", {1, 8}, -3, DType::bf16);
+    const Value squares = pow(cast(cast(x, first), DType::f32), 2);
+    const std::string y = output(cast(x, DType::f32) * rsqrt(reshape(mean(squares, {1}), {1, 1}) + 7));
+    ts::Program program = ts::compile(g, {.device = Device::host});
+    program();
+    CHECK(read(program, y)[0] == doctest::Approx(-0.75));
+    CHECK(program.report().rules.contains("norm from product") == (first == DType::bf16));
+  }
+}
+
 TEST_ON_DEVICES("norms written by hand, and near misses, keep their values and gradients") {
   check_script(device, Differences::yes, [](Sheet& s) {
     const Twin x = s.input({6, 6});

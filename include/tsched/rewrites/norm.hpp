@@ -24,8 +24,11 @@ namespace tsched::detail {
   return rows && rows.id() == terms[0].id() ? rows : Value{};
 }
 
-/// Whether a and b are one value, or one centering written twice.
+/// Whether a and b are one value, or one cast or one centering written twice.
 [[nodiscard]] inline bool is_same_term(Value a, Value b) {
+  const Values left = inputs_if<Cast>(a);
+  const Values right = inputs_if<Cast>(b);
+  if (!left.empty() && !right.empty()) return a.dtype() == b.dtype() && left[0].id() == right[0].id();
   return a.id() == b.id() ||
          (before_centering(a) && before_centering(b) && before_centering(a).id() == before_centering(b).id());
 }
