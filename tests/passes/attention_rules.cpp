@@ -1,10 +1,12 @@
 // The rules that make other people's attention ours. Each result is checked against the host's without them.
 
 #include <set>
+#include <tuple>
 
 #include "support/transformer_block.hpp"
 #include "tsched/passes/choose_layouts.hpp"
 #include "tsched/rewrites/rewrite.hpp"
+#include "tsched/rewrites/score_facts.hpp"
 
 namespace attention_rules {
 
@@ -158,6 +160,24 @@ TEST_CASE("a constant mask is read, and one in a variable is data") {
         "2 bias 1 1 6 6");
 }
 
+TEST_CASE("a constant along one axis is read once, however many scores there are") {
+  constexpr std::int64_t length = 1 << 17;
+  for (const int axis : {2, 3}) {
+    ts::Graph g;
+    Floats values(length, 1);
+    values[length - 2] = 0;
+    Sizes shape(4, 1);
+    shape[axis] = length;
+    const Sizes scores{1, 1, length, length};
+    ts::detail::ScoreFacts facts(constant(g, ts::Array(values, shape)), shape, scores);
+    CHECK(facts.within(facts.everywhere()).numbers == std::set<double>{0, 1});
+    // The odd key has no query two places after it, and the odd query has no such key.
+    const std::int64_t away = axis == 2 ? 1 : -1;
+    CHECK(facts.within({away, away}).numbers.size() == 2);
+    CHECK(facts.within({2 * away, 2 * away}).only() == 1);
+  }
+}
+
 TEST_CASE("a learned bias keeps its gradient, with only the axes along which it varies") {
   CHECK(biased_by([](Layer& l) { return broadcast(l.learned({2, 6, 6}), {2, 2, 6, 6}); }) == "2 bias 1 2 6 6");
   CHECK(biased_by([](Layer& l) { return l.learned({2, 1, 6}) + l.additive(l.j <= l.i, -HUGE_VAL); }) ==
@@ -252,6 +272,26 @@ TEST_CASE("written attention may have a fill, a bias, dropout, and its operands 
           const Value by_key = matmul(slice(l.learned({2, 2, 80, 8}), 2, 0, 72), transpose(l.q, {0, 1, 3, 2}));
           return matmul(l.learned({2, 2, 16, 72}), softmax(by_key - l.learned({72, 1}), 2));
         }) == "2 bias 1 1 1 72");
+}
+
+TEST_CASE("written attention may add a number that its type cannot hold") {
+  CHECK(written([](Layer& l) { return l.mix(l.scores() + 0.1 + l.learned({64}) - 0.3); }) == "2 bias 1 1 1 64");
+}
+
+TEST_CASE("written dropout stays in a branch, whose backward would not see that the weights are read") {
+  for (const double rate : {0.0, 0.25}) {
+    Layer l(64, DType::bf16);
+    const auto [mixed, shown] = ts::cond(
+        sum(l.q, {}) > 0,
+        [&] {
+          const Value weights = dropout(l.weights(l.scores()), rate);
+          return std::tuple{matmul(weights, l.v), weights};
+        },
+        [&] { return std::tuple{l.v, l.scores()}; });
+    output(shown);
+    output(gradient(sum(mixed, {}), l.trained[2]));
+    CHECK(ts::compile(l.g, {.device = Device::host}).report().rules.contains("attention from softmax") == (rate == 0));
+  }
 }
 
 TEST_CASE("written attention stays where the op would be wrong or slower") {

@@ -319,12 +319,15 @@ class ScoreFacts final : public Evaluator {
     if (at.low != at.high) return take(0, 1, std::ssize(elements)) ? found : std::set<double>{};
     const auto count = [&](std::size_t axis) { return at.steps[axis] == 0 ? 1 : scores_[axis]; };
     for (std::int64_t matrix = 0; matrix < count(0) * count(1); ++matrix) {
-      for (std::int64_t query = 0; query < scores_[2]; ++query) {
+      for (std::int64_t query = 0; query < count(2); ++query) {
+        // Where all queries read the same elements, the first stands for them all.
+        const std::int64_t last_query = query + scores_[2] - count(2);
         const std::int64_t key = std::max<std::int64_t>(query + band_.first, 0);
         const std::array place{matrix / count(1), matrix % count(1), query, key};
         double first = at.low;
         for (std::size_t axis = 0; axis < 4; ++axis) first += at.steps[axis] * static_cast<double>(place[axis]);
-        if (!take(first, at.steps[3], std::min(query + band_.last + 1, scores_[3]) - key)) return {};
+        const std::int64_t keys = std::min(last_query + band_.last + 1, scores_[3]) - key;
+        if (!take(first, at.steps[3], std::min(keys, count(3)))) return {};
       }
     }
     return found;

@@ -12,6 +12,7 @@
 
 #include "tsched/extend/rules.hpp"
 #include "tsched/graph/rebuild.hpp"
+#include "tsched/ops/random.hpp"
 #include "tsched/passes/axis_order.hpp"
 #include "tsched/passes/simplify.hpp"
 #include "tsched/rewrites/attention_mask.hpp"
@@ -52,6 +53,10 @@ class WrittenAttentionFinder {
   explicit WrittenAttentionFinder(const GraphData& data) : data_(&data), readers_(data.entries.size()) {
     for (const Node& node : data.nodes) {
       for (const ValueId input : node.inputs) ++readers_[input];
+      const auto* state = node.op.as<ReadState>();
+      const auto* given = node.op.as<ReadInput>();
+      has_seed_ =
+          has_seed_ || (state != nullptr && state->key == seed_key) || (given != nullptr && given->key == seed_key);
     }
   }
 
@@ -63,6 +68,10 @@ class WrittenAttentionFinder {
     if (!is_half(weights.dtype()) || std::min(found_.sizes[2], found_.sizes[3]) < least_length) return std::nullopt;
     const std::optional<Scores> scores = before_softmax({weights, turned});
     if (!scores || !follow(*scores, most_steps) || found_.product.value.dtype() != weights.dtype()) return std::nullopt;
+
+    // A graph that draws without the seed is the body of a loop or a branch. Backward rewrites a copy of it, in which
+    // the weights may have fewer readers, and the op's mask on a GPU is not that of `dropout`.
+    if (found_.dropout > 0 && !has_seed_) return std::nullopt;
 
     const Values factors = inputs_if<op::MatMul>(found_.product.value);
     const std::int64_t value_size = data_->type(mixing.results[0]).elements() / found_.sizes[0] / found_.sizes[2];
@@ -200,6 +209,7 @@ class WrittenAttentionFinder {
 
   const GraphData* data_;
   std::vector<int> readers_;
+  bool has_seed_ = false;
   WrittenAttention found_;
 };
 
@@ -281,7 +291,8 @@ class WrittenAttentionBuilder {
     const Value operand = per_score(step.operand);
     if (step.kind == Kind::add || step.kind == Kind::subtract) {
       const Value term = step.kind == Kind::add ? operand : -operand;
-      bias_ = bias_ ? bias_ + term : term;
+      // A number that 16 bits cannot hold is an f32 term.
+      bias_ = !bias_ ? term : bias_.dtype() == term.dtype() ? bias_ + term : widen(bias_) + widen(term);
       form_.may_learn_bias = true;
       // Data for each sequence and query may be a mask that was made elsewhere.
       const ScalarFacts facts = facts_of(term);
