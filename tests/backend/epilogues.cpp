@@ -4,6 +4,7 @@
 #include "tsched/backend/product_problem.hpp"
 #include "tsched/backend/row_products.hpp"
 #include "tsched/host/backend.hpp"
+#include "tsched/lower/fuse_products.hpp"
 
 namespace epilogue_tests {
 
@@ -89,6 +90,32 @@ TEST_ON_DEVICES("a large weight and its copy are updated in its gradient's epilo
     return step.name == "matmul" && std::ranges::count(step.ops, "minimize", &ts::Report::Source::name) > 0;
   }));
   CHECK(largest_error({trained(fused)}, {trained(plain)}) < 0.01);
+}
+
+TEST_CASE("a product's later reader stays behind a job that waits for an earlier one") {
+  using ts::detail::Job;
+  const ts::TensorType type{DType::bf16, {8, 8}};
+  const auto job = [](const char* name, bool seeded, std::size_t from, std::size_t to) {
+    return Job{.task = {.name = name, .reads = {from}, .writes = {to}}, .seeded = seeded};
+  };
+  const auto order = [&](std::size_t read_between) {
+    std::vector<Job> jobs{job("first", true, 5, 0), job("product", true, 0, 1), job("earlier", true, 1, 2),
+                          job("between", false, read_between, 3), job("later", true, 3, 4)};
+    for (const std::size_t buffer : {0, 0, 1})
+      jobs[1].kernel.operands.push_back({buffer, type.dtype, ts::detail::Layout::packed(type.sizes())});
+    ts::detail::Region reads_both = ts::detail::copy_region(1, 4, type, DType::i32);
+    reads_both.slots.push_back({.argument = 3, .dtype = type.dtype});
+    jobs[4].add(reads_both);
+    const ts::detail::ProductFusion always{[](const Kernel&) { return true; },
+                                           [](const auto& all) { return std::vector<bool>(all.size(), true); }};
+    std::vector<std::string> names;
+    const std::vector<ts::algo::Buffer> buffers(6, {.bytes = type.bytes()});
+    for (const Job& each : ts::detail::fuse_products(jobs, buffers, {.products = always}))
+      names.push_back(each.task.name);
+    return names;
+  };
+  CHECK(order(0) == std::vector<std::string>{"first", "between", "product", "earlier"});
+  CHECK(order(2) == std::vector<std::string>{"first", "product", "earlier", "between", "later"});
 }
 
 struct RowProducts : ts::detail::host::HostBackend {

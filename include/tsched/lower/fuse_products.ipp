@@ -25,10 +25,15 @@ class ProductFuser {
       for (const std::size_t buffer : jobs_[i].task.reads) readers_[buffer].push_back(i);
     }
     for (std::size_t i = 0; i < jobs_.size(); ++i) {
-      if (!jobs_[i].seeded || jobs_[i].task.spare) continue;
-      for (const std::size_t buffer : jobs_[i].task.writes) {
-        const auto first = std::ranges::find_if(readers_[buffer], [&](std::size_t job) { return is_ordinary(job); });
-        seeded_at_[buffer] = jobs_[i].kernel.op && first != readers_[buffer].end() ? *first : i;
+      const Job& job = jobs_[i];
+      if (job.task.spare) continue;
+      // One that needs no gradient may still read from a kernel that does, as from a loss's that has its gradient too.
+      std::size_t inherited = 0;
+      for (const std::size_t buffer : job.task.reads) inherited = std::max(inherited, seeded_at_[buffer]);
+      for (const std::size_t buffer : job.task.writes) {
+        const auto first = std::ranges::find_if(readers_[buffer], [&](std::size_t next) { return is_ordinary(next); });
+        const std::size_t own = job.kernel.op && first != readers_[buffer].end() ? *first : i;
+        seeded_at_[buffer] = std::max(seeded_at_[buffer], job.seeded ? own : inherited);
       }
     }
   }
@@ -186,7 +191,7 @@ class ProductFuser {
   const LoweringOptions* options_;
   /// For each buffer, in order.
   std::vector<std::vector<std::size_t>> readers_;
-  /// For each buffer that depends on a gradient, the turn by which it is written. A product may move to its reader's.
+  /// For each buffer, the last turn of a job before it that needs a gradient. A product may move to its reader's.
   std::vector<std::size_t> seeded_at_;
   std::vector<bool> taken_;
   /// For a reader that is offered a product, the job whose turn they take together.
