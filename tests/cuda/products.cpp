@@ -73,6 +73,34 @@ TEST_CASE("each kind of generated product compiles, with its accumulators in reg
   CHECK(ts::detail::join(kinds) == "column totals, matrices, patches, row totals, shifts, split, windows");
 }
 
+/// Its one weight is large enough to be updated in an epilogue.
+ts::Graph large_adam_step() {
+  ts::Graph g;
+  const Value x = g.variable("x", {DType::bf16, {64, 2048}}, {ts::nn::uniform(-1, 1)});
+  const Value y = cast(linear(x, cast(parameter(g, "weight", {2048, 2048}, 0.0), DType::bf16)), DType::f32);
+  const Value loss = sum(sin(y + iota(g, y.type(), 1)), {});
+  fail_if(loss > 1e9, "it has diverged");
+  ts::minimize(loss, ts::AdamW{.rate = 1e-4});
+  return g;
+}
+
+TEST_CASE("Adam's update compiles as an epilogue, and is tried on a second moment that has a root") {
+  constexpr std::int64_t weight_bytes = std::int64_t{4} * 2048 * 2048;
+  int updates = 0;
+  for (const Kernel& kernel : products_of(large_adam_step(), 90, forced())) {
+    if (std::ranges::count(kernel.argument_bytes, weight_bytes) == 0) continue;
+    ++updates;
+    const auto is_large = [&](std::size_t argument) { return kernel.argument_bytes[argument] == weight_bytes; };
+    CHECK(std::ranges::count_if(cuda::positive_arguments(kernel), is_large) == 1);
+    const cuda::Cubin cubin = cuda::compile_source(cuda::generate_product(kernel, {}, {}).at(0).source, 90,
+                                                   {"--ptxas-options=--warn-on-spills"});
+    CHECK_MESSAGE(!cubin.code.empty(), cubin.error);
+    for (const char* sign : {"spill", "serialized"})
+      CHECK_MESSAGE(cubin.error.find(sign) == std::string::npos, cubin.error);
+  }
+  CHECK(updates == 1);
+}
+
 /// What an A100 asks cuBLASLt for.
 std::set<int> library_epilogues(const ts::Graph& graph, const ts::LibraryFusions& allowed = {}) {
   std::set<int> kinds;
@@ -147,6 +175,30 @@ TEST_ON_GPU("random products with odd sizes and ragged tiles agree with the host
     ts::Program again = ts::compile(made.graph, {.device = Device::cuda, .library_fusions = forced()});
     CHECK((made.run(again)[0] == got[0]));
   }
+}
+
+TEST_ON_GPU("Adam's update in an epilogue passes its trial, and agrees with a kernel of its own") {
+  const ts::Graph graph = large_adam_step();
+  const auto trained = [](ts::Program& step) {
+    step();
+    step();
+    return step.state().get("weight").values<float>();
+  };
+  ts::Program fused = ts::compile(graph, {.device = Device::cuda, .library_fusions = forced()});
+  ts::Program plain =
+      ts::compile(graph, {.device = Device::cuda, .library_fusions = ts::LibraryFusions().remove("generated product")});
+  const auto is_update = [](const ts::Report::Step& step) {
+    return step.method.starts_with("product") &&
+           std::ranges::count(step.ops, "minimize", &ts::Report::Source::name) > 0;
+  };
+  CHECK(std::ranges::any_of(fused.report().steps, is_update) == is_hopper());
+  // Rounding may turn the sign of a gradient that is nearly zero, and Adam then takes a whole step the other way.
+  const Floats got = trained(fused);
+  const Floats wanted = trained(plain);
+  std::size_t strays = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) strays += std::abs(got[i] - wanted[i]) < 2e-5F ? 0 : 1;
+  CHECK(strays < got.size() / 100);
+  CHECK(std::ranges::max(got) > 1e-4F);
 }
 
 // Autotuning passes over a wrong candidate in silence, so this asks for each outright.

@@ -18,11 +18,11 @@ FN float element(const char* data, int type, i64 i) {
 
 extern "C" __global__ void set_words(unsigned* data, unsigned value, i64 count) { EACH_INDEX(i, count) data[i] = value; }
 
-// Reals up to the amplitude, small integers, and random truth values. Zeros would hide mistakes, and run faster.
-extern "C" __global__ void fill(char* data, int type, i64 count, u64 key, float amplitude) {
+// Reals around the center, small integers, and random truth values. Zeros would hide mistakes, and run faster.
+extern "C" __global__ void fill(char* data, int type, i64 count, u64 key, float amplitude, float center) {
   EACH_INDEX(i, count) {
     const u64 noise = mix(key, i);
-    const float real = amplitude * (2 * unit_interval(noise) - 1);
+    const float real = center + amplitude * (2 * unit_interval(noise) - 1);
     const i64 whole = noise & (type == BIT ? 255 : type == BOOL ? 1 : 3);
     if (type == F32) store<F32, 1>(data, i, &real);
     else if (type == F64) ((double*)data)[i] = real;

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "tsched/cuda/graph_exec.hpp"
@@ -17,6 +18,25 @@
 #include "tsched/io/environment.hpp"
 
 namespace tsched::detail::cuda {
+
+/// The arguments that a product's region takes roots or logarithms of, such as Adam's second moment. Its candidates
+/// round the product differently, so they could not be compared where those are NaN, or close to a pole.
+[[nodiscard]] inline std::set<std::size_t> positive_arguments(const Kernel& kernel) {
+  std::set<std::size_t> arguments;
+  if (!kernel.op) return arguments;
+  for (const Region& region : kernel.regions) {
+    std::vector<int> roots;
+    for (const Instruction& each : region.code) {
+      if (each.opcode == Opcode::sqrt || each.opcode == Opcode::rsqrt || each.opcode == Opcode::log)
+        roots.push_back(each.args[0]);
+    }
+    for (const int id : region.cone(roots)) {
+      if (region.code[id].opcode == Opcode::load) arguments.insert(region.slots[region.code[id].immediate].argument);
+    }
+  }
+  for (const KernelOperand& operand : kernel.operands) arguments.erase(operand.argument);
+  return arguments;
+}
 
 /// Random operands for one kernel, on which its candidates are checked and timed. No state is touched.
 class Trial {
@@ -46,10 +66,18 @@ class Trial {
     const float amplitude = attention ? probe_amplitude(*attention) : 1;
     const bool is_rare = std::ranges::any_of(kernel.regions, &Region::is_rare);
     if (is_rare) check(cudaMemsetAsync(memory_.get(), 0, total, stream_), "clear memory");
+    const std::set<std::size_t> positive = positive_arguments(kernel);
     for (std::size_t i = 0; i < buffers_.size(); ++i) {
       arguments_.buffers.push_back(memory_.get() + starts[i]);
-      if (!buffers_[i].written && !is_rare)
-        probe("fill", i, kernel.argument_bytes[i] / std::max(bytes_of(buffers_[i].dtype), 1), probe_key(i), amplitude);
+      if (buffers_[i].written || is_rare) continue;
+      // A flag that is raised makes an update keep its old values, and a wrong product would then pass.
+      if (kernel.op && !kernel.regions.empty() && buffers_[i].dtype == DType::boolean &&
+          kernel.argument_bytes[i] == 1) {
+        check(cudaMemsetAsync(arguments_.buffers[i], 0, 1, stream_), "clear memory");
+        continue;
+      }
+      probe("fill", i, kernel.argument_bytes[i] / std::max(bytes_of(buffers_[i].dtype), 1), probe_key(i),
+            positive.contains(i) ? 0.25F : amplitude, positive.contains(i) ? 0.5F : 0.0F);
     }
     // An update is timed in place, as plans run it.
     if (kernel.op && kernel.op->traits().updates.contains(0))
