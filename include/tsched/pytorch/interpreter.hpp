@@ -133,6 +133,7 @@ class Interpreter {
     const std::size_t colon = place.rfind(':');
     std::uint32_t line = 0;
     std::from_chars(place.data() + (colon + 1), place.data() + place.size(), line);
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): a lasting view is of a whole std::string
     origin.site = {lasting(place.substr(0, colon)).data(), line};
     return origin;
   }
