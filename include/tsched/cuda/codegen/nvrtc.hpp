@@ -53,7 +53,8 @@ inline constexpr std::array nvrtc_options{"--std=c++17", "--fmad=false", "--mini
   nvrtcGetProgramLogSize(program, &size);
   std::string log(size + 1, '\0');
   nvrtcGetProgramLog(program, log.data());
-  cubin.error = status == NVRTC_SUCCESS ? log.c_str() : cat(nvrtcGetErrorString(status), "\n", log.c_str());
+  log.resize(log.find('\0'));
+  cubin.error = status == NVRTC_SUCCESS ? log : cat(nvrtcGetErrorString(status), "\n", log);
   nvrtcDestroyProgram(&program);
   return cubin;
 }

@@ -188,7 +188,7 @@ class ProductTilingChooser {
     const double right = steps * static_cast<double>(g.right_bytes) / bytes_per_cycle;
     const double loads = g.strips > 0 ? left / problem_->taps() : left + right;
     // Loads that have no registers to start early in are waited for.
-    const double early = std::min(1.0, g.spare_registers / (needs_.loaded * g.accumulators() / 8 + 0.1));
+    const double early = std::min(1.0, g.spare_registers / (needs_.loaded * g.accumulators() / 8.0 + 0.1));
     const double waits = needs_.loaded > 0 ? 10 * g.consumer_rows() * (1 - early) : 0;
     const double epilogue = 400 + waits + g.rows * g.columns * (3.0 + needs_.work) / (g.columns < 128 ? 88 : 96);
     // With two stages, a load cannot start until the products before it have ended.
@@ -196,7 +196,8 @@ class ProductTilingChooser {
     const double each = g.ping_pong ? std::max(first, epilogue) : std::max(products + epilogue, loads + epilogue / 2);
     const auto partials = static_cast<double>(g.splits * problem_->rows * problem_->columns);
     const double extra = g.splits > 1 ? (problem_->shift ? 3000 : 9000) + partials / 400 : g.strips > 0 ? right : 0;
-    const auto totals = static_cast<double>(needs_.total_bytes * g.blocks / g.column_tiles) * 2;
+    const double totals =
+        2.0 * needs_.total_bytes * static_cast<double>(g.blocks) / static_cast<double>(g.column_tiles);
     const auto waves = static_cast<double>(ceil_div(g.tiles(), std::min<std::int64_t>(g.blocks, target_.processors)));
     return first + (waves - 1) * each + epilogue * (g.ping_pong ? 1.5 : 1) + extra + totals;
   }
