@@ -6,14 +6,18 @@ namespace conv_norm_tests {
 
 using namespace testing;
 
-TEST_ON_DEVICES("statistics from a convolution's input give batch norm's results and gradients") {
-  // The standard rule takes only large 16-bit tensors. In f32, a mistake in the algebra cannot hide in the rounding.
+/// The standard rule takes only large 16-bit tensors.
+ts::Options at_any_size(Device device) {
   ts::Options options{.device = device};
   options.rewrites.add<ts::op::BatchNorm>("at any size", [](const ts::op::BatchNorm& norm, const ts::Call& call) {
     const ts::Values operands = ts::detail::data_of(call.graph).values(ts::detail::producer_of(call.inputs[0]).inputs);
     return ts::detail::conv_norm(norm, operands[0], operands[1], call);
   });
+  return options;
+}
 
+TEST_ON_DEVICES("statistics from a convolution's input give batch norm's results and gradients") {
+  // In f32, a mistake in the algebra cannot hide in the rounding.
   Sheet s;
   for (const auto& [dtype, inputs, outputs] : {std::tuple{DType::f32, 5, 13}, std::tuple{DType::bf16, 8, 24}}) {
     const Twin x = s.input({3, 5, 7, inputs}, dtype, 0, 2);
@@ -23,9 +27,26 @@ TEST_ON_DEVICES("statistics from a convolution's input give batch norm's results
     const Twin y = s.batch_norm(conv2d(x, filter, {}, {}), weight, bias);
     s.differentiate("normalized", y, {x, filter, weight, bias}, 3);
   }
-  ts::Program program = ts::compile(s.graph, options);
+  ts::Program program = ts::compile(s.graph, at_any_size(device));
   CHECK(program.report().rules.at("at any size") == 2);
   CHECK(s.compare(s.run(program, s)) == "");
+}
+
+// The sum is the gradient of a bias before the convolution. What makes it zero is less than each element's last bit.
+TEST_ON_DEVICES("with statistics from the input, its gradient still adds up to zero over many pixels") {
+  const Sizes shape{2, 256, 256, 8};
+  const ts::Initializer around_zero = ts::nn::uniform(-1, 1);
+  ts::Graph g;
+  const Value x = parameter(g, "x", shape, ts::nn::uniform(0, 2), DType::bf16);
+  const Value y =
+      ts::nn::batch_norm("bn", conv2d(x, parameter(g, "filter", {8, 1, 1, 8}, around_zero, DType::bf16), {}, {}));
+  const Value grad =
+      cast(gradient(sum(cast(y, DType::f32) * parameter(g, "dy", shape, around_zero), {}), x), DType::f32);
+  const std::string relative = output(sum(grad, {0, 1, 2}) * rsqrt(sum(grad * grad, {0, 1, 2})));
+  ts::Program program = ts::compile(g, at_any_size(device));
+  REQUIRE(program.report().rules.contains("at any size"));
+  program();
+  for (const float each : read(program, relative)) CHECK(std::abs(each) < 0.01);
 }
 
 TEST_ON_DEVICES("the standard rule for statistics from input is as accurate as batch norm alone") {

@@ -7,6 +7,7 @@
 // Such a variance is what is left of larger terms that cancel. A channel with too little left is measured on y after
 // all. Kernels skip a sweep that has no such channel, so ordinary data does not pay for it.
 
+#include <numbers>
 #include <string_view>
 
 #include "tsched/ops/api/conv/conv.hpp"
@@ -26,6 +27,9 @@ struct ConvNorm {
   static constexpr std::string_view name = "conv2d with batch_norm";
   /// How many times a variance its terms may be. That leaves 17 bits of f32, which is twice what y has.
   static constexpr double most_cancellation = 128;
+  /// The gradient is a 16-bit product plus corrections that are often below its last bit, which rounding would then
+  /// always drop. Scaled by this factor, the product lies between 16-bit numbers, and they count on average.
+  static constexpr double dither = std::numbers::phi;
   double epsilon = 1e-5;
 
   bool operator==(const ConvNorm&) const = default;
@@ -79,17 +83,18 @@ struct ConvNorm {
     const Value centred = moments(b.grad(), x) - column(bias_grad) * x_mean;
     const Value weight_grad = sum(centred * w, {1}) * inverse;
     const Value slope = weight_grad * inverse * scale * (-1 / count);
-    const Value level = bias_grad * scale * (-1 / count);
     const Value filter_grad = column(scale) * centred + column(slope * count) * b.result(5);
 
     const auto scaled_filter = [&](Value factors) { return cast(column(factors) * w, x.dtype()); };
     const Value bend = matmul(flipped(scaled_filter(slope)), as_matrix(filter));
     const Extent inputs = x.shape().back();
-    const Value direct =
-        emit(op::Conv2dDataGrad{}, {b.grad(), reshape(scaled_filter(scale), filter.shape())}, x.type());
+    const Value direct_filter = scaled_filter(scale * (1 / dither));
+    const Value direct = emit(op::Conv2dDataGrad{}, {b.grad(), reshape(direct_filter, filter.shape())}, x.type());
     const Value bent = emit(op::Conv2d{}, {x, reshape(bend, {inputs, 1, 1, inputs})}, x.type());
-    const Value constant = sum(column(level) * w, {0}) - sum(widen(bend) * x_mean, {1});
-    const Value x_grad = zip(Add{}, {direct, zip(Add{}, {bent, constant}, DType::f32)}, x.dtype());
+    // It takes away the means of both products, so it is made from their filters as those were rounded.
+    const Value constant =
+        sum(column(bias_grad) * widen(direct_filter), {0}) * (-dither / count) - sum(widen(bend) * x_mean, {1});
+    const Value x_grad = zip(Add{}, {widen(direct) * dither, zip(Add{}, {bent, constant}, DType::f32)}, x.dtype());
     return {x_grad, cast(reshape(filter_grad, filter.shape()), filter.dtype()), weight_grad, bias_grad};
   }
 };
