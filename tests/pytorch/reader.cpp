@@ -143,4 +143,14 @@ TEST_CASE("sizes in SymPy's and Python's spelling have Python's values") {
   CHECK_REFUSED(value_of("__import__('os')"), "tsched lacks");
 }
 
+TEST_CASE("an op's line is the model's innermost, also in an environment that is named torch") {
+  const auto frame = [](const std::string& file, const std::string& code) {
+    return "File \"/envs/torch/lib/site-packages/" + file + "\", line 7, in forward\n    " + code + "\n";
+  };
+  const auto [place, code] = pt2::own_frame(frame("net.py", "x = self.block(x)") + frame("block.py", "x = self.fc(x)") +
+                                            frame("torch/nn/modules/linear.py", "return F.linear(x, w)"));
+  CHECK(place == "/envs/torch/lib/site-packages/block.py:7");
+  CHECK(code == "x = self.fc(x)");
+}
+
 }  // namespace pytorch_test::reader

@@ -133,6 +133,12 @@ inline void list_leaves(const Json& tree, const Json& module, const std::string&
     list_leaves(items_of(tree, "children_spec")[i], module, path.empty() ? keys[i] : cat(path, ".", keys[i]), all);
 }
 
+/// A folder named "torch" is not enough, since many call their Python environment that.
+[[nodiscard]] inline bool is_pytorchs(std::string_view file) {
+  const auto has = [&](std::string_view part) { return file.find(part) != std::string_view::npos; };
+  return has("-packages/torch/") || has("/torch/nn/") || has("/torch/_");
+}
+
 /// The innermost frame of a Python stack trace that is not in PyTorch itself: "file:line", and the line's text.
 [[nodiscard]] inline std::pair<std::string, std::string> own_frame(std::string_view trace) {
   constexpr std::string_view opening = "File \"";
@@ -148,7 +154,7 @@ inline void list_leaves(const Json& tree, const Json& module, const std::string&
     const std::size_t end = frame.find(middle, opening.size());
     if (!frame.starts_with(opening) || end == std::string_view::npos) continue;
     const std::string_view file = frame.substr(opening.size(), end - opening.size());
-    if (!found.first.empty() && file.find("/torch/") != std::string_view::npos) continue;
+    if (!found.first.empty() && is_pytorchs(file)) continue;
     const std::string_view number = frame.substr(end + middle.size());
     found = {legible(cat(file, ":", number.substr(0, number.find(','))), 300),
              line.starts_with(opening) ? "" : legible(line, 120)};
