@@ -20,16 +20,18 @@
 namespace tsched::detail::cuda {
 
 /// The arguments that a product's region takes roots or logarithms of, such as Adam's second moment. Its candidates
-/// round the product differently, so they could not be compared where those are NaN, or close to a pole.
+/// round the product differently, so they could not be compared where those are NaN, or close to a pole. Likewise a
+/// stencil's source: a channel that an activation cuts off whole would have only rounding noise for its variance.
 [[nodiscard]] inline std::set<std::size_t> positive_arguments(const Kernel& kernel) {
   std::set<std::size_t> arguments;
-  if (!kernel.op) return arguments;
   for (const Region& region : kernel.regions) {
+    if (!kernel.op && !region.stencil) continue;
     std::vector<int> roots;
     for (const Instruction& each : region.code) {
       if (each.opcode == Opcode::sqrt || each.opcode == Opcode::rsqrt || each.opcode == Opcode::log)
         roots.push_back(each.args[0]);
     }
+    if (region.stencil && !roots.empty()) roots = {region.stencil->source};
     for (const int id : region.cone(roots)) {
       if (region.code[id].opcode == Opcode::load) arguments.insert(region.slots[region.code[id].immediate].argument);
     }
