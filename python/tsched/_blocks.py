@@ -82,6 +82,11 @@ class Block:
                 tensors[i] = typed.as_strided(shape, strides, start + offset)
 
 
+def scratch_block(size: int, staged: Mapping[int, Layout]) -> Block:
+    """A block that lasts for one call. It is never small, so that its address recurs."""
+    return Block(max(size, SMALL_RESULT + 1), staged)
+
+
 class Results:
     """What a half gives. Each has its own memory, so that keeping one keeps no other."""
 

@@ -8,7 +8,15 @@ import torch
 from torch import Tensor
 
 from . import _core
-from ._blocks import SMALL_INPUT, SMALL_RESULT, Block, Blocks, Layout, Results
+from ._blocks import (
+    SMALL_INPUT,
+    SMALL_RESULT,
+    Block,
+    Blocks,
+    Layout,
+    Results,
+    scratch_block,
+)
 from ._capture import compiling_for, free_outside_captures, is_capturing
 from ._effects import reach_of
 from ._options import Options
@@ -95,7 +103,9 @@ class Launcher:
             {i: layouts[i] for i in range(self._inputs, len(slots))}
         )
         self._saved = Block(function.saved_bytes, saved)
-        self._forward = Block(function.forward_bytes, staged | self._outputs.staged)
+        self._forward = scratch_block(
+            function.forward_bytes, staged | self._outputs.staged
+        )
 
         self._incoming = [
             i for i, port in enumerate(result_ports, self._inputs) if port.has_gradient
@@ -110,7 +120,9 @@ class Launcher:
                 if port.has_gradient
             }
         )
-        self._backward = Block(function.backward_bytes, staged | self._gradients.staged)
+        self._backward = scratch_block(
+            function.backward_bytes, staged | self._gradients.staged
+        )
 
     def report(self) -> _core.Report:
         return self._function.report()
