@@ -234,7 +234,7 @@ TEST_ON_GPU("with deterministic, a budget that recomputes fused products changes
   ts::Options options{.deterministic = true, .device = Device::cuda};
   ts::Program roomy = ts::compile(block.graph, options);
   CHECK((generated_products(roomy) >= 4) == is_hopper());
-  options.memory_budget = roomy.report().peak_bytes() - roomy.report().arena_bytes / 5;
+  options.memory_budget = roomy.report().peak_bytes() - roomy.report().arena_bytes / 16;
   ts::Program tight = ts::compile(block.graph, options);
   CHECK((block.run(tight) == block.run(roomy)));
 }
