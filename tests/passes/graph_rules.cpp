@@ -182,6 +182,24 @@ TEST_ON_DEVICES("a dense block takes each channel's statistics once, however its
   }
 }
 
+// Only norms read the block's input, so that sum is zero. What makes it so is less than each element's last bit.
+TEST_ON_DEVICES("the gradient of a dense block's input adds up to zero over many pixels") {
+  const Sizes shape{2, 256, 256, 8};
+  ts::Graph g;
+  const auto random = [&](const std::string& name, const Sizes& sizes) {
+    return parameter(g, name, sizes, nn::uniform(-1, 1), DType::bf16);
+  };
+  const Value x = random("x", shape);
+  const Value all = nn::batch_norm("second", ts::concat({x, nn::batch_norm("first", x) * random("a", shape)}, 3));
+  const Value loss = sum(cast(all * random("b", all.type().sizes()), DType::f32), {});
+  const Value grad = cast(gradient(loss, x), DType::f32);
+  const std::string relative = output(sum(grad, {0, 1, 2}) * rsqrt(sum(grad * grad, {0, 1, 2})));
+  ts::Program program = ts::compile(g, {.device = device});
+  REQUIRE(program.report().rules.contains("dense block"));
+  program();
+  for (const float each : read(program, relative)) CHECK(std::abs(each) < 0.02);
+}
+
 TEST_CASE("a dense block moves less than two thirds of the bytes") {
   ts::Graph g;
   const Value x = nn::conv2d("stem", input(g, "x", {16, 32, 32, 8}, DType::bf16), 16, 1);

@@ -111,8 +111,8 @@ class DenseBlocks {
     origin.op = op::BatchNorm::name;
     const Inheriting inheriting(rebuild_.to(), origin);
     const TensorType channels{DType::f32, {x.shape().back()}};
-    const Values moments = emit_all(rebuild_.graph(), ChannelMoments{}, {x}, {channels, channels});
-    return pieces = {&all_pieces_.emplace_back(Piece{x, moments[0], moments[1]})};
+    const Values moments = emit_all(rebuild_.graph(), ChannelMoments{}, {x}, {channels, channels, x.type()});
+    return pieces = {&all_pieces_.emplace_back(Piece{moments[2], moments[0], moments[1]})};
   }
 
   [[nodiscard]] static Value joined(const Pieces& pieces, Value Piece::* member) {

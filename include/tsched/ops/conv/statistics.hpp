@@ -7,7 +7,6 @@
 // Such a variance is what is left of larger terms that cancel. A channel with too little left is measured on y after
 // all. Kernels skip a sweep that has no such channel, so ordinary data does not pay for it.
 
-#include <numbers>
 #include <string_view>
 
 #include "tsched/ops/api/conv/conv.hpp"
@@ -27,9 +26,6 @@ struct ConvNorm {
   static constexpr std::string_view name = "conv2d with batch_norm";
   /// How many times a variance its terms may be. That leaves 17 bits of f32, which is twice what y has.
   static constexpr double most_cancellation = 128;
-  /// The gradient is a 16-bit product plus corrections that are often below its last bit, which rounding would then
-  /// always drop. Scaled by this factor, the product lies between 16-bit numbers, and they count on average.
-  static constexpr double dither = std::numbers::phi;
   double epsilon = 1e-5;
 
   bool operator==(const ConvNorm&) const = default;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <numbers>
+
 #include "tsched/ops/api/norm/batch_norm.hpp"
 #include "tsched/ops/control/reassign.hpp"
 #include "tsched/ops/gradient.hpp"
@@ -8,6 +10,11 @@
 #include "tsched/ops/norm/moments.hpp"
 
 namespace tsched::detail {
+
+/// Batch norm's gradient is a main term plus corrections that are often below its last bit. If that term has been
+/// rounded to 16 bits, rounding the sum always drops them. So it is kept divided by this factor: multiplied back, it
+/// lies between 16-bit numbers, and the corrections count on average.
+inline constexpr double dither = std::numbers::phi;
 
 /// Sums over every axis but the channels', the last.
 [[nodiscard]] inline Value per_channel(Value x) {

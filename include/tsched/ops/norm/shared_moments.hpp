@@ -13,25 +13,38 @@
 
 namespace tsched::detail {
 
-/// x to each channel's mean and biased variance, as f32 vectors.
+/// x to each channel's mean and biased variance, as f32 vectors, and to x itself for the norms to read. The gradient of
+/// that last is divided by `dither`.
 struct ChannelMoments {
   static constexpr std::string_view name = "moments";
 
   static Values decompose(const Call& call) {
     const Moments moments = moments_of(call.inputs[0], first_axes(call.inputs[0].rank() - 1));
-    return {reshape(moments.mean, call.results[0].shape), reshape(moments.variance, call.results[1].shape)};
+    return {reshape(moments.mean, call.results[0].shape), reshape(moments.variance, call.results[1].shape),
+            call.inputs[0]};
   }
 
   static Values gradient(const Backward& b) {
     const Value mean = b.result(0);
     const double count = group_size(b.input().type(), mean.type());
     const auto grad = [&](std::size_t i) { return b.grad(i) ? b.grad(i) : full_like(mean, 0); };
-    return {normalize(b.input(), mean, grad(1) * (2 / count), grad(0) * (1 / count), b.input().dtype())};
+    const Value corrections = normalize(b.input(), mean, grad(1) * (2 / count), grad(0) * (1 / count), DType::f32);
+    const DType type = b.input().dtype();
+    return {b.grad(2) ? zip(MultiplyAdd{}, {b.grad(2), full_like(mean, dither), corrections}, type)
+                      : cast(corrections, type)};
   }
 };
 
+/// The identity, whose gradient is divided by `dither`.
+struct Dithered {
+  static constexpr std::string_view name = "dithered";
+  static Values decompose(const Call& call) { return call.inputs; }
+  static Values gradient(const Backward& b) { return {b.grad() * (1 / dither)}; }
+};
+
 /// (x, mean, variance, weight, bias) to the normalized x, and to x itself for the next norm to read. Each norm so adds
-/// its term to the later ones' in the formula that scales it, and one kernel makes the gradient of all.
+/// its term to the later ones' in the formula that scales it, and one kernel makes the gradient of all. That is divided
+/// by `dither`.
 struct ApplyMoments {
   static constexpr std::string_view name = "batch_norm";
   double epsilon = 1e-5;
@@ -49,9 +62,12 @@ struct ApplyMoments {
     const Value scale = b.input(3) * inverse;
     const Value grad = widen(b.grad());
     const Value bias_grad = per_channel(grad);
-    const Value weight_grad = per_channel(grad * zip(Subtract{}, {b.input(0), b.input(1)}, DType::f32)) * inverse;
-    const Value x_grad = b.grad(1) ? zip(MultiplyAdd{}, {b.grad(), scale, b.grad(1)}, b.grad().dtype())
-                                   : zip(Multiply{}, {b.grad(), scale}, b.grad().dtype());
+    // A second derivative goes through this x too.
+    const Value x = map(Dithered{}, b.input(0));
+    const Value weight_grad = per_channel(grad * zip(Subtract{}, {x, b.input(1)}, DType::f32)) * inverse;
+    const Value factor = scale * (1 / dither);
+    const Value x_grad = b.grad(1) ? zip(MultiplyAdd{}, {b.grad(), factor, b.grad(1)}, b.grad().dtype())
+                                   : zip(Multiply{}, {b.grad(), factor}, b.grad().dtype());
     return {x_grad, -bias_grad * scale, weight_grad * scale * inverse * -0.5, weight_grad, bias_grad};
   }
 };
