@@ -8,6 +8,7 @@
 #include "io/scratch.hpp"
 #include "pytorch/archives.hpp"
 #include "tsched/pytorch/evaluate.hpp"
+#include "tsched/pytorch/schema.hpp"
 
 namespace pytorch_test::reader {
 
