@@ -6,6 +6,7 @@
 #include "tsched/ops/api/indexing/gather.hpp"
 #include "tsched/ops/api/indexing/sort.hpp"
 #include "tsched/ops/api/reduce.hpp"
+#include "tsched/ops/api/rounding.hpp"
 
 namespace tsched::detail::entries {
 
