@@ -31,7 +31,7 @@
 #include "tsched/ops/api/softmax.hpp"
 #include "tsched/ops/api/sum.hpp"
 
-#ifndef TSCHED_PRECOMPILED
+#ifdef TSCHED_INLINE_DEFINITIONS
 #include "tsched/core/definitions.ipp"
 #include "tsched/formula/definitions.ipp"
 #include "tsched/graph/definitions.ipp"

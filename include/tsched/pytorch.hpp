@@ -8,7 +8,7 @@
 #include "tsched/pytorch/zip.hpp"
 #include "tsched/tsched.hpp"
 
-#ifndef TSCHED_PRECOMPILED
+#ifdef TSCHED_INLINE_DEFINITIONS
 #include "tsched/aten/definitions.ipp"
 #include "tsched/pytorch/definitions.ipp"
 #endif

@@ -3,6 +3,6 @@
 #include "tsched/compile/compile.hpp"
 #include "tsched/model.hpp"
 
-#ifndef TSCHED_PRECOMPILED
+#ifdef TSCHED_INLINE_DEFINITIONS
 #include "tsched/compiler.hpp"
 #endif
