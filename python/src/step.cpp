@@ -54,7 +54,7 @@ struct StepState {
     const Shared given = Importer(host)(tensor);
     const nb::gil_scoped_release released;
     Array array = array_like(given);
-    std::ranges::copy(bytes_in(given), array.bytes().begin());
+    std::copy_n(bytes_in(given).data(), bytes_in(given).size(), array.bytes().data());
     state.set(name, array);
   }
 
@@ -64,7 +64,7 @@ struct StepState {
     const Array array = state.get(name);
     if (!Layout(array.dtype(), array.shape(), detail::packed_strides(array.shape())).describes(given))
       detail::fail("the tensor for '", name, "' must be contiguous");
-    std::ranges::copy(array.bytes(), bytes_in(given).begin());
+    std::copy_n(array.bytes().data(), array.bytes().size(), bytes_in(given).data());
   }
 
   [[nodiscard]] static Array array_like(const Shared& tensor) {

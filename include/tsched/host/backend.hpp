@@ -34,7 +34,8 @@ class HostQueue final : public Queue {
     return {memory, [](std::byte* start) { ::operator delete(start, alignment); }};
   }
 
-  void upload(std::byte* to, std::span<const std::byte> data) override { std::ranges::copy(data, to); }
+  // libstdc++ 12's ranges::copy would move constant bytes one at a time.
+  void upload(std::byte* to, std::span<const std::byte> data) override { std::copy_n(data.data(), data.size(), to); }
   void download(std::span<std::byte> to, const std::byte* from) override { std::copy_n(from, to.size(), to.begin()); }
   void wait() override {}
   [[nodiscard]] std::unique_ptr<Stopwatch> make_stopwatch() override { return std::make_unique<HostStopwatch>(); }

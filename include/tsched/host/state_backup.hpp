@@ -38,7 +38,7 @@ class StateBackup {
   }
 
   void restore(const Copy& copy) const {
-    for (auto saved = copy.begin(); const auto& [start, bytes] : changed_) std::ranges::copy(*saved++, start);
+    for (auto saved = copy.begin(); const auto& [start, bytes] : changed_) std::copy_n(saved++->data(), bytes, start);
   }
 
  private:

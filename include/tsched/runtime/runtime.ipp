@@ -25,7 +25,7 @@ TSCHED_API void Runtime::write_state(const std::string& name, DType dtype, std::
   const StateStore::Entry& entry = store_of(state()).at(name);
   if (entry.is_narrowed && dtype == DType::f32 && std::ssize(bytes) == entry.type.elements() * bytes_of(dtype)) {
     Array wide(dtype, entry.type.sizes());
-    std::ranges::copy(bytes, wide.bytes().begin());
+    std::copy_n(bytes.data(), bytes.size(), wide.bytes().data());
     return store_of(state()).write(name, checked_cast(std::move(wide), entry.type.dtype).bytes());
   }
   if (dtype != entry.type.dtype || std::ssize(bytes) != entry.type.bytes()) {

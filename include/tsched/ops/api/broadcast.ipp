@@ -46,7 +46,7 @@ TSCHED_API Value shaped_constant(Graph& graph, const Array& flat, const Dims& sh
   const TensorType type{flat.dtype(), shape};
   if (type.count() != flat.size()) fail("constant at ", site, ": ", flat.size(), " values do not fill ", type);
   Array shaped(type.dtype, type.sizes());
-  std::ranges::copy(flat.bytes(), shaped.bytes().begin());
+  std::copy_n(flat.bytes().data(), flat.bytes().size(), shaped.bytes().data());
   return constant(graph, std::move(shaped), site);
 }
 
