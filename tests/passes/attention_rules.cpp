@@ -274,6 +274,43 @@ TEST_CASE("written attention may have a fill, a bias, dropout, and its operands 
         }) == "2 bias 1 1 1 72");
 }
 
+/// Which of the results' rows have a NaN, with the rule or without.
+std::vector<bool> spoilt_rows(const Model& model, Device device, bool rewrites) {
+  Layer layer(128, DType::bf16);
+  const std::string y = output(sum(cast(model(layer), DType::f32), {3}));
+  ts::Options options{.device = device};
+  if (!rewrites) options.rewrites.remove("attention from softmax");
+  ts::Program program = ts::compile(layer.g, options);
+  REQUIRE(program.report().rules.contains("attention from softmax") == rewrites);
+  program();
+  std::vector<bool> spoilt;
+  for (const float x : read(program, y)) spoilt.push_back(std::isnan(x));
+  return spoilt;
+}
+
+TEST_ON_DEVICES("written attention has NaNs in the same rows as the op that replaces it") {
+  const auto spoilt = [&](const Model& model) {
+    const std::vector<bool> rows = spoilt_rows(model, device, true);
+    CHECK(rows == spoilt_rows(model, Device::host, false));
+    return std::ranges::count(rows, true);
+  };
+  const auto with_bad_keys = [&](const Model& is_bad, const Model& is_seen, double fill) {
+    return spoilt([&](Layer& l) {
+      l.k = where(transpose(is_bad(l), {0, 1, 3, 2}), NAN, l.k);
+      return l.mix(where(is_seen(l), l.scores(), fill));
+    });
+  };
+  const Model is_padding = [](Layer& l) { return logical_not(l.is_token()); };
+  const Model is_one = [](Layer& l) { return equal(l.j, 100); };
+  const Model is_padded_past = [](Layer& l) { return (l.j <= l.i) & l.is_token(); };
+  CHECK(with_bad_keys(is_padding, &Layer::is_token, -HUGE_VAL) == 0);
+  CHECK(with_bad_keys(is_padding, is_padded_past, -1e9) == 0);
+  CHECK(with_bad_keys(is_one, [](Layer& l) { return (l.j <= l.i) & (l.j > l.i - 5); }, -HUGE_VAL) == 4 * 5);
+  // In each head, 77 queries of one sequence and 1 of the other come before any token.
+  CHECK(with_bad_keys(is_padding, is_padded_past, -HUGE_VAL) == 2 * 78);
+  CHECK(spoilt([&](Layer& l) { return l.mix(l.scores() + l.additive(is_padded_past(l), -HUGE_VAL)); }) == 2 * 78);
+}
+
 TEST_CASE("written attention may add a number that its type cannot hold") {
   CHECK(written([](Layer& l) { return l.mix(l.scores() + 0.1 + l.learned({64}) - 0.3); }) == "2 bias 1 1 1 64");
 }
@@ -307,6 +344,7 @@ TEST_CASE("written attention stays where the op would be wrong or slower") {
   CHECK(form([](Layer& l) { return matmul(softmax(l.scores(), 2), l.v); }) == "");
   CHECK(form([](Layer& l) { return l.mix(tanh(l.scores())); }) == "");
   CHECK(form([](Layer& l) { return l.mix(where(l.j <= l.i, l.scores(), -100)); }) == "");
+  CHECK(form([](Layer& l) { return l.mix(where((l.j <= l.i) | (l.j < 2), l.scores(), -HUGE_VAL)); }) == "");
   CHECK(form([](Layer& l) { return l.mix(l.scores() + l.additive((l.j <= l.i) & l.is_token(), -1e9)); }) == "");
   CHECK(form([](Layer& l) { return l.mix(l.scores() + input(l.g, "mask", {2, 1, 64, 64}, l.dtype)); }) == "");
   CHECK(form([](Layer& l) {

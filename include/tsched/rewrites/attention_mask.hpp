@@ -32,14 +32,18 @@ namespace tsched::detail {
   return bias;
 }
 
-/// Finds the causal mask and the window that a bias implies, and keeps only the axes along which the rest varies.
-[[nodiscard]] inline std::optional<Values> simplify_mask(const op::Attention& op, const Call& call) {
-  if (!op.form.biased || op.form.packed_queries != 0) return std::nullopt;
-  const Sizes scores = scores_of(call.inputs);
+/// A bias, less the causal mask and the window that it implies.
+struct BandedBias {
+  AttentionForm form;
+  /// It has only the axes along which it varies within that band. It is empty if it is 0 there.
+  Value rest;
+};
+
+[[nodiscard]] inline BandedBias banded_bias(AttentionForm form, const Values& inputs) {
+  const Sizes scores = scores_of(inputs);
   const std::int64_t length = scores[3];
   const bool is_square = scores[2] == length && length > 1;
-  ScoreFacts facts = bias_facts(call.inputs);
-  AttentionForm form = op.form;
+  ScoreFacts facts = bias_facts(inputs);
   form.causal = form.causal || (is_square && !facts.first_unlike(-HUGE_VAL, {1, length - 1}));
   Band seen = facts.everywhere();
   if (form.causal) seen.last = 0;
@@ -52,22 +56,29 @@ namespace tsched::detail {
     if (first > seen.first) form.window = 1 - first;
     rest = facts.within({first, 0});
   }
+  if (rest.only() == 0) return {form, {}};
 
-  Values inputs = call.inputs;
-  Value& bias = inputs[3];
+  Value bias = inputs[3];
   // Of a causal band's scores, only the diagonal has one for each key.
   if (form.causal && !is_square) rest.axes.set(2);
   if (form.causal && !rest.axes[2] && bias.shape()[2] != 1) {
     const Dims flat{bias.shape()[0], bias.shape()[1], 1, length * length};
     bias = slice(reshape(bias, flat), 3, 0, to_end, length + 1);
   }
-  bias = first_along_others(bias, rest.axes);
-  if (rest.only() == 0) {
+  return {form, first_along_others(bias, rest.axes)};
+}
+
+/// Finds the causal mask and the window that a bias implies, and keeps only the axes along which the rest varies.
+[[nodiscard]] inline std::optional<Values> simplify_mask(const op::Attention& op, const Call& call) {
+  if (!op.form.biased || op.form.packed_queries != 0) return std::nullopt;
+  auto [form, rest] = banded_bias(op.form, call.inputs);
+  Values inputs = call.inputs;
+  if (!rest) {
     form.biased = form.may_learn_bias = false;
     inputs.erase(inputs.begin() + 3);
-  } else if (bias.type() != call.inputs[3].type()) {
+  } else if (rest.type() != inputs[3].type()) {
     // Under a mere view, the whole bias would be stored.
-    bias = map(Cast{}, bias);
+    inputs[3] = map(Cast{}, rest);
   } else if (form == op.form) {
     return std::nullopt;
   }
@@ -97,6 +108,11 @@ class BlindQueries {
 
   /// Where the mask replaced the scores.
   [[nodiscard]] Value corrected(Value result) const { return with_rows(result, mean_value()); }
+
+  /// Where the mask is -inf itself, and so the softmax divides 0 by 0.
+  [[nodiscard]] Value undefined(Value result) const {
+    return with_rows(result, emit(result.graph(), Fill{NAN}, {result.dtype()}));
+  }
 
   /// Where it was added to them. The scores are then lost in the rounding, but still get their gradient, which is that
   /// of the softmax's first-order term.

@@ -236,9 +236,11 @@ class WrittenAttentionBuilder {
       const ScalarFacts facts = facts_of(inputs[3]);
       if (facts.least <= huge && facts.axes[2] && !causal_floor(form_, inputs)) return std::nullopt;
     }
-    const bool corrects = has_finite_fill_ && BlindQueries::may_exist(inputs, -HUGE_VAL);
+    const Values masked{inputs[0], inputs[1], inputs[2], has_infinite_term_ ? inputs[3] : fills_};
+    const bool corrects = masked[3] && BlindQueries::may_exist(masked, -HUGE_VAL);
+    if (fills_ && !forget_hidden_keys(inputs)) return std::nullopt;
     if (form_.dropout > 0) {
-      if (corrects) return std::nullopt;
+      if (corrects && has_finite_fill_) return std::nullopt;
       const Value key = (*rebuild_)[found_->random_key.id()];
       inputs.insert(inputs.end(), {key, full_like(key, AttentionForm::stream_start(form_.rank))});
     }
@@ -247,7 +249,8 @@ class WrittenAttentionBuilder {
     const std::vector<TensorType> types{{inputs[0].dtype(), {n[0], n[2], size * n[1]}},
                                         {DType::f32, {n[0], n[1], n[2]}}};
     Value mixed = data_of(call.graph).add(op::Attention{form_}, inputs, types, {})[0];
-    if (corrects) mixed = BlindQueries(inputs).corrected(mixed);
+    if (corrects)
+      mixed = has_finite_fill_ ? BlindQueries(masked).corrected(mixed) : BlindQueries(masked).undefined(mixed);
     mixed = transpose(reshape(mixed, {n[0], n[2], n[1], size}), turned ? Axes{0, 2, 3, 1} : Axes{0, 2, 1, 3});
     return Values{reshape(mixed, call.results[0].shape)};
   }
@@ -275,6 +278,19 @@ class WrittenAttentionBuilder {
     return facts.within(facts.everywhere());
   }
 
+  /// A fill replaces a score, but adding -inf does not undo an infinity or a NaN. The op's own causal mask and window
+  /// replace too, and a key that no query sees can be cleared. Returns false if the fills hide anything else.
+  bool forget_hidden_keys(Values& inputs) {
+    const auto [band, rest] = banded_bias({}, {inputs[0], inputs[1], inputs[2], fills_});
+    if (band.window != 0 && form_.may_learn_bias) return false;
+    form_.causal = band.causal;
+    form_.window = band.window;
+    if (!rest) return true;
+    if (rest.shape()[2] != 1) return false;
+    inputs[1] = where(transpose(equal(rest, 0), {0, 3, 1, 2}), inputs[1], 0);
+    return true;
+  }
+
   /// Keeps the scores so far equal to the product times the scale, plus the bias.
   bool take(const Step& step) {
     if (step.kind == Kind::cast) {
@@ -296,12 +312,15 @@ class WrittenAttentionBuilder {
       form_.may_learn_bias = true;
       // Data for each sequence and query may be a mask that was made elsewhere.
       const ScalarFacts facts = facts_of(term);
+      has_infinite_term_ = has_infinite_term_ || facts.numbers.contains(-HUGE_VAL);
       return !(facts.numbers.empty() && facts.axes[0] && facts.axes[2]);
     }
     has_finite_fill_ = std::isfinite(step.number);
     if (has_finite_fill_ && bias_) return false;
-    if (!bias_) bias_ = emit(operand.graph(), Fill{0}, {step.dtype});
-    bias_ = step.kind == Kind::keep_where ? where(operand, bias_, -HUGE_VAL) : where(operand, -HUGE_VAL, bias_);
+    for (Value* x : {&bias_, &fills_}) {
+      if (!*x) *x = emit(operand.graph(), Fill{0}, {step.dtype});
+      *x = step.kind == Kind::keep_where ? where(operand, *x, -HUGE_VAL) : where(operand, -HUGE_VAL, *x);
+    }
     return true;
   }
 
@@ -309,7 +328,10 @@ class WrittenAttentionBuilder {
   Rebuild* rebuild_;
   AttentionForm form_{.dropout = found_->dropout, .rank = found_->rank, .was_written_out = true};
   Value bias_;
+  /// -inf where a fill hides a score, and 0 elsewhere.
+  Value fills_;
   bool has_finite_fill_ = false;
+  bool has_infinite_term_ = false;
 };
 
 /// Whether a gradient is asked of something that follows from one.
