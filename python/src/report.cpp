@@ -25,6 +25,7 @@ void bind_report(nb::module_& core) {
   nb::class_<Report>(core, "Report")
       .def("__str__", [](const Report& report) { return to_string(report); })
       .def("html", &to_html)
+      .def("trace", &to_trace)
       .def("add_fallback", add_fallback, nb::arg("subject"), nb::arg("reason"), nb::arg("count") = 1)
       .def_prop_ro("fallbacks", fallbacks)
       .def_prop_ro("steps", [](const Report& report) { return report.steps.size(); })

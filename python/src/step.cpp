@@ -111,6 +111,7 @@ class StepProgram {
   [[nodiscard]] const std::vector<StepPort>& results() const { return results_; }
   [[nodiscard]] bool is_random() const { return is_random_; }
   [[nodiscard]] Report report() const { return program_.report(); }
+  void profile() { program_.profile(); }
 
   void run(const std::vector<nb::object>& tensors, std::uintptr_t stream) {
     if (tensors.size() != inputs_.size() + results_.size())
@@ -208,6 +209,7 @@ void bind_step(nb::module_& core) {
       .def_prop_ro("results", &StepProgram::results, nb::rv_policy::copy)
       .def_prop_ro("is_random", &StepProgram::is_random)
       .def("run", &StepProgram::run, "tensors"_a, "stream"_a)
+      .def("profile", &StepProgram::profile, Unlocked())
       .def("report", &StepProgram::report, Unlocked());
 }
 

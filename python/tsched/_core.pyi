@@ -39,6 +39,8 @@ class Report:
     """A copy of a plan's report. `str` gives the summary."""
 
     def html(self) -> str: ...
+    def trace(self) -> str:
+        """The timeline, as JSON for Perfetto."""
     def add_fallback(self, subject: str, reason: str, count: int = 1) -> None: ...
     @property
     def fallbacks(self) -> list[tuple[str, str]]:
@@ -207,4 +209,6 @@ class StepProgram:
         """The model's, then the gradients' norm if they are clipped, then whether they are finite if scaled."""
     def run(self, tensors: Sequence[torch.Tensor], stream: int) -> None:
         """Takes a tensor for each input and each result."""
+    def profile(self) -> None:
+        """Times each step, for the report. The last run's inputs must still be there."""
     def report(self) -> Report: ...

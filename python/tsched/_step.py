@@ -135,6 +135,14 @@ class Step(Generic[Arguments, Result]):
         self._ledger.leave(*reasons)
         return result
 
+    def profile(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        """A call that then times each kernel of its plan, for `tsched.report`."""
+        self._shared.profiles = True
+        try:
+            return self(*args, **kwargs)
+        finally:
+            self._shared.profiles = False
+
     def gather(self) -> None:
         """Puts what is sharded back into the model and the optimizer, until the next call. All ranks must call it."""
         for store in self._shared.stores.values():

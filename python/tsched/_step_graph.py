@@ -58,7 +58,8 @@ class StepGraph:
         if plan is None:
             return None
         tensors = plan.whole.arguments(*inputs)
-        outputs = list(plan.whole.results(inputs, plan.program(tensors).run(tensors)))
+        results = plan.program(tensors).run(tensors, self._shared.profiles)
+        outputs = list(plan.whole.results(inputs, results))
         for place, number in self._recount(*inputs).items():
             outputs[place] = number
         return tuple(outputs)

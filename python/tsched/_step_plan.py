@@ -30,6 +30,8 @@ class Shared:
     options: Options
     ledger: Ledger
     stage: int | None
+    profiles: bool = False
+    """The call also times each kernel."""
     stores: dict[torch.device, Store] = field(default_factory=dict)
     # Once sizes have changed, Dynamo sends the first ones to its new graph too. These
     # two let them keep their program there.

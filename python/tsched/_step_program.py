@@ -121,7 +121,9 @@ class StepProgram:
     def report(self) -> _core.Report:
         return self._native.report()
 
-    def run(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def run(
+        self, tensors: Sequence[torch.Tensor], profiles: bool
+    ) -> list[torch.Tensor]:
         """Takes the piece's inputs, and gives its outputs."""
         update = self._update
         trained = list(map(tensors.__getitem__, self._trained))
@@ -131,7 +133,8 @@ class StepProgram:
         )
         self._check(trained, updates)
         state, counts = self._state(tensors), self._counts.find(tensors)
-        results = self._launch(tensors, state, self._numbers(tensors, counts, updates))
+        numbers = self._numbers(tensors, counts, updates)
+        results = self._launch(tensors, state, numbers, profiles)
 
         is_finite = results.pop() if update.scaler else None
         norm = results.pop() if update.clip_norm is not None else None
@@ -202,6 +205,7 @@ class StepProgram:
         tensors: Sequence[torch.Tensor],
         state: list[torch.Tensor],
         numbers: list[Number],
+        profiles: bool,
     ) -> list[torch.Tensor]:
         store, device = self._store, self._store.device
         try:
@@ -224,6 +228,8 @@ class StepProgram:
             if has_moved and "share memory" in str(error):
                 raise NotWhole(Reason("the update", str(error))) from None
             raise
+        if profiles:
+            self._native.profile()
         for i, tensor, copy in zip(self._fed, given, fed, strict=True):
             if copy is not tensor and i in self._roles.written:
                 tensor.detach().copy_(copy)

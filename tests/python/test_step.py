@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import json
 import warnings
 import weakref
 from functools import partial
@@ -83,6 +84,24 @@ def loss_of(model):
 
 def everything(model, optimizer):
     return copy.deepcopy([model.state_dict(), optimizer.state_dict()["state"]])
+
+
+def test_a_profiled_call_trains_the_same_and_times_each_kernel(device):
+    def scenario(make, device):
+        model = mlp(device)
+        optimizer = optim.Adam(model.parameters(), 0.1)
+        step = make(loss_of(model), optimizer)
+        calls = [step, getattr(step, "profile", step)] * 3
+        return [call(*batch(device)) for call in calls], everything(model, optimizer)
+
+    (step,) = compare(scenario, device)
+    (plan,) = tsched.report(step).plans
+    assert "measured one step at a time" in str(plan)
+    events = json.loads(plan.trace())["traceEvents"]
+    times = [
+        each["args"]["microseconds measured"] for each in events if each["ph"] == "X"
+    ]
+    assert times and all(time > 0 for time in times)
 
 
 OPTIMIZERS = {
