@@ -33,6 +33,16 @@ TEST_ON_DEVICES("slices take steps and bounds from the end, and flip reverses an
   });
 }
 
+TEST_ON_DEVICES("roll moves elements around an axis, by any shift") {
+  check_script(device, Differences::yes, [](Sheet& s) {
+    const Twin x = s.input({4, 24});
+    for (const std::int64_t shift : Sizes{0, 3, 8, -5, 50, INT64_MIN}) {
+      const auto from = [=](std::int64_t, std::int64_t i) { return (i + 24 - shift % 24) % 24; };
+      s.differentiate("by " + std::to_string(shift), x.then(roll(x.value, -1, shift), columns_of(x, 24, from)), {x}, 0);
+    }
+  });
+}
+
 TEST_ON_DEVICES("slices end and begin at named extents, and can be written through") {
   ts::Graph g;
   const auto x = g.input<float, Shape<n>>("x");

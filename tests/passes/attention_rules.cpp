@@ -78,6 +78,7 @@ std::string form_of(const ts::Graph& graph) {
   for (const ts::NodeView& node : ts::nodes(rewritten)) {
     const auto* op = node.op.as<ts::op::Attention>();
     if (op == nullptr) continue;
+    if (op->form.packed_queries != 0) return "packed";
     text += ts::detail::cat(node.inputs[1].shape()[2], op->form.causal ? " causal" : "");
     if (op->form.window != 0) text += ts::detail::cat(" window ", op->form.window);
     if (op->form.dropout > 0) text += " dropout";
@@ -311,6 +312,24 @@ TEST_ON_DEVICES("written attention has NaNs in the same rows as the op that repl
   CHECK(spoilt([&](Layer& l) { return l.mix(l.scores() + l.additive(is_padded_past(l), -HUGE_VAL)); }) == 2 * 78);
 }
 
+TEST_CASE("written attention in windows may add a mask that is data, if it repeats along the batch") {
+  const Model in_windows = [](Layer& l) {
+    for (Value* x : {&l.q, &l.k, &l.v}) *x = l.learned({4, 2, 49, 8});
+    const Value mask = l.g.variable("mask", {l.dtype, {2, 1, 49, 49}}, {ts::nn::uniform(-4, 0)});
+    return l.mix(reshape(reshape(l.scores(), {2, 2, 2, 49, 49}) + mask, {4, 2, 49, 49}));
+  };
+  CHECK(checked(in_windows, 49, DType::bf16) == "2 bias 4 1 49 49");
+}
+
+TEST_CASE("written attention that scales q reads q, k and v from their one projection") {
+  const Model model = [](Layer& l) {
+    const Value all = transpose(l.learned({2, 64, 6, 8}), {0, 2, 1, 3});
+    const Value scores = matmul(slice(all, 1, 0, 2) * 0.35, transpose(slice(all, 1, 2, 4), {0, 1, 3, 2}));
+    return matmul(l.weights(scores), slice(all, 1, 4, 6));
+  };
+  CHECK(written(model) == "packed");
+}
+
 TEST_CASE("written attention may add a number that its type cannot hold") {
   CHECK(written([](Layer& l) { return l.mix(l.scores() + 0.1 + l.learned({64}) - 0.3); }) == "2 bias 1 1 1 64");
 }
@@ -339,7 +358,7 @@ TEST_CASE("written attention stays where the op would be wrong or slower") {
   };
   const Model usual = [](Layer& l) { return l.mix(l.scores()); };
   CHECK(form(usual) == "2");
-  CHECK(form(usual, 49) == "");
+  CHECK(form(usual, 31) == "");
   CHECK(form(usual, 64, DType::f32) == "");
   CHECK(form([](Layer& l) { return matmul(softmax(l.scores(), 2), l.v); }) == "");
   CHECK(form([](Layer& l) { return l.mix(tanh(l.scores())); }) == "");

@@ -7,10 +7,10 @@
 namespace tsched {
 
 TSCHED_API std::vector<std::string> LibraryFusions::names() {
-  return {"fused attention",        "norm kernel",   "bias epilogue",
-          "residual epilogue",      "gelu epilogue", "gelu gradient epilogue",
-          "bias gradient epilogue", "row product",   "generated product",
-          "separate product"};
+  return {"fused attention",        "generated attention",    "norm kernel",
+          "bias epilogue",          "residual epilogue",      "gelu epilogue",
+          "gelu gradient epilogue", "bias gradient epilogue", "row product",
+          "generated product",      "separate product"};
 }
 
 TSCHED_API bool LibraryFusions::allows(const std::string& name) const {

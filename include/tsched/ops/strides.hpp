@@ -24,6 +24,24 @@ struct Flip {
   [[nodiscard]] Values gradient(const Backward& b) const { return {flip(b.grad(), axis)}; }
 };
 
+/// Moves an axis's elements forward, and those that pass its end to its start.
+struct Roll {
+  static constexpr std::string_view name = "roll";
+  int axis = 0;
+  std::int64_t shift = 0;
+
+  bool operator==(const Roll&) const = default;
+  [[nodiscard]] Scalar element(const Cursor& at) const {
+    const std::int64_t extent = at.result().sizes()[axis];
+    Coordinates from = at.coordinates();
+    from[axis] = (from[axis] - shift % extent) % extent;
+    return at.load(0, from);
+  }
+  [[nodiscard]] Values gradient(const Backward& b) const {
+    return {roll(b.grad(), axis, -(shift % b.grad().type().sizes()[axis]))};
+  }
+};
+
 /// The last elements of an axis. It becomes a `Slice` once it is known where they begin.
 struct Tail {
   static constexpr std::string_view name = "slice";

@@ -82,7 +82,7 @@ template <Operation... Ops>
   if (const auto* mean = op.as<Mean>()) return Op(Mean{moved(mean->axes)});
   if (op.as<Sum>() != nullptr) return Op(Sum{{op.reduction().opcode, moved(op.reduction().axes)}});
   if (op.as<Extremum>() != nullptr) return Op(Extremum{{op.reduction().opcode, moved(op.reduction().axes)}});
-  return with_axis_moved<Slice, Tail, Stride, Pad, Concat, Splice, Interleave, Flip, op::Softmax, op::LogSoftmax>(
+  return with_axis_moved<Slice, Tail, Stride, Pad, Concat, Splice, Interleave, Flip, Roll, op::Softmax, op::LogSoftmax>(
       op, places);
 }
 

@@ -8,6 +8,7 @@
 
 #include "tsched/graph/evaluate.hpp"
 #include "tsched/ops/layout.hpp"
+#include "tsched/ops/matmul.hpp"
 #include "tsched/ops/place.hpp"
 #include "tsched/passes/join_pads.hpp"
 #include "tsched/passes/materialize.hpp"
@@ -31,6 +32,19 @@ inline constexpr std::int64_t least_assembled_bytes = 64 << 10;
   return parts;
 }
 
+/// An op that can read a transposed matrix gets the copy from under the transpose. That moves whole rows, and serves
+/// the readers of both forms.
+[[nodiscard]] inline Value placed_for(const Op& reader, Value view, const Origin& origin) {
+  const GraphData& data = data_of(view.graph());
+  const Node node = data.producer(view.id());
+  const auto* turned = node.op.as<Transpose>();
+  if (turned == nullptr || reader.as<op::MatMul>() == nullptr || turned->axes != last_two_swapped(view.rank()))
+    return place(view, origin);
+  const Value copy = placed_for(reader, data.value(node.inputs[0]), origin);
+  const Inheriting inheriting(data_of(view.graph()), node.origin);
+  return flipped(copy);
+}
+
 TSCHED_API Graph place_operands(const Graph& graph) {
   const GraphData& data = data_of(graph);
   Rebuild rebuild(graph);
@@ -49,7 +63,7 @@ TSCHED_API Graph place_operands(const Graph& graph) {
     } else if (!node.op.is_fusible() && !node.is_effect()) {
       for (Value& input : inputs) {
         const Access access = viewed(rebuild.to(), input.id());
-        if (!access.layout || !node.op.accepts(*access.layout)) input = place(input, origin);
+        if (!access.layout || !node.op.accepts(*access.layout)) input = placed_for(node.op, input, origin);
       }
     }
     rebuild.map(i, rebuild.copy(i, inputs, node.origin));

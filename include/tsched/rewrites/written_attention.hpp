@@ -3,6 +3,7 @@
 // Attention that is written out, as softmax(q k' scale + bias) v, becomes the op.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -42,6 +43,9 @@ struct WrittenAttention {
   /// [batch, heads, queries, keys]. Until the heads are known, they are part of the batch.
   Sizes sizes{};
   Scores product{};
+  /// For each of its operands, the views from it down to a constant factor, and then what that multiplies. Or empty.
+  std::array<Values, 2> scaled{};
+  double scale = 1;
   std::vector<Step> steps{};
   double dropout = 0;
   Value random_key{};
@@ -76,6 +80,7 @@ class WrittenAttentionFinder {
     const Values factors = inputs_if<op::MatMul>(found_.product.value);
     const std::int64_t value_size = data_->type(mixing.results[0]).elements() / found_.sizes[0] / found_.sizes[2];
     if (std::max(factors[0].type().sizes().back(), value_size) > most_head_size) return std::nullopt;
+    for (const std::size_t i : {0, 1}) found_.scaled[i] = take_scale(factors[i]);
     split_heads({scores->value, without_reshapes(factors[0])});
     return found_;
   }
@@ -86,7 +91,7 @@ class WrittenAttentionFinder {
   using Kind = Step::Kind;
 
   /// Below this, a flash kernel's tile is mostly padding, and the scores are no larger than q, k and v.
-  static constexpr std::int64_t least_length = 64;
+  static constexpr std::int64_t least_length = 32;
   static constexpr std::int64_t most_head_size = 256;
   static constexpr int most_steps = 16;
   /// A fill up to this leaves a key no weight beside any that is seen. It is -1e9, less some rounding.
@@ -196,6 +201,23 @@ class WrittenAttentionFinder {
     return false;
   }
 
+  /// Many models scale q and not the scores. Without that, q, k and v can be read from their one projection.
+  [[nodiscard]] Values take_scale(Value x) {
+    Values path;
+    for (; readers_[x.id()] == 1 && is_rearranged(x) && std::ssize(path) < most_views;
+         x = data_->value(producer_of(x).inputs[0]))
+      path.push_back(x);
+    const Values factors = readers_[x.id()] == 1 ? inputs_if<Multiply>(x) : Values{};
+    for (std::size_t i = 0; i < factors.size(); ++i) {
+      const double number = only_number(factors[1 - i]).value_or(0);
+      if (!(number > 0 && number <= 1) || factors[i].type() != x.type()) continue;
+      found_.scale *= number;
+      path.push_back(factors[i]);
+      return path;
+    }
+    return {};
+  }
+
   /// Any split of the matrices is right. That of the user's shapes lets q, k, v and the bias be read where they lie.
   void split_heads(const Values& hints) {
     for (const Value& hint : hints) {
@@ -222,10 +244,8 @@ class WrittenAttentionBuilder {
   /// `call` is that of the second product, and `turned` says that the weights are its second operand.
   [[nodiscard]] std::optional<Values> build(const Call& call, bool turned) && {
     const Sizes& n = found_->sizes;
-    const std::vector<ValueId>& factors = producer_of(found_->product.value).inputs;
     const bool keys_first = found_->product.turned;
-    Values inputs{by_head((*rebuild_)[factors[keys_first ? 1 : 0]], keys_first),
-                  by_head((*rebuild_)[factors[keys_first ? 0 : 1]], !keys_first),
+    Values inputs{by_head(unscaled(keys_first ? 1 : 0), keys_first), by_head(unscaled(keys_first ? 0 : 1), !keys_first),
                   by_head(call.inputs[turned ? 0 : 1], turned)};
     for (const Step& step : found_->steps) {
       if (!take(step)) return std::nullopt;
@@ -261,6 +281,15 @@ class WrittenAttentionBuilder {
 
   static constexpr double huge = -16000;
 
+  /// An operand of the scores' product.
+  [[nodiscard]] Value unscaled(std::size_t which) const {
+    const Values& path = found_->scaled[which];
+    if (path.empty()) return (*rebuild_)[producer_of(found_->product.value).inputs[which]];
+    Value x = (*rebuild_)[path.back().id()];
+    for (std::size_t i = path.size() - 1; i-- > 0;) x = emit(producer_of(path[i]).op, {x}, path[i].type());
+    return x;
+  }
+
   /// [matrices, length, size], or if `turned` with the last two swapped, to [batch, length, heads, size].
   [[nodiscard]] Value by_head(Value x, bool turned) const {
     const Dims own = x.shape();
@@ -276,6 +305,16 @@ class WrittenAttentionBuilder {
   [[nodiscard]] ScalarFacts facts_of(Value x) const {
     ScoreFacts facts(x, found_->sizes, found_->sizes);
     return facts.within(facts.everywhere());
+  }
+
+  /// Whether a term repeats along the batch, as the mask of a shifted window does. No sequence's padding is in it.
+  [[nodiscard]] bool is_shared(Value term) const {
+    for (int steps = 0; steps < most_views; ++steps) {
+      const Node node = producer_of(term);
+      if (!node.op.is_view() && node.op.as<Cast>() == nullptr) break;
+      term = data_of(term.graph()).value(node.inputs[0]);
+    }
+    return term.type().elements() < found_->sizes[0] * found_->sizes[2] * found_->sizes[3];
   }
 
   /// A fill replaces a score, but adding -inf does not undo an infinity or a NaN. The op's own causal mask and window
@@ -313,7 +352,7 @@ class WrittenAttentionBuilder {
       // Data for each sequence and query may be a mask that was made elsewhere.
       const ScalarFacts facts = facts_of(term);
       has_infinite_term_ = has_infinite_term_ || facts.numbers.contains(-HUGE_VAL);
-      return !(facts.numbers.empty() && facts.axes[0] && facts.axes[2]);
+      return !(facts.numbers.empty() && facts.axes[0] && facts.axes[2] && !is_shared(step.operand.value));
     }
     has_finite_fill_ = std::isfinite(step.number);
     if (has_finite_fill_ && bias_) return false;
@@ -326,7 +365,8 @@ class WrittenAttentionBuilder {
 
   const WrittenAttention* found_;
   Rebuild* rebuild_;
-  AttentionForm form_{.dropout = found_->dropout, .rank = found_->rank, .was_written_out = true};
+  AttentionForm form_{
+      .dropout = found_->dropout, .scale = found_->scale, .rank = found_->rank, .was_written_out = true};
   Value bias_;
   /// -inf where a fill hides a score, and 0 elsewhere.
   Value fills_;

@@ -97,11 +97,7 @@ inline Value roll_entry(Call& c) {
   Value x = axes.empty() ? flat(c.tensor()) : c.tensor();
   if (axes.empty()) axes = {0};
   const Dims shifts = c.extents("shifts");
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    const Extent extent = x.shape().at(axes[i]);
-    const Extent by = known(shifts.at(i) % extent);
-    x = joined({narrowed(x, axes[i], extent - by, by), narrowed(x, axes[i], 0, extent - by)}, axes[i]);
-  }
+  for (std::size_t i = 0; i < axes.size(); ++i) x = roll(x, axes[i], known(shifts.at(i)));
   return as_result(c, x);
 }
 

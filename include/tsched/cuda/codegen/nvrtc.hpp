@@ -22,8 +22,10 @@ struct Cubin {
   bool is_out_of_memory = false;
 };
 
-/// FMA contraction is off, since it would make a value's bits depend on what it is fused with.
-inline constexpr std::array nvrtc_options{"--std=c++17", "--fmad=false", "--minimal", "--no-source-include", "-w"};
+/// FMA contraction is off, since it would make a value's bits depend on what it is fused with. A generic lambda
+/// counts as host code unless the device is the default.
+inline constexpr std::array nvrtc_options{"--std=c++17",         "--fmad=false",    "--minimal",
+                                          "--no-source-include", "-default-device", "-w"};
 
 [[nodiscard]] inline std::vector<int> nvrtc_architectures() {
   int count = 0;

@@ -139,8 +139,15 @@ class TilingChooser {
   [[nodiscard]] Tiling for_bundle() const { return spread(shaped(256, 32, 2)); }
 
   [[nodiscard]] std::vector<Tiling> candidates(algo::Effort effort) {
-    const bool wide_search = effort == algo::Effort::high;
     add_patches();
+    add_usual(effort == algo::Effort::high);
+    if (!region_->is_rare && region_->elements() >= 1 << 20 && scattered(vector_) > 0) add_for_scattered();
+    if (found_.empty()) found_.push_back(split(shaped(32, 1, 1), 1));
+    return found_;
+  }
+
+ private:
+  void add_usual(bool wide_search) {
     if (reductions_ == 0) {
       add_streaming(wide_search);
     } else if (region_->is_rare && target_.has_clusters()) {
@@ -150,11 +157,41 @@ class TilingChooser {
     } else {
       add_reducing(wide_search);
     }
-    if (found_.empty()) found_.push_back(split(shaped(32, 1, 1), 1));
-    return found_;
   }
 
- private:
+  /// How many loads and stores take a thread's elements one at a time.
+  [[nodiscard]] std::int64_t scattered(int vector) const {
+    std::string unused;
+    const ScopeWriter scope(*region_, vector, unused);
+    const std::vector<Spread> spreads = spreads_of(*region_, vector);
+    std::int64_t count = 0;
+    for (const Stage& stage : stages_) {
+      count += std::ranges::count_if(wide_loads(*region_, stage), [&](int id) { return !scope.is_single_load(id); });
+      for (const Region::Store& store : stage.element_stores)
+        count += vector > 1 && spreads[store.offset].kind != Spread::Kind::ramp ? 1 : 0;
+    }
+    return count;
+  }
+
+  /// A slice of channels may start at whole vectors if those are shorter. Otherwise a tensor may be transposed, and a
+  /// warp then touches fewer lines if it covers a few vectors of many rows.
+  void add_for_scattered() {
+    const int usual = vector_;
+    const bool packs_bits = std::ranges::count(region_->slots, DType::bit, &Region::Slot::dtype) > 0;
+    for (int shorter = usual / 2; shorter > 1 && !packs_bits && !has_many_rows(); shorter /= 2) {
+      if (scattered(shorter) < scattered(vector_)) vector_ = shorter;
+    }
+    if (vector_ < usual) {
+      const int unroll = std::min(2 * unroll_, 8);
+      add(reductions_ == 0 ? spread(shaped(256, 32, unroll)) : split(shaped(512, 32, unroll), 2 * target_.processors));
+    } else if (region_->inner > 1) {
+      add(reductions_ == 0 ? spread(shaped(256, 4, 2)) : split(shaped(256, 4, 2), 4 * target_.processors));
+    } else if (reductions_ > 0 && has_many_rows()) {
+      for (const int depth : {8, 4}) add_row_tiling(vector_, depth, 1, false);
+    }
+    vector_ = usual;
+  }
+
   /// Whether it reduces along the last axis, and has such rows for every processor: a layer norm, or a softmax.
   [[nodiscard]] bool has_many_rows() const {
     return region_->inner == 1 && region_->outer >= 2 * target_.processors && region_->elements() >= 1 << 20;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tsched/cuda/codegen/generate.hpp"
+#include "tsched/cuda/codegen/hopper.hpp"
 #include "tsched/cuda/product/epilogue_writer.hpp"
 #include "tsched/cuda/product/operands.hpp"
 #include "tsched/cuda/product/skeleton.hpp"
@@ -66,21 +67,8 @@ class ProductWriter {
     // clang-format on
   }
 
-  /// The instruction names each of its registers, and inline assembly has no loops.
   [[nodiscard]] std::string instruction(const ProductGeometry& g) const {
-    const int count = g.columns / 2;
-    std::vector<std::string> names;
-    std::vector<std::string> operands;
-    for (int i = 0; i < count; ++i) {
-      names.push_back(cat("%", i));
-      operands.push_back(cat("\"+f\"(d[", i, "])"));
-    }
-    return cat("FN void multiply_add(float (&d)[", count, "], u64 left, u64 right, int adds) {\n",
-               "asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %", count, ", 0; wgmma.mma_async.sync.aligned.m64n",
-               g.columns, problem_.dtype == DType::bf16 ? "k16.f32.bf16.bf16 {" : "k16.f32.f16.f16 {", join(names),
-               "}, %", count + 1, ", %", count + 2, ", p, 1, 1, ", problem_.left.along_depth ? 0 : 1, ", ",
-               problem_.right.along_depth ? 0 : 1, "; }\"\n: ", join(operands),
-               "\n: \"r\"(adds), \"l\"(left), \"l\"(right));\n}\n");
+    return shared_product(g.columns, problem_.dtype, problem_.left.along_depth, problem_.right.along_depth);
   }
 
   /// The workspace starts with a matrix like the product, if later launches need one.

@@ -7,98 +7,6 @@
 
 namespace tsched::detail::cuda {
 
-/// Hopper's barriers and copies, one instruction to a function.
-inline constexpr std::string_view hopper_source = R"cuda(
-struct alignas(128) TensorMap { u64 opaque[16]; };
-
-FN unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
-FN int lane_index() { return threadIdx.x % 32; }
-// The shuffle tells the compiler that all lanes agree.
-FN int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
-
-FN bool elect_lane() {
-  int elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, ~0; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
-  return elected;
-}
-
-FN void sync_consumers() { asm volatile("bar.sync 1, 256;" ::: "memory"); }
-FN void fence_for_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-FN void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }
-
-struct Barrier {
-  u64 state;
-
-  __device__ unsigned address() const { return shared_address(&state); }
-  __device__ void init(int arrivals) { asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(address()), "r"(arrivals) : "memory"); }
-  __device__ void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(address()) : "memory"); }
-  __device__ void arrive_expecting(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" :: "r"(address()), "r"(bytes) : "memory");
-  }
-
-  // Waits for the end of a phase, of which only the parity counts: phase -1 has ended at the start. It traps after
-  // several seconds, so that a lost copy is an error and not a hang.
-  __device__ void wait(int phase) {
-    asm volatile(R"({
-      .reg .pred p;
-      .reg .u64 now, deadline;
-      mbarrier.try_wait.parity.shared.b64 p, [%0], %1;
-      @p bra done;
-      mov.u64 deadline, %%clock64;
-      add.u64 deadline, deadline, 10000000000;
-    again:
-      mbarrier.try_wait.parity.shared.b64 p, [%0], %1;
-      @p bra done;
-      mov.u64 now, %%clock64;
-      setp.lt.u64 p, now, deadline;
-      @p bra again;
-      trap;
-    done:
-    })" :: "r"(address()), "r"(phase & 1) : "memory");
-  }
-};
-
-// Copies a box that is 64 elements wide, and counts its bytes at the barrier. What lies outside the tensor is zero.
-FN void load_box(unsigned to, const TensorMap& map, int inner, int tap, int outer, Barrier& full) {
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
-               :: "r"(to), "l"(&map), "r"(inner), "r"(tap), "r"(outer), "r"(full.address()) : "memory");
-}
-
-// The same for a patch of an image, whose corner is at (x, y).
-FN void load_patch(unsigned to, const TensorMap& map, int channel, int x, int y, int image, Barrier& full) {
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], [%6];"
-               :: "r"(to), "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(full.address()) : "memory");
-}
-
-// The same for one tap of a run of windows. The first window's corner is at (x, y).
-FN void load_windows(unsigned to, const TensorMap& map, int channel, int x, int y, int image, unsigned short across,
-                     unsigned short down, Barrier& full) {
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-               " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
-               :: "r"(to), "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(full.address()), "h"(across), "h"(down)
-               : "memory");
-}
-
-// Stores four 8x8 matrices. Lane l gives the address of row l % 8 of matrix l / 8.
-FN void store_matrices(unsigned row, unsigned a, unsigned b, unsigned c, unsigned d) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               :: "r"(row), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
-}
-
-// Describes 16 steps of depth of an operand in shared memory, which is boxes of 64 by 64 with the 128-byte swizzle.
-// The swizzle goes by address, so an operand may start at any row of a box.
-template <bool AlongDepth, int BoxRows = 64> FN u64 describe(unsigned operand, int bytes, int k) {
-  constexpr u64 swizzle_128 = 1, stride_bytes = 1024;
-  constexpr unsigned leading_bytes = AlongDepth ? 16 : BoxRows * 128, bytes_per_k = AlongDepth ? 2 : 128;
-  const unsigned start = operand % (1 << 18) / 16 + (bytes + k * bytes_per_k) / 16;
-  return swizzle_128 << 62 | stride_bytes / 16 << 32 | (start + (leading_bytes / 16 << 16));
-}
-
-FN void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-FN void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int Pending> FN void wait_for_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(Pending) : "memory"); }
-)cuda";
-
 /// One block stays on each processor and walks a list of tiles. One of its threads copies operands into a ring of
 /// stages. Two warpgroups, the consumers, multiply them: each half of every tile, or with `ping_pong` every other tile,
 /// so that one's epilogue overlaps the other's products.
@@ -254,8 +162,7 @@ struct Consumer {
     if (ping_pong && lane_index() == 0) shared.turn[1 - group()].arrive();
     wait_for_products<0>();
     release(position - 1);
-    // This keeps the compiler from reading the registers before the wait.
-    EACH(i, consumer_rows / 64) EACH(j, tile_columns / 2) asm volatile("" : "+f"(sums.d[i][j]) :: "memory");
+    EACH(i, consumer_rows / 64) settle(sums.d[i]);
   }
 
  private:
@@ -315,12 +222,7 @@ FN bool has_columns(int first) { return columns % tile_columns == 0 || first + l
 // A lane outside the product loads its first columns or rows, which costs less than a branch.
 FN int lane_column(int first) { return has_columns(first) ? first + lane_index() % lanes_per_row * 8 : 0; }
 
-FN unsigned rounded(float2 pair) {
-  unsigned w;
-  if constexpr (element_type == BF16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(w) : "f"(pair.y), "f"(pair.x));
-  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(w) : "f"(pair.y), "f"(pair.x));
-  return w;
-}
+FN unsigned rounded(float2 pair) { return two_of<element_type>(pair.x, pair.y); }
 
 // Multiplies a tile, and gives `apply` each row with what `load` has fetched for it. Loads run `Ahead` passes early, the
 // first of them before the products.

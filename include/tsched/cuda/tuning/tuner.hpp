@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "tsched/cuda/attention/generate.hpp"
 #include "tsched/cuda/nvtx.hpp"
 #include "tsched/cuda/product/routes.hpp"
 #include "tsched/cuda/tuning/choice_cache.hpp"
@@ -125,11 +126,20 @@ class Tuner {
   /// A fused kernel's cache key is the source of its first tiling. `add` checks the cached winner's source.
   [[nodiscard]] std::string key_of(const Kernel& kernel) const {
     if (!kernel.op) return generate(kernel, target_, tuning_.effort, 1)[0].source;
+    if (generates_attention(kernel)) return Libraries::key_of(kernel) + (products_.is_forced() ? " ours" : " either");
     return Libraries::key_of(kernel) + products_.key_of(kernel);
+  }
+
+  [[nodiscard]] bool generates_attention(const Kernel& kernel) const {
+    return kernel.op && AttentionProblem::of(kernel) && tuning_.fusions.allows("generated attention");
   }
 
   /// If `method` is given, only that one.
   [[nodiscard]] std::vector<Generated> ways_of(const Problem& problem, std::string_view method = {}) const {
+    if (generates_attention(problem.kernel)) {
+      const std::size_t most = tuning_.deterministic ? 1 : tuning_.effort == algo::Effort::high ? SIZE_MAX : 3;
+      return generate_attention(problem.kernel, target_, most, method);
+    }
     if (problem.kernel.op)
       return problem.is_draft ? std::vector<Generated>{} : products_.generate(problem.kernel, method);
     const bool is_one = problem.is_draft || tuning_.deterministic || !method.empty();
@@ -144,21 +154,32 @@ class Tuner {
     std::vector<Offer> offers = libraries_.offers(kernel, wanted);
     const std::optional<AttentionProblem> attention = AttentionProblem::of(kernel);
     if (!attention) return offers;
-    if (!extreme_scores_) extreme_scores_ = load(cat(prelude, extreme_scores_source));
     for (Offer& offer : offers) {
       offer.build = [this, attention, flash = std::move(offer.build)] {
-        const Candidate whole = with_extreme_scores(flash(), *attention, extreme_scores_, target_);
+        const Candidate whole = guarded(flash(), *attention);
         return needs_lengths(libraries_.platform(), *attention) ? with_lengths(whole, *attention, probes_) : whole;
       };
     }
     return offers;
   }
 
+  [[nodiscard]] Candidate guarded(const Candidate& flash, const AttentionProblem& attention) {
+    if (!extreme_scores_) extreme_scores_ = load(cat(prelude, extreme_scores_source));
+    return with_extreme_scores(flash, attention, extreme_scores_, target_);
+  }
+
+  /// Our attention is exact for any scores, but its gradient is not.
+  [[nodiscard]] Candidate load_way(const Kernel& kernel, const Generated& way, const Cubin& cubin) {
+    const std::optional<AttentionProblem> attention = kernel.op ? AttentionProblem::of(kernel) : std::nullopt;
+    const Candidate loaded = load_generated(way, cubin);
+    return attention && attention->backward ? guarded(loaded, *attention) : loaded;
+  }
+
   /// Returns false if the cached choice is no longer on offer.
   bool restore(Problem& problem) {
     const Choice& known = *problem.known;
     if (!known.cubin.empty()) {
-      problem.chosen = load_generated(problem.ways[0], {known.cubin});
+      problem.chosen = load_way(problem.kernel, problem.ways[0], {known.cubin});
       return true;
     }
     const std::vector<Offer> offers = library_offers(problem.kernel, vendor_of(known.method));
@@ -173,9 +194,14 @@ class Tuner {
     const auto cubin = [&](std::size_t way) -> const Cubin& { return compiler.wait_for(problem.first_source + way); };
     std::vector<Offer> offers;
     for (std::size_t i = 0; i < problem.ways.size(); ++i)
-      offers.push_back({problem.ways[i].method, [&, i] { return load_generated(problem.ways[i], cubin(i)); }});
-    if (offers.empty() || !products_.is_forced())
-      std::ranges::move(library_offers(kernel, {}), std::back_inserter(offers));
+      offers.push_back({problem.ways[i].method, [&, i] { return load_way(kernel, problem.ways[i], cubin(i)); }});
+    try {
+      if (offers.empty() || !products_.is_forced())
+        std::ranges::move(library_offers(kernel, {}), std::back_inserter(offers));
+    } catch (const Error& error) {
+      if (offers.empty() || is_out_of_memory(error)) throw;
+      log_line("tuning", "passed over: ", error.what());
+    }
     const Candidate reference = parts.empty() ? Candidate{} : in_turn(kernel, {parts[0]->chosen, parts[1]->chosen});
     const Tuned tuned = tune(kernel, offers, tuning_.deterministic || problem.is_draft, libraries_.platform(), *probes_,
                              stream_.get(), reference);

@@ -82,6 +82,9 @@ TSCHED_API Value slice(Value x, int axis, Extent begin, Extent end, std::int64_t
 /// Reverses one axis.
 TSCHED_API Value flip(Value x, int axis, Site site = Site::current());
 
+/// Moves the elements `shift` places along one axis. Those that leave at one end come in at the other.
+TSCHED_API Value roll(Value x, int axis, std::int64_t shift, Site site = Site::current());
+
 /// Adds zeros at both ends of one axis.
 TSCHED_API Value pad(Value x, int axis, std::int64_t before, std::int64_t after, Site site = Site::current());
 
@@ -112,6 +115,12 @@ template <int Axis, Element T, StaticShape S>
 Tensor<T, S> flip(const Tensor<T, S>& x, Site site = Site::current()) {
   static_assert(detail::distinct_axes<S::rank, Axis>, "flip: the tensor has no such axis");
   return Tensor<T, S>(flip(Value(x), Axis, site));
+}
+
+template <int Axis, Element T, StaticShape S>
+Tensor<T, S> roll(const Tensor<T, S>& x, std::int64_t shift, Site site = Site::current()) {
+  static_assert(detail::distinct_axes<S::rank, Axis>, "roll: the tensor has no such axis");
+  return Tensor<T, S>(roll(Value(x), Axis, shift, site));
 }
 
 template <int Axis, std::int64_t Before, std::int64_t After, Element T, StaticShape S>

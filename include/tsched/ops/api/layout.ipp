@@ -60,6 +60,10 @@ TSCHED_API Value slice(Value x, int axis, Extent begin, Extent end, std::int64_t
   return result == part.type() ? part : detail::emit(detail::Stride{axis, step}, {part}, result, site);
 }
 
+TSCHED_API Value roll(Value x, int axis, std::int64_t shift, Site site) {
+  return detail::emit(detail::Roll{detail::checked_axes("roll", x, {axis}, site)[0], shift}, {x}, x.type(), site);
+}
+
 TSCHED_API Value flip(Value x, int axis, Site site) {
   return detail::emit(detail::Flip{detail::checked_axes("flip", x, {axis}, site)[0]}, {x}, x.type(), site);
 }
