@@ -48,9 +48,9 @@ ts::Graph graph_of(const Layer& l) {
 }
 
 /// Forward and backward, as autotuning measured them. It hides no key.
-std::array<double, 2> microseconds(const ts::Graph& g, const std::string& without, ts::Effort effort) {
-  const ts::Program program = ts::compile(
-      g, {.effort = effort, .device = ts::Device::cuda, .library_fusions = ts::LibraryFusions().remove(without)});
+std::array<double, 2> microseconds(const ts::Graph& g, const std::string& without) {
+  const ts::Program program =
+      ts::compile(g, {.device = ts::Device::cuda, .library_fusions = ts::LibraryFusions().remove(without)});
   std::array<double, 2> times{};
   for (const ts::Report::Step& step : program.report().steps) {
     if (!step.fused && step.name.starts_with("attention")) times[step.backward ? 1 : 0] += step.microseconds;
@@ -64,8 +64,8 @@ int main() try {
   std::puts("| Layer of | cuDNN, forward | Ours | cuDNN, backward | Ours |");
   for (const Layer& layer : layers) {
     const ts::Graph g = graph_of(layer);
-    const std::array library = microseconds(g, "generated attention", ts::Effort::normal);
-    const std::array own = microseconds(g, "separate product", ts::Effort::high);
+    const std::array library = microseconds(g, "generated attention");
+    const std::array own = microseconds(g, "separate product");
     std::printf("| %s | %.0f | %.0f | %.0f | %.0f |\n", layer.name, library[0], own[0], library[1], own[1]);
     std::fflush(stdout);
   }

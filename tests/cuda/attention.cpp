@@ -2,6 +2,8 @@
 
 #if TSCHED_HAS_CUDA
 
+#include <set>
+
 #include "support/transformer_block.hpp"
 #include "tsched/backend/keep_whole.hpp"
 #include "tsched/cuda/attention/generate.hpp"
@@ -126,7 +128,13 @@ TEST_ON_GPU("every tiling of attention gives the same results") {
   for (const ts::detail::Kernel& kernel : kernels_of_each_kind()) {
     cuda::Trial trial(kernel, probes, stream.get());
     std::optional<cuda::Trial::Sketch> first;
+    std::set<std::string> tried;
     for (const cuda::Generated& way : cuda::generate_attention(kernel, {}, SIZE_MAX)) {
+      // The launches are independent, so each tiling of each is enough.
+      const std::size_t comma = std::min(way.method.find(','), way.method.size());
+      const std::size_t before = tried.size();
+      tried.insert({way.method.substr(0, comma), way.method.substr(comma)});
+      if (tried.size() == before) continue;
       CAPTURE(way.method);
       const cuda::Trial::Sketch sketch = trial.run(cuda::load_generated(way, cuda::compile_source(way.source, 90)));
       CHECK_NOTHROW(trial.check_definition(sketch));

@@ -96,6 +96,7 @@ TEST_ON_DEVICES("max and average pooling match the reference") {
   const std::vector<Pooling> cases{
       {"overlapping, padded", {2, 9, 8, 8}, 3, {.stride = 2, .padding = 1}},
       {"large", {2, 7, 7, 8}, 7},
+      {"odd sides", {2, 9, 11, 8}, 3, {.stride = 2}},
       {"2x2", {2, 6, 7, 3}, 2},
       {"ceil", {1, 8, 6, 5}, 3, {.stride = 2, .ceil = true}},
       {"ceil, padded", {1, 5, 6, 4}, {2, 3}, {.stride = 2, .padding = 1, .ceil = true}},

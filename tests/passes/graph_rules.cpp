@@ -228,6 +228,18 @@ TEST_ON_DEVICES("a convolution's outputs are padded to whole words") {
   CHECK(compare("pad outputs", {{1, 32, 32, 8}, model, DType::bf16}, {.device = device}).matches("pad outputs") == 1);
 }
 
+TEST_ON_DEVICES("a convolution's narrow groups are padded to a power of two") {
+  const auto matches = [&](int width, int stride) {
+    const Model model = [=](Value x) {
+      return tanh(nn::conv2d("conv", x, 3 * width, 3, {.stride = stride, .groups = 3, .bias = true}));
+    };
+    return compare("pad groups", {{2, 6, 6, 3 * width}, model, DType::bf16}, {.device = device}).matches("pad groups");
+  };
+  CHECK(matches(24, 1) == 1);
+  CHECK(matches(6, 2) == 1);
+  CHECK(matches(8, 1) == 0);
+}
+
 TEST_ON_DEVICES("a transposed convolution whose windows do not overlap is a matrix product") {
   const Model model = [](Value x) {
     return tanh(nn::conv_transpose2d("up", x, 3, {2, 3}, {.stride = {2, 3}, .padding = 0, .bias = true}));

@@ -15,7 +15,7 @@ namespace tsched::detail {
 inline void dump_kernels(const std::vector<Kernel>& kernels, const std::vector<KernelChoice>& choices) {
   const std::string folder = environment("TSCHED_DUMP");
   for (std::size_t i = 0; i < kernels.size() && !folder.empty(); ++i) {
-    if (kernels[i].op) continue;
+    if (kernels[i].op && choices[i].source.empty()) continue;
     const std::string source = !choices[i].source.empty()
                                    ? choices[i].source
                                    : cuda::generate(kernels[i], {}, algo::Effort::normal, 1)[0].source;

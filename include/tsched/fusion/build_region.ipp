@@ -60,20 +60,27 @@ class RegionBuilder final : public Evaluator {
     return axes;
   }
 
-  /// A row is one whole period of a strided formula, if that is small and fits. Each of its points then reads only the
-  /// windows that cover it, and they share those loads.
+  /// A row is one whole period of a strided formula, if that is small. Each of its points then reads only the windows
+  /// that cover it, and they share those loads. The last may hang over the edge, if it has channels and only sums.
   [[nodiscard]] Sizes block_of(const Axes& axes) const {
     constexpr std::int64_t most_points = 4;
     const Sizes& domain = group_->domain;
     Sizes block(domain.size(), 1);
     if (group_->is_pointwise) return block;
+    const auto takes_extreme = [&](ValueId id) {
+      const Op& op = data().producer(id).op;
+      return op.is_reduction() && op.reduction().opcode != Opcode::reduce_sum;
+    };
+    const bool may_overhang = !axes.empty() && axes.back() + 1 < std::ssize(domain) && domain.back() > 1 &&
+                              std::ranges::none_of(group_->members, takes_extreme);
     for (const ValueId id : group_->members) {
       const Anchor& anchor = *fusion_->anchors[id];
       if (anchor.domain != domain || anchor.period.size() != domain.size() || product(anchor.period) > most_points)
         continue;
-      for (const int axis : axes)
-        block[axis] =
-            domain[axis] % anchor.period[axis] == 0 && domain[axis] > anchor.period[axis] ? anchor.period[axis] : 1;
+      for (const int axis : axes) {
+        const std::int64_t period = anchor.period[axis];
+        block[axis] = domain[axis] > period && (may_overhang || domain[axis] % period == 0) ? period : 1;
+      }
     }
     return block;
   }
@@ -90,7 +97,8 @@ class RegionBuilder final : public Evaluator {
     }
     const Sizes block = block_of(axes);
     std::array<Sizes, 3> sizes;
-    for (std::size_t axis = 0; axis < domain.size(); ++axis) sizes[loop_of[axis]].push_back(domain[axis] / block[axis]);
+    for (std::size_t axis = 0; axis < domain.size(); ++axis)
+      sizes[loop_of[axis]].push_back(ceil_div(domain[axis], block[axis]));
     std::array<Coordinates, 3> parts;
     for (const int loop : {0, 1, 2}) parts[loop] = coordinates_of(variable(loop, product(sizes[loop])), sizes[loop]);
     std::array<std::size_t, 3> used{};

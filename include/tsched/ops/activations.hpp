@@ -45,7 +45,10 @@ struct LeakyRelu {
 
 struct Sigmoid {
   static constexpr std::string_view name = "sigmoid";
-  Scalar operator()(Scalar x) const { return 1 / (1 + exp(-x)); }
+  /// A 16-bit result cannot tell the quick functions from the exact ones, which take four times the instructions.
+  Scalar operator()(Scalar x) const {
+    return is_half(x.dtype()) ? quick_reciprocal(1 + quick_exp2(x * -std::numbers::log2e)) : 1 / (1 + exp(-x));
+  }
   static Scalar slope(Scalar y) { return y * (1 - y); }
   static Values gradient(const Backward& b) { return Chain<Sigmoid>::of(b, b.result()); }
 };
@@ -59,10 +62,7 @@ struct Tanh {
 
 struct Silu {
   static constexpr std::string_view name = "silu";
-  /// A 16-bit result cannot tell the quick functions from the exact ones, which take four times the instructions.
-  static Scalar gate(Scalar x) {
-    return is_half(x.dtype()) ? quick_reciprocal(1 + quick_exp2(x * -std::numbers::log2e)) : Sigmoid{}(x);
-  }
+  static Scalar gate(Scalar x) { return Sigmoid{}(x); }
   Scalar operator()(Scalar x) const { return x * gate(x); }
   static Scalar slope(Scalar x) { return gate(x) * fma(x, 1 - gate(x), x.literal(1)); }
   static Values gradient(const Backward& b) { return Chain<Silu>::of(b, b.input()); }

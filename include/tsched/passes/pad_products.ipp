@@ -136,7 +136,8 @@ class ProductPadder {
     const std::optional<Layout> layout = viewed(*data_, operand).layout;
     const std::optional<MatrixLayout> matrix = layout ? MatrixLayout::of(*layout) : std::nullopt;
     if (matrix && matrix->leading % 8 == 0 && layout->offset % 8 == 0) return std::nullopt;
-    const int axis = matrix && matrix->transposed ? 0 : 1;
+    // Without a layout it will be copied, from under any transpose.
+    const int axis = (matrix ? matrix->transposed : data_->producer(operand).op.as<Transpose>() != nullptr) ? 0 : 1;
     return sizes[axis] % 8 != 0 ? std::optional(axis) : std::nullopt;
   }
 

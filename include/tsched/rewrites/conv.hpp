@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <optional>
 
 #include "tsched/ops/conv/depthwise.hpp"
@@ -65,6 +66,31 @@ inline constexpr int channel_multiple = 8;
   }
   const Value filter = pad(call.inputs[1], 0, 0, padded.shape[3].value() - channels);
   const Value y = slice(emit(op, {call.inputs[0], filter}, padded), 3, 0, channels);
+  return Values{call.inputs.size() == 3 ? y + call.inputs[2] : y};
+}
+
+/// cuDNN's fast kernels for narrow groups take 4, 8, 16 or 32 channels in each.
+[[nodiscard]] inline std::optional<Values> pad_groups(const op::Conv2d& op, const Call& call) {
+  const std::int64_t groups = op.conv.groups;
+  const Sizes filter = call.inputs[1].type().sizes();
+  const std::int64_t width = filter[3];
+  const auto padded = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(width));
+  if (groups == 1 || !is_half(call.results[0].dtype) || filter[0] != groups * width || width == padded || padded > 32)
+    return std::nullopt;
+  const auto with_channels = [](Dims image, const Dims& channels) {
+    image.pop_back();
+    image.insert(image.end(), channels.begin(), channels.end());
+    return image;
+  };
+  const Dims in = call.inputs[0].shape();
+  const Dims out = call.results[0].shape;
+  const Value x = pad(reshape(call.inputs[0], with_channels(in, {groups, width})), 4, 0, padded - width);
+  Value w = reshape(call.inputs[1], {groups, width, filter[1], filter[2], width});
+  for (const int axis : {1, 4}) w = pad(w, axis, 0, padded - width);
+  const Values operands{reshape(x, with_channels(in, {groups * padded})),
+                        reshape(w, {groups * padded, filter[1], filter[2], padded})};
+  const Value wide = emit(op, operands, {x.dtype(), with_channels(out, {groups * padded})});
+  const Value y = reshape(slice(reshape(wide, with_channels(out, {groups, padded})), 4, 0, width), out);
   return Values{call.inputs.size() == 3 ? y + call.inputs[2] : y};
 }
 

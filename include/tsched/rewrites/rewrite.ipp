@@ -61,6 +61,7 @@ TSCHED_API Rules standard_rewrites() {
   Rules rules;
   rules.add<op::Conv2d>("pad channels", &detail::pad_channels);
   rules.add<op::Conv2d>("pad outputs", &detail::pad_outputs);
+  rules.add<op::Conv2d>("pad groups", &detail::pad_groups);
   rules.add<op::Conv2d>("space to depth", &detail::unstride_convolution);
   rules.add<op::Conv2d>("pack pixels", &detail::pack_pixels);
   rules.add<op::Conv2d>("repeat channels", &detail::repeat_channels);

@@ -28,7 +28,7 @@ inline Value hardtanh_entry(Call& c) {
   return where(x > 0, x, expm1(where(x > 0, 0, x) * input_scale) * alpha) * scale;
 }
 
-[[nodiscard]] inline Value hard_sigmoid(Value x) { return relu6(x + 3) / 6; }
+[[nodiscard]] inline Value hard_sigmoid(Value x) { return relu6(x + 3) * (1.0 / 6); }
 
 inline Value softmax_entry(Call& c) {
   c.ignore({"half_to_float"});

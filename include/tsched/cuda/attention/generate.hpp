@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -123,23 +124,21 @@ class AttentionWriter {
                                                                std::size_t most, std::string_view method = {}) {
   const std::optional<AttentionProblem> problem = AttentionProblem::of(kernel);
   if (!problem || !can_generate(*problem, target)) return {};
-  std::vector<std::vector<AttentionTiling>> choices;
-  for (const AttentionPass pass :
-       {AttentionPass::result, AttentionPass::query_gradient, AttentionPass::key_gradients}) {
-    if ((pass != AttentionPass::result) != problem->backward) continue;
-    if (choices.emplace_back(AttentionTilingChooser(*problem, pass).candidates()).empty()) return {};
+  const auto tilings = [&](AttentionPass pass) { return AttentionTilingChooser(*problem, pass).candidates(); };
+  const std::vector<AttentionTiling> firsts =
+      tilings(problem->backward ? AttentionPass::query_gradient : AttentionPass::result);
+  const std::vector<AttentionTiling> seconds = tilings(AttentionPass::key_gradients);
+  // Backward's pairs come by the sum of their ranks.
+  std::multimap<std::size_t, std::vector<AttentionTiling>> ranked;
+  for (std::size_t i = 0; i < firsts.size(); ++i) {
+    if (!problem->backward) ranked.insert({i, {firsts[i]}});
+    for (std::size_t k = 0; k < seconds.size() && problem->backward; ++k)
+      ranked.insert({i + k, {firsts[i], seconds[k]}});
   }
   std::vector<Generated> ways;
-  const AttentionWriter writer(kernel, *problem);
-  // The later candidates differ from the first in one launch.
-  for (std::size_t rank = 0; rank < 6; ++rank) {
-    for (std::size_t launch = rank == 0 ? choices.size() - 1 : 0; launch < choices.size(); ++launch) {
-      if (rank >= choices[launch].size()) continue;
-      std::vector<AttentionTiling> tilings;
-      for (std::size_t i = 0; i < choices.size(); ++i) tilings.push_back(choices[i][i == launch ? rank : 0]);
-      if (ways.size() < most && (method.empty() || method == AttentionWriter::method_of(tilings)))
-        ways.push_back(writer.generate(tilings));
-    }
+  for (const auto& [rank, each] : ranked) {
+    if (ways.size() < most && (method.empty() || method == AttentionWriter::method_of(each)))
+      ways.push_back(AttentionWriter(kernel, *problem).generate(each));
   }
   return ways;
 }

@@ -49,7 +49,7 @@ class AttentionTilingChooser {
 
   /// The likeliest to be fastest first.
   [[nodiscard]] std::vector<AttentionTiling> candidates() const {
-    constexpr std::array<std::array<int, 2>, 6> shapes{{{2, 2}, {1, 4}, {1, 3}, {3, 1}, {2, 1}, {1, 2}}};
+    constexpr std::array<std::array<int, 2>, 6> shapes{{{1, 4}, {1, 3}, {2, 2}, {3, 1}, {2, 1}, {1, 2}}};
     std::vector<AttentionTiling> found;
     for (const auto& [groups, resident] : shapes) {
       if (64 * (groups - 1) >= owned_) continue;

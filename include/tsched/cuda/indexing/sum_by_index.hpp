@@ -11,7 +11,7 @@ namespace tsched::detail::cuda {
 /// Atomics only find each index's first and last place. The block of the first place then adds the rows up in order, so
 /// the bits are the same on every run, and are the host's.
 inline constexpr std::string_view sum_by_index_source = R"cuda(
-#define KERNEL extern "C" __global__ void __launch_bounds__(256)
+#define KERNEL extern "C" __global__ void __launch_bounds__(256, 4)
 FN i64 index_at(const char* indices, int place) { return get(load<INDEX, 1>(indices, place, true), 0); }
 
 KERNEL forget_places(PARAMETERS) {
@@ -51,10 +51,11 @@ KERNEL sum_by_index(PARAMETERS) {
     for (int earlier = 0; earlier < warp; ++earlier) rank += counts[earlier];
     if (same) found[rank] = other;
     __syncthreads();
+    // A padding token has thousands of rows. Loads with no condition, and with registers to spare, overlap.
     for (int next = 0; next < count; next += 8) {
       Pack<REAL, VECTOR> rows[8];
-      EACH(u, 8) rows[u] = load<REAL, VECTOR>(ROWS, (i64)found[next + u] * WIDTH + column, live && next + u < count);
-      EACH(u, 8) EACH(l, VECTOR) total[l] += get(rows[u], l);
+      EACH(u, 8) rows[u] = load<REAL, VECTOR>(ROWS, (i64)found[min(next + u, count - 1)] * WIDTH + (live ? column : 0), true);
+      EACH(u, 8) EACH(l, VECTOR) total[l] += next + u < count ? get(rows[u], l) : 0;
     }
   }
   if (live) store<F32, VECTOR>(SUMS, (i64)place * WIDTH + column, total);

@@ -137,7 +137,7 @@ class Tuner {
   /// If `method` is given, only that one.
   [[nodiscard]] std::vector<Generated> ways_of(const Problem& problem, std::string_view method = {}) const {
     if (generates_attention(problem.kernel)) {
-      const std::size_t most = tuning_.deterministic ? 1 : tuning_.effort == algo::Effort::high ? SIZE_MAX : 3;
+      const std::size_t most = tuning_.deterministic ? 1 : tuning_.effort == algo::Effort::high ? 15 : 5;
       return generate_attention(problem.kernel, target_, most, method);
     }
     if (problem.kernel.op)
