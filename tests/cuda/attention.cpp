@@ -100,6 +100,7 @@ TEST_CASE("generated attention compiles, with its sums in registers and its prod
 
 TEST_CASE("attention is not generated with dropout, for large heads or for other cards") {
   CHECK(cuda::generate_attention(kernel_of({.dropout = 0.1}, 64, {}, false), {}, 1).empty());
+  CHECK(cuda::generate_attention(kernel_of({.stands_for_dropout = true}, 64, {}, false), {}, 1).empty());
   CHECK(cuda::generate_attention(kernel_of({}, 136, {}, false), {}, 1).empty());
   CHECK(cuda::generate_attention(kernel_of({}, 64, {}, false), {.architecture = 80}, 1).empty());
 }

@@ -45,6 +45,7 @@ namespace tsched::detail {
   // A trial cannot check values under dropout, so a bias or a window is checked without it.
   AttentionForm steady = form;
   steady.dropout = 0;
+  steady.stands_for_dropout = true;
   return (!(form.biased || form.window != 0) || runs_both_ways(steady)) && runs_both_ways(form);
 }
 

@@ -114,8 +114,8 @@ class AttentionWriter {
 [[nodiscard]] inline bool can_generate(const AttentionProblem& p, const Target& target) {
   constexpr std::int64_t most_length = 1 << 24;
   const auto suits = [](std::int64_t size) { return size % 8 == 0 && size <= 128; };
-  return target.architecture == 90 && is_half(p.result.dtype) && p.form.dropout == 0 && suits(p.keys()[3]) &&
-         suits(p.result.layout.sizes[3]) && std::min(p.queries()[2], p.keys()[2]) >= 16 &&
+  return target.architecture == 90 && is_half(p.result.dtype) && p.form.dropout == 0 && !p.form.stands_for_dropout &&
+         suits(p.keys()[3]) && suits(p.result.layout.sizes[3]) && std::min(p.queries()[2], p.keys()[2]) >= 16 &&
          std::max(p.queries()[2], p.keys()[2]) < most_length;
 }
 

@@ -51,6 +51,8 @@ struct AttentionForm {
   bool may_learn_bias = false;
   /// The user wrote it as products and a softmax. Plain ops are then no fallback, and multiply in the type of q.
   bool was_written_out = false;
+  /// It is only tried, to check the library's kernel for the same attention with dropout.
+  bool stands_for_dropout = false;
 
   bool operator==(const AttentionForm&) const = default;
   [[nodiscard]] std::size_t sources() const { return packed_queries == 0 ? 3 : 1; }
