@@ -70,7 +70,8 @@ if(all_sources AND TSCHED_SANITIZERS)
   list(JOIN TSCHED_SUITES | all_but_cuda)
   string(REPLACE |cuda "" all_but_cuda "${all_but_cuda}")
   # The random programs run the ops on several threads too. TSan cannot follow OpenBLAS's, so it does without.
-  tsched_add_sanitized_tests(tsan thread "io|nn|state|extend|passes|autodiff|report|dist|runtime|compile")
+  # It instruments every call, so inlining saves more time in the tests than it takes to compile.
+  tsched_add_sanitized_tests(tsan thread "io|nn|state|extend|passes|autodiff|report|dist|runtime|compile" -O1)
   tsched_add_sanitized_tests(asan address,undefined "${all_but_cuda}"
                              $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   if(TARGET tsched_cblas)

@@ -330,6 +330,13 @@ TEST_CASE("written attention that scales q reads q, k and v from their one proje
   CHECK(written(model) == "packed");
 }
 
+TEST_CASE("written attention in fp16 keeps a factor without which its product would overflow") {
+  const Model model = [](Layer& l) {
+    return l.mix(matmul((l.q + 200) * 0.125, transpose(l.k * 0 + 100, {0, 1, 3, 2})));
+  };
+  CHECK(checked(model, 64, DType::fp16) == "2");
+}
+
 TEST_CASE("written attention may add a number that its type cannot hold") {
   CHECK(written([](Layer& l) { return l.mix(l.scores() + 0.1 + l.learned({64}) - 0.3); }) == "2 bias 1 1 1 64");
 }

@@ -201,8 +201,10 @@ class WrittenAttentionFinder {
     return false;
   }
 
-  /// Many models scale q and not the scores. Without that, q, k and v can be read from their one projection.
+  /// Many models scale q and not the scores. Without that, q, k and v can be read from their one projection. In fp16
+  /// it stays, since a plain product could overflow.
   [[nodiscard]] Values take_scale(Value x) {
+    if (x.dtype() != DType::bf16) return {};
     Values path;
     for (; readers_[x.id()] == 1 && is_rearranged(x) && std::ssize(path) < most_views;
          x = data_->value(producer_of(x).inputs[0]))
