@@ -48,7 +48,7 @@ function(tsched_add_sanitized_tests name sanitizers suites)
   target_link_libraries(${target} PRIVATE tsched_headers)
   target_compile_definitions(${target} PRIVATE TSCHED_NO_CUDA _GLIBCXX_ASSERTIONS)
   # Instrumentation makes GCC see uninitialized values that are not there.
-  target_compile_options(${target} PRIVATE -fsanitize=${sanitizers} -fno-sanitize-recover=all -g1 -Og ${ARGN}
+  target_compile_options(${target} PRIVATE -fsanitize=${sanitizers} -fno-sanitize-recover=all -g1 ${ARGN}
                                            $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   target_link_options(${target} PRIVATE -fsanitize=${sanitizers})
   # One command for each file, so that clang-tidy reads it once.
@@ -70,9 +70,9 @@ if(all_sources AND TSCHED_SANITIZERS)
   list(JOIN TSCHED_SUITES | all_but_cuda)
   string(REPLACE |cuda "" all_but_cuda "${all_but_cuda}")
   # The random programs run the ops on several threads too. TSan cannot follow OpenBLAS's, so it does without.
-  # It instruments every call, so inlining saves more time in the tests than it takes to compile.
-  tsched_add_sanitized_tests(tsan thread "io|nn|state|extend|passes|autodiff|report|dist|runtime|compile" -O1)
-  tsched_add_sanitized_tests(asan address,undefined "${all_but_cuda}"
+  tsched_add_sanitized_tests(tsan thread "io|nn|state|extend|passes|autodiff|report|dist|runtime|compile")
+  # -Og compiles sooner. TSan stays at -O1, since it instruments every call that is not inlined.
+  tsched_add_sanitized_tests(asan address,undefined "${all_but_cuda}" -Og
                              $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   if(TARGET tsched_cblas)
     target_link_libraries(tsched-tests-asan PRIVATE tsched_cblas)
