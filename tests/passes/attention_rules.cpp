@@ -310,6 +310,18 @@ TEST_ON_DEVICES("written attention has NaNs in the same rows as the op that repl
   // In each head, 77 queries of one sequence and 1 of the other come before any token.
   CHECK(with_bad_keys(is_padding, is_padded_past, -HUGE_VAL) == 2 * 78);
   CHECK(spoilt([&](Layer& l) { return l.mix(l.scores() + l.additive(is_padded_past(l), -HUGE_VAL)); }) == 2 * 78);
+
+  // A bias that is data hides the first 40 keys from the first 50 queries, and all keys from query 90.
+  const Model data = [](Layer& l) {
+    Floats bias;
+    for (int i = 0; i < 128; ++i) {
+      for (int j = 0; j < 128; ++j) bias.push_back(i == 90 || (i < 50 && j < 40) ? -INFINITY : 0.5F);
+    }
+    return cast(l.g.variable("bias", {DType::f32, {128, 128}}, {ts::Array(bias, {128, 128})}), l.dtype);
+  };
+  CHECK(spoilt([&](Layer& l) { return l.mix(l.scores() + data(l)); }) == 4);
+  CHECK(spoilt([&](Layer& l) { return l.mix(where(l.j <= l.i, l.scores() + data(l), -HUGE_VAL)); }) == 4 * 41);
+  CHECK(spoilt([&](Layer& l) { return l.mix(l.scores() + data(l) + l.additive(l.j <= l.i, -HUGE_VAL)); }) == 4 * 41);
 }
 
 TEST_CASE("written attention in windows may add a mask that is data, if it repeats along the batch") {

@@ -114,6 +114,13 @@ class BlindQueries {
     return with_rows(result, emit(result.graph(), Fill{NAN}, {result.dtype()}));
   }
 
+  /// The bias with NaN in those rows, which the op then passes on. That spares a pass over the result, but no band can
+  /// be found in it.
+  [[nodiscard]] Value undefined_bias() const {
+    const Value bias = inputs_[3];
+    return bias + where(is_blind(), NAN, emit(bias.graph(), Fill{0}, {bias.dtype()}));
+  }
+
   /// Where it was added to them. The scores are then lost in the rounding, but still get their gradient, which is that
   /// of the softmax's first-order term.
   [[nodiscard]] Value corrected(Value result, double scale) const {
@@ -138,13 +145,17 @@ class BlindQueries {
     return reshape(broadcast(means, {v[0], v[2], heads.value() / v[2].value(), v[3]}), {v[0], 1, heads, v[3]});
   }
 
-  [[nodiscard]] Value with_rows(Value result, Value rows) const {
+  /// [batch, heads, queries, 1], or 1 along any of them.
+  [[nodiscard]] Value is_blind() const {
     ScoreFacts facts = bias_facts(inputs_);
     const Value bias = first_along_others(inputs_[3], facts.within(facts.everywhere()).axes);
-    const Value is_blind = transpose(equal(extremum_keeping(Opcode::reduce_max, bias, {3}), -HUGE_VAL), {0, 2, 1, 3});
+    return equal(extremum_keeping(Opcode::reduce_max, bias, {3}), -HUGE_VAL);
+  }
+
+  [[nodiscard]] Value with_rows(Value result, Value rows) const {
     Dims heads = inputs_[0].shape();
     heads[3] = inputs_[2].shape()[3];
-    return reshape(where(is_blind, rows, reshape(result, heads)), result.shape());
+    return reshape(where(transpose(is_blind(), {0, 2, 1, 3}), rows, reshape(result, heads)), result.shape());
   }
 
   Values inputs_;

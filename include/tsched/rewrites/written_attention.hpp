@@ -258,8 +258,11 @@ class WrittenAttentionBuilder {
       const ScalarFacts facts = facts_of(inputs[3]);
       if (facts.least <= huge && facts.axes[2] && !causal_floor(form_, inputs)) return std::nullopt;
     }
-    const Values masked{inputs[0], inputs[1], inputs[2], has_infinite_term_ ? inputs[3] : fills_};
-    const bool corrects = masked[3] && BlindQueries::may_exist(masked, -HUGE_VAL);
+    // Data may be -inf too.
+    const bool has_mask = has_infinite_term_ || fills_;
+    if (has_data_term_ && !has_mask) inputs[3] = BlindQueries(inputs).undefined_bias();
+    const Values masked{inputs[0], inputs[1], inputs[2], has_infinite_term_ || has_data_term_ ? inputs[3] : fills_};
+    const bool corrects = has_mask && BlindQueries::may_exist(masked, -HUGE_VAL);
     if (fills_ && !forget_hidden_keys(inputs)) return std::nullopt;
     if (form_.dropout > 0) {
       if (corrects && has_finite_fill_) return std::nullopt;
@@ -354,6 +357,7 @@ class WrittenAttentionBuilder {
       // Data for each sequence and query may be a mask that was made elsewhere.
       const ScalarFacts facts = facts_of(term);
       has_infinite_term_ = has_infinite_term_ || facts.numbers.contains(-HUGE_VAL);
+      has_data_term_ = has_data_term_ || facts.numbers.empty();
       return !(facts.numbers.empty() && facts.axes[0] && facts.axes[2] && !is_shared(step.operand.value));
     }
     has_finite_fill_ = std::isfinite(step.number);
@@ -374,6 +378,7 @@ class WrittenAttentionBuilder {
   Value fills_;
   bool has_finite_fill_ = false;
   bool has_infinite_term_ = false;
+  bool has_data_term_ = false;
 };
 
 /// Whether a gradient is asked of something that follows from one.

@@ -35,7 +35,7 @@ template <class T> struct SharedMemory {
   char streamed[T::stages][pair_bytes];
   Levels levels[T::stages][32];
   Barrier full[T::stages];   // counts a stage's bytes in
-  Barrier empty[T::stages];  // counts out the warps that read it
+  Barrier empty[T::stages];  // counts out its readers
   Barrier loaded;            // counts in the owned rows
   Range seen[4 * T::groups];
 };
@@ -99,7 +99,7 @@ template <class T> struct Block {
   __device__ void load_owned(const TensorMap& first, const TensorMap* second) {
     if (warp == 0 && elect_lane()) {
       for (Barrier& full : shared.full) full.init(1);
-      for (Barrier& empty : shared.empty) empty.init(4 * T::groups);
+      for (Barrier& empty : shared.empty) empty.init(4 * T::groups * (T::owns_keys ? 32 : 1));
       shared.loaded.init(1);
       fence_for_copies();
       shared.loaded.arrive_expecting(T::groups * (second ? pair_bytes : values_at));
@@ -169,7 +169,8 @@ template <class T> struct Block {
         __syncwarp();
         if (tile >= mine.first && tile < mine.end) visit_chunks(n % T::stages, T::owns_keys ? at.head * group_size + lap : at.head, tile, visit);
         __syncwarp();
-        if (lane_index() == 0) shared.empty[n % T::stages].arrive();
+        // Tensor cores read a tile for a whole warp, but each lane reads its own `levels`.
+        if (T::owns_keys || lane_index() == 0) shared.empty[n % T::stages].arrive();
       }
     }
   }
