@@ -122,6 +122,29 @@ TEST_ON_DEVICES("GELU in the tanh form matches the reference") {
   });
 }
 
+TEST_ON_DEVICES("GELU in 16 bits is right to its last place, in the negative tail too") {
+  Floats points;
+  for (int i = -256; i <= 256; ++i) points.push_back(static_cast<float>(i) / 64);
+  for (const float far : {-60000.0F, -100.0F, -8.0F, 8.0F, 100.0F, 60000.0F}) points.push_back(far);
+  ts::Graph g;
+  const Sizes shape{std::ssize(points)};
+  const Value x = g.parameter("x", {DType::fp16, {shape[0]}}, {ts::Array(points, shape).cast(DType::fp16)});
+  const Value y = cast(gelu(x), DType::f32);
+  const std::string values = output(y);
+  const std::string slopes = output(gradient(sum(y, {}), x));
+  ts::Program program = ts::compile(g, {.device = device});
+  program();
+  const Floats got = read(program, values);
+  const Floats got_slopes = read(program, slopes);
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    const double at = points[i];
+    const double below = std::erfc(-at / std::numbers::sqrt2) / 2;
+    const double slope = below + at * std::exp(-at * at / 2) / std::sqrt(2 * std::numbers::pi);
+    CHECK_MESSAGE(std::abs(got[i] - at * below) <= 6e-4 * std::abs(at * below) + 1e-7, at);
+    CHECK_MESSAGE(std::abs(got_slopes[i] - slope) <= 6e-4 * std::abs(slope) + 1e-4 * below + 1e-7, at);
+  }
+}
+
 void check_norms(Sheet& s, const Twin& x, double slack = 1) {
   const Twin weight = s.input({x.shape().back()}, DType::f32, 0.5, 2);
   const Twin bias = s.input({x.shape().back()});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <numbers>
 #include <string_view>
 
@@ -87,23 +88,25 @@ struct Gelu {
   static constexpr std::string_view name = "gelu";
   static constexpr double peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
 
+  /// The normal density.
   static Scalar bell(Scalar x) {
-    return is_half(x.dtype()) ? quick_exp2(x * x * (-0.5 * std::numbers::log2e)) : exp(-0.5 * x * x);
+    if (!is_half(x.dtype())) return peak * exp(-0.5 * x * x);
+    return quick_exp2(fma(x * (-0.5 * std::numbers::log2e), x, x.literal(std::log2(peak))));
   }
 
-  /// For 16 bits it is formula 26.2.17 of Abramowitz and Stegun. That is within 1e-7, and shares the slope's bell.
+  /// For 16 bits, a polynomial is fitted to the logarithm of the tail. Up to 4, the tail is then right to 1 part in
+  /// 10,000, and beyond that to 1e-8.
   static Scalar below(Scalar x) {
     if (!is_half(x.dtype())) return 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2)));
-    const Scalar t = quick_reciprocal(fma(abs(x), x.literal(0.2316419), x.literal(1)));
-    Scalar series = t.literal(peak * 1.330274429);
-    for (const double factor : {-1.821255978, 1.781477937, -0.356563782, 0.319381530})
-      series = fma(series, t, t.literal(peak * factor));
-    const Scalar tail = series * t * bell(x);
+    Scalar series = x.literal(-0.000369947773);
+    for (const double factor : {0.00630513168, -0.0498480719, -0.461891906, -1.15030039, -1.0})
+      series = fma(series, abs(x), x.literal(factor));
+    const Scalar tail = quick_exp2(series);
     return where(x < 0, tail, 1 - tail);
   }
 
   Scalar operator()(Scalar x) const { return x * below(x); }
-  static Scalar slope(Scalar x) { return fma(x * peak, bell(x), below(x)); }
+  static Scalar slope(Scalar x) { return fma(x, bell(x), below(x)); }
   static Values gradient(const Backward& b) { return Chain<Gelu>::of(b, b.input()); }
 };
 

@@ -317,6 +317,17 @@ class ScopeWriter {
                ")");
   }
 
+  /// Writes `ramp + l == x` as `l == x - ramp`, which takes one subtraction for all V elements.
+  void isolate_place(const Instruction& comparison, std::array<std::string, 3>& args) const {
+    for (const int side : {0, 1}) {
+      const int ramp = comparison.args[side];
+      const int other = comparison.args[1 - side];
+      if (spreads_[ramp].kind != Spread::Kind::ramp || spreads_[other].kind != Spread::Kind::uniform) continue;
+      const Instruction difference{Opcode::subtract, region_->code[ramp].type};
+      args = {"l", cat("(", expression(*region_, difference, {names_[other], names_[ramp]}), ")")};
+    }
+  }
+
   void define(int id, bool in_loop) {
     const Instruction& instruction = region_->code[id];
     std::string text;
@@ -332,6 +343,7 @@ class ScopeWriter {
       for (std::size_t i = 0; i < args.size() && instruction.args[i] >= 0; ++i) {
         args[i] = in_loop ? name(instruction.args[i]) : names_[instruction.args[i]];
       }
+      if (instruction.opcode == Opcode::equal && in_loop) isolate_place(instruction, args);
       text = expression(*region_, instruction, args);
     }
     give(id, cat("t", id));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <utility>
 
@@ -54,14 +55,17 @@ class LogitRows {
   Dims kept = logits.shape();
   const Extent classes = std::exchange(kept.back(), 1);
   const Value label = reshape(labels.dtype() == DType::i64 ? labels : cast(labels, DType::i32), kept);
-  const Value hit = tsched::equal(iota(logits.graph(), {label.dtype(), logits.shape()}, -1), label);
+  const Value unknown = out_of_range(label, classes, site);
+  // Each logit's class is compared with it, which takes twice as long in 64 bits.
+  const bool narrows = label.dtype() == DType::i64 && classes.is_constant() && classes.value() <= INT32_MAX;
+  const Value wanted = narrows ? cast(where(unknown, -1, label), DType::i32) : label;
+  const Value hit = tsched::equal(iota(logits.graph(), {wanted.dtype(), logits.shape()}, -1), wanted);
   const LogitRows rows(logits, weight);
   const Value counts =
       weight ? emit(Lookup{Addressing::from_axis(0, 1)}, {weight, label}, {weight.dtype(), kept}) : Value{};
   Value losses =
       rows.smoothed(counts ? counts * rows.surprise_at(hit) : rows.surprise_at(hit), options.label_smoothing);
 
-  const Value unknown = out_of_range(label, classes, site);
   const Value ignored = options.ignore_index ? tsched::equal(label, *options.ignore_index) : Value{};
   const auto unless_ignored = [&](Value x) { return ignored ? where(ignored, 0, x) : x; };
   fail_if(unless_ignored(unknown), cat("cross_entropy: a label is outside the ", classes, " classes"), site);
