@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "support/tensor_cores.hpp"
 #include "support/transformer_block.hpp"
 #include "tsched/backend/keep_whole.hpp"
 #include "tsched/cuda/attention/generate.hpp"
@@ -91,10 +92,7 @@ TEST_CASE("generated attention compiles, with its sums in registers and its prod
   for (const ts::detail::Kernel& kernel : kernels_of_each_kind()) {
     const std::vector<cuda::Generated> ways = cuda::generate_attention(kernel, {}, 1);
     REQUIRE(ways.size() == 1);
-    const cuda::Cubin cubin = cuda::compile_source(ways[0].source, 90, {"--ptxas-options=--warn-on-spills"});
-    CHECK_MESSAGE(!cubin.code.empty(), kernel.describe(), cubin.error);
-    for (const char* sign : {"spill", "serialized"})
-      CHECK_MESSAGE(cubin.error.find(sign) == std::string::npos, kernel.describe(), ways[0].method, cubin.error);
+    check_tensor_core_kernel(ways[0].source, kernel.describe());
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "support/compile_on.hpp"
 #include "support/product_cases.hpp"
+#include "support/tensor_cores.hpp"
 #include "support/transformer_block.hpp"
 #include "tsched/cuda/codegen/nvrtc.hpp"
 #include "tsched/cuda/product/routes.hpp"
@@ -63,10 +64,7 @@ TEST_CASE("each kind of generated product compiles, with its accumulators in reg
     for (const Kernel& kernel : products_of(ProductCase(seed, 40).graph, 90, forced())) {
       for (const cuda::Generated& way : cuda::generate_product(kernel, {}, {.most = SIZE_MAX})) {
         if (!kinds.insert(kind_of(kernel, way)).second) continue;
-        const cuda::Cubin cubin = cuda::compile_source(way.source, 90, {"--ptxas-options=--warn-on-spills"});
-        CHECK_MESSAGE(!cubin.code.empty(), kernel.describe(), cubin.error);
-        for (const char* sign : {"spill", "serialized"})
-          CHECK_MESSAGE(cubin.error.find(sign) == std::string::npos, kernel.describe(), way.method, cubin.error);
+        check_tensor_core_kernel(way.source, kernel.describe());
       }
     }
   }
@@ -92,11 +90,7 @@ TEST_CASE("Adam's update compiles as an epilogue, and is tried on a second momen
     ++updates;
     const auto is_large = [&](std::size_t argument) { return kernel.argument_bytes[argument] == weight_bytes; };
     CHECK(std::ranges::count_if(cuda::positive_arguments(kernel), is_large) == 1);
-    const cuda::Cubin cubin = cuda::compile_source(cuda::generate_product(kernel, {}, {}).at(0).source, 90,
-                                                   {"--ptxas-options=--warn-on-spills"});
-    CHECK_MESSAGE(!cubin.code.empty(), cubin.error);
-    for (const char* sign : {"spill", "serialized"})
-      CHECK_MESSAGE(cubin.error.find(sign) == std::string::npos, cubin.error);
+    check_tensor_core_kernel(cuda::generate_product(kernel, {}, {}).at(0).source, kernel.describe());
   }
   CHECK(updates == 1);
 }

@@ -67,8 +67,7 @@ class EpilogueWriter {
     }
     write_load(scope);
     write_apply(scope, tail);
-    out_ += cat("multiply_and_apply<", g.spare_registers / std::max(needs_.loaded, 1),
-                ">(consumer, tile, fetch, apply);\n");
+    out_ += cat("multiply_and_apply<", g.passes_ahead(needs_.loaded), ">(consumer, tile, fetch, apply);\n");
     for (const int id : column_totals) {
       if (is_wide(id)) out_ += cat("EACH(l, 8) a", id, "[l] += b", id, "[l];\n");
     }

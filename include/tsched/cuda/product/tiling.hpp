@@ -97,6 +97,15 @@ struct ProductGeometry : ProductTiling {
 
   [[nodiscard]] std::int64_t tiles() const { return row_tiles * column_tiles * splits; }
 
+  /// How many passes early an epilogue can start loads that take so many registers each. It starts a whole slab's at
+  /// once, by when the first slab's accumulators are free. It is negative if the registers cannot hold even those.
+  [[nodiscard]] int passes_ahead(int loaded) const {
+    constexpr int slack = 24;
+    const int each = std::max(loaded, 1);
+    const int later = (spare_registers + columns / 4 + slack) / each - columns / 32;
+    return std::min(later, spare_registers / each);
+  }
+
   Patches patch;
   std::int64_t row_tiles;
   std::int64_t column_tiles;
@@ -139,6 +148,7 @@ class ProductTilingChooser {
       const ProductGeometry whole = geometry(shape);
       const bool is_too_wide = shape.columns >= 2 * std::max<std::int64_t>(problem_->columns, 32);
       if (is_too_wide || whole.spare_registers < needs_.loaded) continue;
+      if (whole.passes_ahead(needs_.loaded) < 0) continue;
       if (!same_bits) add_patches(shape);
       if (shape.columns < 64 && problem_->columns > 32) continue;
       found_.push_back(whole);
