@@ -40,6 +40,7 @@ struct GraphData : ValueTable {
 
   [[nodiscard]] Values values(const std::vector<ValueId>& ids) const {
     Values result;
+    result.reserve(ids.size());
     for (const ValueId id : ids) result.push_back(value(id));
     return result;
   }
@@ -73,7 +74,8 @@ struct GraphData : ValueTable {
   /// Adds a node on exactly these inputs, overwritten or not.
   Values append(Op op, const Values& inputs, const std::vector<TensorType>& results, Site site) {
     Node node{std::move(op), {}, {}, {}};
-    node.origin = inherited.value_or(Origin{.site = site, .op = lasting(node.op.name()), .region = open_region});
+    node.origin = inherited ? *inherited : Origin{.site = site, .op = lasting(node.op.name()), .region = open_region};
+    node.inputs.reserve(inputs.size());
     for (const Value& input : inputs) {
       if (&input.graph() != graph) fail(node.origin, ": its inputs belong to different graphs");
       node.inputs.push_back(input.id());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <utility>
@@ -76,7 +77,22 @@ class Rebuild {
     return add_again(to(), from_->nodes[node].op, inputs, types, origin.site);
   }
 
-  void keep(std::size_t node) { map(node, copy(node, inputs(node), from_->nodes[node].origin)); }
+  /// Most of a pass's time goes here, so a node with no name to register is copied without any lists in between.
+  void keep(std::size_t node) {
+    const Node& old = from_->nodes[node];
+    GraphData& data = to();
+    const auto is_mapped = [&](ValueId input) { return mapped_[input] && &mapped_[input].graph() == &graph_; };
+    if (old.is_source() || old.results.empty() || !data.overwritten.empty() ||
+        !std::ranges::all_of(old.inputs, is_mapped))
+      return map(node, copy(node, inputs(node), old.origin));
+    Node& kept = data.nodes.emplace_back(old);
+    for (ValueId& input : kept.inputs) input = mapped_[input].id();
+    for (ValueId& result : kept.results) {
+      const ValueId was = std::exchange(result, static_cast<ValueId>(data.entries.size()));
+      data.entries.push_back({from_->type(was), data.nodes.size() - 1});
+      mapped_[was] = data.value(result);
+    }
+  }
 
   void map(std::size_t node, const Values& results) {
     for (std::size_t i = 0; i < results.size(); ++i) mapped_[from_->nodes[node].results[i]] = results[i];
