@@ -57,6 +57,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// Hears of the user's graph before any pass, so that it can get ready meanwhile.
+  virtual void expect(const Graph& /*graph*/) {}
+
   /// Whether it may have a kernel for the whole op, which is then not decomposed. This runs nothing.
   [[nodiscard]] virtual bool keeps(const Op& op, const Call& call) const = 0;
 

@@ -52,6 +52,7 @@ struct PlanRequest {
                       .refresh = request.for_refresh ? &refresh : nullptr,
                       .logits = request.logits};
 
+  made.backend->expect(user);
   Graph graph = run_stages(functionalize(user), c, Form::written, Form::partitioned);
   describe_saved(graph, !options.partitioner, report);
   made.graph = std::make_shared<const Graph>(run_stages(std::move(graph), c, Form::partitioned, Form::placed));

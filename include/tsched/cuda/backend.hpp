@@ -14,6 +14,7 @@
 #include "tsched/cuda/time_steps.hpp"
 #include "tsched/cuda/tuning/tuner.hpp"
 #include "tsched/cuda/user_launch.hpp"
+#include "tsched/cuda/vendor/warm_up.hpp"
 
 namespace tsched::detail::cuda {
 
@@ -21,6 +22,8 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(std::shared_ptr<CudaQueue> queue, const Tuning& tuning, bool captures)
       : queue_(std::move(queue)), fusions_(tuning.fusions), captures_(captures), tuner_(*queue_, tuning, stream_) {}
+
+  void expect(const Graph& graph) override { warm_up_.start(graph, queue_->device(), tuner_.target()); }
 
   [[nodiscard]] bool keeps(const Op& op, const Call& call) const override {
     return op.runs_on_cuda() || is_library_candidate(op, call, fusions_);
@@ -35,6 +38,7 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] std::vector<bool> pays(const std::vector<Alternatives>& choices) override {
     const OnDevice current(queue_->device());
+    warm_up_.wait();
     const bool always = tuner_.products().always_fuses();
     Tuner::Problems problems;
     // Each choice's kernels, with the sign of their times.
@@ -59,6 +63,7 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) override {
     const OnDevice current(queue_->device());
+    warm_up_.wait();
     Tuner::Problems problems;
     std::vector<const Tuner::Problem*> problem_of;
     for (const Kernel& kernel : kernels) {
@@ -170,6 +175,7 @@ class CudaBackend final : public Backend {
   /// Candidates are tried and captured on a stream of their own, apart from programs that are running.
   std::shared_ptr<std::remove_pointer_t<cudaStream_t>> stream_ = make_stream();
   Tuner tuner_;
+  WarmUp warm_up_;
   std::shared_ptr<const Module> control_;
   const void* loop_control_ = nullptr;
   std::vector<Candidate> candidates_;

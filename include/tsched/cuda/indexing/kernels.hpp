@@ -28,24 +28,18 @@ namespace tsched::detail::cuda {
 }
 
 /// An input to update that the plan could not leave in place is first copied to its result.
-[[nodiscard]] inline Offer indexing_offer(const Kernel& kernel, int architecture) {
-  const Generated way = generate_indexing(kernel);
-  const bool updates = kernel.op->traits().updates.contains(0);
+[[nodiscard]] inline Candidate with_update_in_place(Candidate candidate, const Kernel& kernel) {
+  if (!kernel.op->traits().updates.contains(0)) return candidate;
   const std::size_t from = kernel.operands.front().argument;
   const std::size_t to = kernel.operands.back().argument;
   const auto bytes = static_cast<std::size_t>(kernel.argument_bytes[to]);
-  const auto build = [=] {
-    Candidate candidate = load_generated(way, compile_source(way.source, architecture));
-    if (!updates) return candidate;
-    candidate.launch = [from, to, bytes, in_place = candidate.launch](const Arguments& at, Launcher launcher) {
-      if (at.buffers[to] != at.buffers[from])
-        check(cudaMemcpyAsync(at.buffers[to], at.buffers[from], bytes, cudaMemcpyDefault, launcher.stream),
-              "copy an operand");
-      in_place(at, launcher);
-    };
-    return candidate;
+  candidate.launch = [from, to, bytes, in_place = candidate.launch](const Arguments& at, Launcher launcher) {
+    if (at.buffers[to] != at.buffers[from])
+      check(cudaMemcpyAsync(at.buffers[to], at.buffers[from], bytes, cudaMemcpyDefault, launcher.stream),
+            "copy an operand");
+    in_place(at, launcher);
   };
-  return {way.method, build};
+  return candidate;
 }
 
 }  // namespace tsched::detail::cuda

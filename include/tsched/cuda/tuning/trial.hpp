@@ -111,6 +111,7 @@ class Trial {
               memory_.get() + i * sizeof(sketch[0]));
     }
     fetch(sketch.data(), memory_.get(), bytes);
+    allow_for_cancelling(sketch);
     return sketch;
   }
 
@@ -194,6 +195,17 @@ class Trial {
     bool written = false;
   };
 
+  /// A total of terms that cancel, such as what is left of a norm's mean, is only rounding noise, which differs between
+  /// tilings. So a region's totals count as no smaller than a thousandth of its inputs.
+  void allow_for_cancelling(Sketch& sketch) const {
+    if (kernel_->op || kernel_->regions.size() != 1 || kernel_->regions[0].rows == 1) return;
+    const std::int64_t lanes = kernel_->regions[0].lanes();
+    for (std::size_t i = 0; i < buffers_.size(); ++i) {
+      if (kernel_->argument_bytes[i] == lanes * bytes_of(buffers_[i].dtype))
+        sketch[i][0] = std::max(sketch[i][0], 1e-6F * static_cast<float>(lanes));
+    }
+  }
+
   template <class... Rest>
     requires(std::is_scalar_v<Rest> && ...)
   void probe(const char* name, std::size_t argument, std::int64_t count, Rest... rest) {
@@ -239,7 +251,12 @@ struct Tuned {
                                 const Candidate& given = {}) {
   if (offers.empty()) fail("there is no kernel for it; no library offers one");
   // A workspace counts against the budget, and a limit that depended on the budget would let it change the results.
-  const std::int64_t most_workspace = std::max(32_MiB, kernel.traffic / 2);
+  // One that is more than modest, as some grouped convolutions need, must save a fifth of the time.
+  const std::int64_t modest = std::max(32_MiB, kernel.traffic / 2);
+  const std::int64_t most_workspace = first_wins ? modest : std::max(modest, kernel.traffic * 5 / 4);
+  const auto weighed = [&](const Candidate& candidate, double time) {
+    return candidate.workspace > modest ? 1.25 * time : time;
+  };
   std::size_t free = 0;
   std::size_t whole_device = 0;
   check(cudaMemGetInfo(&free, &whole_device), "measure free memory");
@@ -263,7 +280,8 @@ struct Tuned {
           fail("its result is wrong: it differs from the reference's");
         const double time = trial.microseconds(candidate, best.microseconds);
         // Near ties go to the earlier candidate or the one with less workspace, so that timing noise costs no memory.
-        if (time < best.microseconds * (candidate.workspace > best.candidate.workspace ? 0.98 : 0.995)) {
+        const double margin = candidate.workspace > best.candidate.workspace ? 0.98 : 0.995;
+        if (weighed(candidate, time) < margin * weighed(best.candidate, best.microseconds)) {
           trial.audit(sketch, platform);
           best = {candidate, time};
         }

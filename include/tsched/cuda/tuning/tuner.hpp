@@ -59,6 +59,7 @@ class Tuner {
         stream_(std::move(stream)),
         probes_(load(cat(prelude, probe_source, audit_source))) {}
 
+  [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] Libraries& libraries() { return libraries_; }
   [[nodiscard]] const ProductRoutes& products() const { return products_; }
   [[nodiscard]] const std::shared_ptr<const Module>& probes() const { return probes_; }
@@ -137,13 +138,16 @@ class Tuner {
   /// If `method` is given, only that one.
   [[nodiscard]] std::vector<Generated> ways_of(const Problem& problem, std::string_view method = {}) const {
     if (generates_attention(problem.kernel)) {
-      const std::size_t most = tuning_.deterministic ? 1 : tuning_.effort == algo::Effort::high ? 15 : 5;
-      return generate_attention(problem.kernel, target_, most, method);
+      const std::size_t count = tuning_.deterministic ? 1 : tuning_.effort == algo::Effort::high ? 15 : 5;
+      return generate_attention(problem.kernel, target_, count, method);
     }
-    if (problem.kernel.op)
-      return problem.is_draft ? std::vector<Generated>{} : products_.generate(problem.kernel, method);
-    const bool is_one = problem.is_draft || tuning_.deterministic || !method.empty();
-    return generate(problem.kernel, target_, tuning_.effort, is_one ? 1 : SIZE_MAX, method);
+    const Kernel& kernel = problem.kernel;
+    const std::size_t most = problem.is_draft || tuning_.deterministic || !method.empty() ? 1 : SIZE_MAX;
+    if (!kernel.op) return generate(kernel, target_, tuning_.effort, most, method);
+    if (const auto* norm = kernel.op->as<op::Norm>())
+      return generate(decomposed_norm(*norm, kernel), target_, tuning_.effort, most, method);
+    if (is_indexing_kernel(*kernel.op)) return {generate_indexing(kernel)};
+    return problem.is_draft ? std::vector<Generated>{} : products_.generate(kernel, method);
   }
 
   [[nodiscard]] std::vector<Offer> library_offers(const Kernel& kernel, std::optional<Vendor> wanted) {
@@ -172,6 +176,7 @@ class Tuner {
   [[nodiscard]] Candidate load_way(const Kernel& kernel, const Generated& way, const Cubin& cubin) {
     const std::optional<AttentionProblem> attention = kernel.op ? AttentionProblem::of(kernel) : std::nullopt;
     const Candidate loaded = load_generated(way, cubin);
+    if (kernel.op && is_indexing_kernel(*kernel.op)) return with_update_in_place(loaded, kernel);
     return attention && attention->backward ? guarded(loaded, *attention) : loaded;
   }
 
