@@ -48,6 +48,26 @@ TEST_CASE("relu saves a mask, in bits where rows are whole bytes") {
   }
 }
 
+TEST_CASE("a small slice that a library reads in backward is saved as a copy, unless the rest is needed too") {
+  for (const bool needs_rest : {false, true}) {
+    ts::Graph g;
+    const auto filter = [&](const char* name) { return parameter(g, name, {64, 1, 1, 64}, 1.0 / 64); };
+    const Value x = g.variable("x", {DType::f32, {4, 32, 32, 64}}, {3.0});
+    const Value first = filter("first");
+    const Value second = filter("second");
+    const Value whole = conv2d(x, first);
+    const Value rest = slice(whole, 0, 1, 4);
+    const Value loss = sum(conv2d(slice(whole, 0, 0, 1), second), {}) + sum(needs_rest ? sin(rest) : rest, {});
+    output(gradient(loss, first));
+    const std::string slopes = output(gradient(loss, second));
+    ts::Program program = ts::compile(g, {.device = Device::host});
+    CHECK(saved(program).find(needs_rest ? "f32[4, 32, 32, 64]" : "f32[1, 32, 32, 64]") != std::string::npos);
+    CHECK(saved(program).find(needs_rest ? "f32[1, 32, 32, 64]" : "f32[4, 32, 32, 64]") == std::string::npos);
+    program();
+    CHECK(read(program, slopes) == Floats(64 * 64, 3 * 32 * 32));
+  }
+}
+
 TEST_CASE("tags decide whether products are run again") {
   for (const Policy policy :
        {Policy::must_recompute, Policy::prefer_recompute, Policy::must_save, Policy::prefer_save, Policy::automatic}) {

@@ -5,9 +5,10 @@
 
 namespace tsched::detail {
 
-/// Adds a `Place`, which is a packed copy, of each view whose layout its reader does not accept, and breaks up long
-/// chains of views and wide concatenations. Afterwards every library op accepts its operands. It runs before
-/// partitioning, so that forward and backward can share the copies.
+/// Adds a `Place`, which is a packed copy, of each view whose layout its reader does not accept, or that would keep a
+/// far larger value alive for backward. It also breaks up long chains of views and wide concatenations. Afterwards
+/// every library op accepts its operands. It runs before partitioning, so that forward and backward can share the
+/// copies.
 [[nodiscard]] TSCHED_API Graph place_operands(const Graph& graph);
 
 /// Adds a `Place` wherever a value must lie in a given buffer: outputs, new state, and the parts of a large

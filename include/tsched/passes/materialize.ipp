@@ -12,6 +12,7 @@
 #include "tsched/ops/place.hpp"
 #include "tsched/passes/join_pads.hpp"
 #include "tsched/passes/materialize.hpp"
+#include "tsched/passes/stored_values.hpp"
 
 namespace tsched::detail {
 
@@ -45,9 +46,37 @@ inline constexpr std::int64_t least_assembled_bytes = 64 << 10;
   return flipped(copy);
 }
 
+/// By ValueId, the slices that are worth saving as copies: libraries read them in backward, which needs nothing else of
+/// the far larger value under them. So it is with v, where q and k of the same projection are rotated.
+[[nodiscard]] inline std::vector<bool> slices_to_save(const GraphData& data) {
+  constexpr std::int64_t least_bytes = 1 << 20;
+  const std::vector<Stored> stored = stored_values(data);
+  std::vector<bool> is_operand(data.entries.size());
+  // By a formula of backward's, or by one that it may repeat.
+  std::vector<bool> is_read(data.entries.size());
+  for (std::size_t i = data.nodes.size(); i-- > 0;) {
+    const Node& node = data.nodes[i];
+    const auto is_repeated = [&](ValueId id) { return is_read[id] && (node.op.is_view() || stored[id] == Stored::no); };
+    const bool is_forward = node.origin.phase == Phase::forward;
+    if (is_forward && !(node.op.is_fusible() && std::ranges::any_of(node.results, is_repeated))) continue;
+    for (const ValueId input : node.inputs) (node.op.is_fusible() ? is_read : is_operand)[input] = true;
+  }
+  Sizes wanted(data.entries.size());
+  for (ValueId id = 0; id < is_operand.size(); ++id)
+    wanted[data.base_of(id)] += is_operand[id] ? data.type(id).bytes() : 0;
+  for (ValueId id = 0; id < is_operand.size(); ++id) {
+    const ValueId base = data.base_of(id);
+    const std::int64_t whole = data.type(base).bytes();
+    is_operand[id] = is_operand[id] && data.producer(id).origin.phase == Phase::forward && !is_read[base] &&
+                     !data.producer(base).is_source() && whole >= least_bytes && wanted[base] <= whole / 3;
+  }
+  return is_operand;
+}
+
 TSCHED_API Graph place_operands(const Graph& graph) {
   const GraphData& data = data_of(graph);
   Rebuild rebuild(graph);
+  const std::vector<bool> is_copied = slices_to_save(data);
   std::vector<int> views(data.entries.size());
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {
     const Node& node = data.nodes[i];
@@ -67,6 +96,7 @@ TSCHED_API Graph place_operands(const Graph& graph) {
       }
     }
     rebuild.map(i, rebuild.copy(i, inputs, node.origin));
+    if (node.op.is_view() && is_copied[node.results[0]]) rebuild.map(i, {place(rebuild[node.results[0]], origin)});
   }
   return std::move(rebuild).finish();
 }
