@@ -4,7 +4,7 @@ import math
 from xml.etree import ElementTree
 
 from .catalog import UsageError
-from .results import MODES, Results, mean_of
+from .results import Results, mean_of
 
 LINE = 20
 LETTER = 7.3
@@ -56,8 +56,12 @@ def chart(results: Results) -> str:
     if not bars:
         raise UsageError("there is no chart: no workload is measured on both sides")
     bars.sort(key=lambda bar: -bar[0])
-    notes = [f"{mean_of(rows)}. PyTorch is the faster of Inductor's two modes."]
-    if any(len(row.peers) < len(MODES) for _, row in bars):
+    modes = {mode for _, row in bars for mode in row.peers}
+    peer = "the faster of Inductor's two modes"
+    if len(modes) == 1:
+        peer = f"Inductor's {min(modes)} mode"
+    notes = [f"{mean_of(rows)}. PyTorch is {peer}."]
+    if any(len(row.peers) < len(modes) for _, row in bars):
         notes.append("* Only one of the modes is measured.")
 
     left = LINE + LETTER * max(len(str(row.workload)) for _, row in bars)
@@ -76,7 +80,7 @@ def chart(results: Results) -> str:
     for place, (ratio, row) in enumerate(bars):
         y, length = TOP + LINE * place, unit * ratio
         color = FASTER if ratio >= 1 else SLOWER
-        mark = "*" if len(row.peers) < len(MODES) else ""
+        mark = "*" if len(row.peers) < len(modes) else ""
         drawing.add(
             "text",
             str(row.workload),

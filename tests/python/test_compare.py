@@ -68,11 +68,14 @@ def test_the_chart_has_every_model_and_keeps_names_as_text(tmp_path):
         add(results, name, MODES[0], 4)
     line = ["gpt2", "--show", f"--results={results.path}", f"--chart={chart}"]
     assert compare.main(line) == 0
+    assert "PyTorch is Inductor's default mode." in chart.read_text(encoding="utf-8")
+    add(results, "gpt2", MODES[1], 5)
+    assert compare.main(line) == 0
 
     root = ElementTree.parse(chart).getroot()
     texts = [each.text for each in root.findall("{*}text")]
     assert "<script>\ufffd" in texts[0]
-    assert texts[-6:-2] == ["gpt2-b8", "2.00×*", "timm/<b>&-b64", "0.50×*"]
+    assert texts[-6:-2] == ["gpt2-b8", "2.00×", "timm/<b>&-b64", "0.50×*"]
     _, best, worst = (float(each.get("width")) for each in root.findall("{*}rect"))
     assert best == 4 * worst
 
