@@ -83,7 +83,7 @@ struct Gpt {
       const std::vector<float> weights = predict.read(chances);
       recent.erase(recent.begin());
       recent.push_back(static_cast<std::uint8_t>(std::discrete_distribution(weights.begin(), weights.end())(random)));
-      std::cout << recent.back() << std::flush;
+      std::cout << static_cast<char>(recent.back()) << std::flush;
     }
     std::cout << '\n';
   }

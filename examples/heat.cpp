@@ -130,7 +130,7 @@ int main(int argc, char** argv) try {
   if (arguments.empty()) {
     check_small_grid();
   } else if (arguments[0] == "--bandwidth" && arguments.size() <= 2) {
-    time_large_grid(arguments.size() == 2 ? std::atoll(arguments[1].c_str()) : 16'384);
+    time_large_grid(arguments.size() == 2 ? std::stoll(arguments[1]) : 16'384);
   } else {
     throw std::runtime_error("usage: heat [--bandwidth [SIDE]]");
   }

@@ -55,9 +55,9 @@ TEST_CASE("a small slice that a library reads in backward is saved as a copy, un
     const Value x = g.variable("x", {DType::f32, {4, 32, 32, 64}}, {3.0});
     const Value first = filter("first");
     const Value second = filter("second");
-    const Value whole = conv2d(x, first);
+    const Value whole = conv2d(x, first, {});
     const Value rest = slice(whole, 0, 1, 4);
-    const Value loss = sum(conv2d(slice(whole, 0, 0, 1), second), {}) + sum(needs_rest ? sin(rest) : rest, {});
+    const Value loss = sum(conv2d(slice(whole, 0, 0, 1), second, {}), {}) + sum(needs_rest ? sin(rest) : rest, {});
     output(gradient(loss, first));
     const std::string slopes = output(gradient(loss, second));
     ts::Program program = ts::compile(g, {.device = Device::host});

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "support/setting.hpp"
 #include "support/tensor_cores.hpp"
 #include "support/transformer_block.hpp"
 #include "tsched/backend/keep_whole.hpp"
@@ -106,8 +107,7 @@ TEST_CASE("attention is not generated with dropout, for large heads or for other
 bool is_hopper() { return cuda::CudaQueue().properties().major == 9; }
 
 TEST_ON_GPU("generated attention agrees with the host for random sizes and masks, and always gives the same bits") {
-  const char* seeds = std::getenv("TSCHED_TEST_SEEDS");
-  for (int seed = 0; seed < (seeds != nullptr ? std::atoi(seeds) : 20); ++seed) {
+  for (int seed = 0; std::cmp_less(seed, number_in("TSCHED_TEST_SEEDS", 20)); ++seed) {
     const Case each(seed);
     ts::Program plain = ts::compile(each.graph, {.device = Device::host});
     ts::Program flash = ts::compile(each.graph, {.deterministic = true, .device = Device::cuda});

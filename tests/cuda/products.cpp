@@ -6,6 +6,7 @@
 
 #include "support/compile_on.hpp"
 #include "support/product_cases.hpp"
+#include "support/setting.hpp"
 #include "support/tensor_cores.hpp"
 #include "support/transformer_block.hpp"
 #include "tsched/cuda/codegen/nvrtc.hpp"
@@ -38,10 +39,7 @@ struct Collector : ts::detail::host::HostBackend {
 
 ts::LibraryFusions forced() { return ts::LibraryFusions().remove("separate product"); }
 
-int seed_count(int usual) {
-  const char* text = std::getenv("TSCHED_TEST_SEEDS");
-  return text != nullptr ? std::atoi(text) : usual;
-}
+int seed_count(int usual) { return static_cast<int>(number_in("TSCHED_TEST_SEEDS", usual)); }
 
 std::string kind_of(const Kernel& kernel, const cuda::Generated& way) {
   const ts::detail::Epilogue epilogue = *ts::detail::epilogue_of(kernel);
@@ -156,9 +154,8 @@ int generated_products(const ts::Program& program) {
 }
 
 TEST_ON_GPU("random products with odd sizes and ragged tiles agree with the host, and always give the same bits") {
-  const char* first = std::getenv("TSCHED_TEST_FIRST_SEED");
-  for (int count = 0, seed = first != nullptr ? std::atoi(first) : 0; count < seed_count(ProductCase::kinds);
-       ++count, ++seed) {
+  const auto first = static_cast<int>(number_in("TSCHED_TEST_FIRST_SEED", 0));
+  for (int seed = first; seed < first + seed_count(ProductCase::kinds); ++seed) {
     CAPTURE(seed);
     const ProductCase made(seed, seed % 7 < 3 ? 300 : 12);
     ts::Program host = ts::compile(made.graph, {.device = Device::host});

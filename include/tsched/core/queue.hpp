@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "tsched/core/communicator.hpp"
 #include "tsched/core/error.hpp"
@@ -27,9 +28,10 @@ inline thread_local bool is_in_host_op = false;
 using Memory = std::shared_ptr<std::byte>;
 
 [[nodiscard]] inline Memory allocate_aligned(const Allocator& allocator, std::int64_t bytes) {
-  const Memory block = allocator(bytes + buffer_alignment);
+  Memory block = allocator(bytes + buffer_alignment);
   if (!block) fail("the allocator has no room for ", bytes, " bytes");
-  return {block, block.get() + (-reinterpret_cast<std::uintptr_t>(block.get()) % buffer_alignment)};
+  std::byte* const start = block.get() + (-reinterpret_cast<std::uintptr_t>(block.get()) % buffer_alignment);
+  return {std::move(block), start};
 }
 
 struct Upload {

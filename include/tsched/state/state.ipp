@@ -151,7 +151,8 @@ TSCHED_API void State::write_checkpoint(const std::string& path, const Contents&
         types.contains(detail::term_name(name, 0)) ? terms_to_save(key) : std::vector<Array>{};
     Array gathered = entry.is_spread() ? store_->read(key) : Array{};
     on_first_rank([&] {
-      file->write(name, entry.is_spread() ? entry.in_file_layout(std::move(gathered)) : read(key));
+      const Array whole = entry.is_spread() ? entry.in_file_layout(std::move(gathered)) : read(key);
+      file->write(name, whole);
       for (int rank = 0; rank < std::ssize(terms); ++rank)
         file->write(detail::term_name(name, rank), entry.in_file_layout(terms[rank]));
     });
