@@ -189,6 +189,19 @@ TEST_CASE("a loss on all but the last token slices the head's input") {
   check_alike(sliced, train(shifted, options), 1e-4);
 }
 
+TEST_ON_DEVICES("an infinity passes through padded products as it does through plain ones") {
+  ts::Graph g;
+  const auto all = [&](const char* name, const ts::Dims& shape, double value) {
+    return g.variable(name, {DType::bf16, shape}, {value});
+  };
+  const Value narrow = matmul(all("x", {512, 256}, HUGE_VAL), all("down", {256, 259}, 1));
+  const std::string y = output(matmul(narrow, all("up", {259, 256}, 1)));
+  ts::Program program = ts::compile(g, {.device = device});
+  program();
+  CHECK(matches(program.report(), "pad products") == 2);
+  CHECK(std::ranges::all_of(read(program, y), [](float x) { return x == INFINITY; }));
+}
+
 TEST_ON_DEVICES("an odd vocabulary is padded, and the padding reaches no result") {
   // The logits are far below the padding's zeros. The second run reads the padded copy of the weight.
   const auto in = [&](DType dtype, Device where) {

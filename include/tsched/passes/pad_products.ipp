@@ -96,13 +96,14 @@ class ProductPadder {
     return where(is_inside(matrix, along), matrix, full_like(matrix, outside));
   }
 
-  /// An operand with zeros for padding.
-  [[nodiscard]] Value zeroed(Value matrix, MatrixAxis along) {
+  /// An operand with zeros for padding. A product's padding has NaN beside an infinity, which only a sum would spread.
+  [[nodiscard]] Value zeroed(Value matrix, MatrixAxis along, bool is_summed = false) {
     const GraphData& data = data_of(matrix.graph());
     ValueId id = matrix.id();
     while (is_matrix_view(data.producer(id))) id = data.producer(id).inputs[0];
     const Node& source = data.producer(id);
-    if (source.op.as<Pad>() != nullptr || is_matrix_product(data, source) || zeroed_.contains(id)) return matrix;
+    if (source.op.as<Pad>() != nullptr || (is_matrix_product(data, source) && !is_summed) || zeroed_.contains(id))
+      return matrix;
     const Value result = masked(matrix, along, 0);
     zeroed_.insert(result.id());
     return result;
@@ -111,7 +112,7 @@ class ProductPadder {
   [[nodiscard]] Value add_product(const Node& node, const Padding& plan, MatrixParts& parts) {
     Values operands = parts.operands_of(node, plan.operands);
     for (const std::size_t k : {0, 1}) {
-      if (plan.operands[k]) operands[k] = zeroed(operands[k], *plan.operands[k]);
+      if (plan.operands[k]) operands[k] = zeroed(operands[k], *plan.operands[k], plan.contracts);
     }
     return emit(node.op, operands,
                 {data_->type(node.results[0]).dtype, {operands[0].shape()[0], operands[1].shape()[1]}});
