@@ -57,6 +57,7 @@ def compile_peer(training: Training, mode: str, turns: Turns) -> tuple[Action, f
     from torch._inductor.output_code import CompiledFxGraph
     from torch._inductor.runtime.benchmarking import benchmarker
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+    from torch._inductor.select_algorithm import AlgorithmSelectorCache
 
     def step(loss: Loss) -> None:
         training.optimizer.zero_grad()
@@ -70,6 +71,8 @@ def compile_peer(training: Training, mode: str, turns: Turns) -> tuple[Action, f
     compiled = torch.compile(training.loss, dynamic=False, mode=mode)
     with wrapped(
         (benchmarker, "benchmark_gpu", turns.taken()),
+        # One turn for all of an op's templates, or each would wait for others' long turns.
+        (AlgorithmSelectorCache, "benchmark_choices", turns.taken()),
         (CompiledFxGraph, "__call__", turns.taken()),
         # A graph's first run builds more variants of its kernels.
         (CachingAutotuner, "_precompile_config", turns.lent()),
