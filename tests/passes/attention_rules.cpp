@@ -349,6 +349,13 @@ TEST_CASE("written attention in fp16 keeps a factor without which its product wo
   CHECK(checked(model, 64, DType::fp16) == "2");
 }
 
+TEST_CASE("a learned bias for each key stays so small if it is summed with a causal mask first") {
+  const Model model = [](Layer& l) {
+    return l.mix(l.scores() + (l.learned({1, 2, 1, 64}) + l.additive(l.j <= l.i, -HUGE_VAL)));
+  };
+  CHECK(written(model) == "2 causal bias 1 2 1 64");
+}
+
 TEST_CASE("written attention may add a number that its type cannot hold") {
   CHECK(written([](Layer& l) { return l.mix(l.scores() + 0.1 + l.learned({64}) - 0.3); }) == "2 bias 1 1 1 64");
 }

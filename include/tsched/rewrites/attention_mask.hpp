@@ -114,8 +114,8 @@ class BlindQueries {
     return with_rows(result, emit(result.graph(), Fill{NAN}, {result.dtype()}));
   }
 
-  /// The bias with NaN in those rows, which the op then passes on. That spares a pass over the result, but no band can
-  /// be found in it.
+  /// The bias with NaN in those rows, which the op then passes on. That spares a pass over the result. But a bias that
+  /// varies between queries only by its causal mask would then be stored for each.
   [[nodiscard]] Value undefined_bias() const {
     const Value bias = inputs_[3];
     return bias + where(is_blind(), NAN, emit(bias.graph(), Fill{0}, {bias.dtype()}));

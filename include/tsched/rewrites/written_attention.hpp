@@ -258,8 +258,8 @@ class WrittenAttentionBuilder {
       const ScalarFacts facts = facts_of(inputs[3]);
       if (facts.least <= huge && facts.axes[2] && !causal_floor(form_, inputs)) return std::nullopt;
     }
-    // Data may be -inf too.
-    const bool has_mask = has_infinite_term_ || fills_;
+    // Data may be -inf too, and may have a causal mask added to it already.
+    const bool has_mask = has_infinite_term_ || fills_ || (has_data_term_ && banded_bias(form_, inputs).form.causal);
     if (has_data_term_ && !has_mask) inputs[3] = BlindQueries(inputs).undefined_bias();
     const Values masked{inputs[0], inputs[1], inputs[2], has_infinite_term_ || has_data_term_ ? inputs[3] : fills_};
     const bool corrects = has_mask && BlindQueries::may_exist(masked, -HUGE_VAL);

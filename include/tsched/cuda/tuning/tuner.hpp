@@ -201,7 +201,7 @@ class Tuner {
     for (std::size_t i = 0; i < problem.ways.size(); ++i)
       offers.push_back({problem.ways[i].method, [&, i] { return load_way(kernel, problem.ways[i], cubin(i)); }});
     try {
-      if (offers.empty() || !products_.is_forced())
+      if (offers.empty() || !products_.is_forced() || (kernel.op && kernel.op->as<op::Norm>() != nullptr))
         std::ranges::move(library_offers(kernel, {}), std::back_inserter(offers));
     } catch (const Error& error) {
       if (offers.empty() || is_out_of_memory(error)) throw;
