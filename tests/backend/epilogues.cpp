@@ -56,6 +56,54 @@ TEST_CASE("a transformer block's products take their neighbours only if that is 
   CHECK(epilogues_in(tight) >= 5);
 }
 
+/// q, k and v from one product, with `change` on the heads of q and k, and then their products.
+Value gradient_of_scores(ts::Graph& g, const std::function<Value(Value)>& change, int key_heads) {
+  const Value x = g.variable("x", {DType::bf16, {2, 64, 32}}, {ts::nn::uniform(-1, 1)});
+  const Value weight = parameter(g, "weight", {32 * (16 + 2 * key_heads), 32}, ts::nn::uniform(-0.2, 0.2));
+  const Value all = linear(x, cast(weight, DType::bf16));
+  const auto heads = [&](int first, int count) {
+    return reshape(slice(all, 2, 32 * first, 32 * (first + count)), {2, 64, count, 32});
+  };
+  const Value q = change(heads(0, 16));
+  const Value k = change(heads(16, key_heads));
+  const auto scores = [](Value a, Value b) {
+    return sum(sin(cast(matmul(transpose(a, {0, 2, 1, 3}), transpose(b, {0, 2, 3, 1})), DType::f32)), {});
+  };
+  return gradient(scores(q, q) + scores(k, heads(16 + key_heads, key_heads)), weight);
+}
+
+Value swapped_halves(Value x, int half) {
+  ts::Values parts{-slice(x, 3, half, 2 * half), slice(x, 3, 0, half)};
+  if (half < 16) parts.push_back(slice(x, 3, 2 * half, 32));
+  return ts::concat(parts, 3);
+}
+
+Value angles(Value x, std::int64_t heads = 1) {
+  const ts::TensorType type{DType::f32, {64, heads, 32}};
+  return cast(sin(iota(x.graph(), type, 0) * iota(x.graph(), type, 2) + iota(x.graph(), type, 1)), DType::bf16);
+}
+
+TEST_CASE("formulas that treat all heads alike are applied to q, k and v as one") {
+  const auto widened = [](const std::function<Value(Value)>& change, int key_heads = 2) {
+    ts::Graph g;
+    const std::string slopes = output(gradient_of_scores(g, change, key_heads));
+    ts::Program fused = compile_on(Rehearsal(), g);
+    ts::Program plain = ts::compile(g, {.fuse = false, .device = Device::host});
+    fused();
+    plain();
+    CHECK(largest_error({read(fused, slopes)}, {read(plain, slopes)}) < 1e-6);
+    return fused.report().rules.contains("widen formulas");
+  };
+  const auto rotated = [](Value x) { return x * angles(x) + swapped_halves(x, 16) * cos(angles(x)); };
+  CHECK(widened(rotated));
+  CHECK(widened(rotated, 1));
+  CHECK(widened([](Value x) { return x + swapped_halves(x, 4); }));
+  CHECK(widened([](Value x) { return x.shape()[2] == 16 ? x * 0.5 : x; }));
+  // One differs between heads, and backward reads the other's input.
+  CHECK(!widened([](Value x) { return x * angles(x, x.type().sizes()[2]); }));
+  CHECK(!widened([](Value x) { return sin(x); }));
+}
+
 TEST_CASE("a product that only its epilogue reads takes no memory in a GPU's plan") {
   const auto arena = [](const std::function<Value(Value)>& after) {
     ts::Graph g;
@@ -66,7 +114,17 @@ TEST_CASE("a product that only its epilogue reads takes no memory in a GPU's pla
   CHECK(arena([](Value y) { return sin(y) + 1; }) == 0);
   CHECK(arena([](Value y) { return sum(y * y, {0}); }) == 0);
   CHECK(arena([](Value y) { return sum(y * y, {1}); }) == 0);
+  const auto with_swapped = [&](int run) {
+    return arena([&](Value y) {
+      const Value runs = reshape(y, {1024, 512 / run, 2 * run});
+      return runs + ts::concat({slice(runs, 2, run, 2 * run), slice(runs, 2, 0, run)}, 2);
+    });
+  };
+  CHECK(with_swapped(1) == 0);
+  CHECK(with_swapped(32) == 0);
   // These read it out of order.
+  CHECK(arena([](Value y) { return y + pad(slice(y, 1, 8, 1024), 1, 0, 8); }) > 0);
+  CHECK(arena([](Value y) { return y + pad(slice(y, 0, 1, 1024), 0, 0, 1); }) > 0);
   CHECK(arena([](Value y) { return sin(transpose(y, {1, 0})); }) > 0);
   CHECK(arena([](Value y) { return y - slice(y, 0, 0, 1); }) > 0);
   CHECK(arena([](Value y) { return pad(slice(y, 1, 8, 1024), 1, 0, 8); }) > 0);

@@ -43,6 +43,7 @@ int seed_count(int usual) { return static_cast<int>(number_in("TSCHED_TEST_SEEDS
 
 std::string kind_of(const Kernel& kernel, const cuda::Generated& way) {
   const ts::detail::Epilogue epilogue = *ts::detail::epilogue_of(kernel);
+  if (epilogue.partner) return epilogue.partner->distance < 8 ? "near partners" : "far partners";
   if (epilogue.tail) return epilogue.by_row ? "row totals" : "column totals";
   if (way.launches[0].maps[1].walk) return "shifts";
   if (way.method.find("splits") != std::string::npos) return "split";
@@ -66,7 +67,8 @@ TEST_CASE("each kind of generated product compiles, with its accumulators in reg
       }
     }
   }
-  CHECK(ts::detail::join(kinds) == "column totals, matrices, patches, row totals, shifts, split, windows");
+  CHECK(ts::detail::join(kinds) ==
+        "column totals, far partners, matrices, near partners, patches, row totals, shifts, split, windows");
 }
 
 /// Its one weight is large enough to be updated in an epilogue.

@@ -9,12 +9,13 @@ namespace testing {
 /// A random product or convolution with odd sizes, some formulas after it, and all their gradients.
 class ProductCase {
  public:
-  static constexpr int kinds = 12;
+  static constexpr int kinds = 14;
 
   /// The seed's remainder by `kinds` picks the formulas. `scale` multiplies the number of rows.
   explicit ProductCase(int seed, int scale = 1) : random_(seed), type_(seed % 5 == 4 ? DType::fp16 : DType::bf16) {
     const int kind = seed % kinds;
-    const Value y = formulas(kind, kind < 6 ? matrices(scale) : convolution(scale));
+    const Value y = kind >= 12 ? rotated_projections(kind == 13, scale)
+                               : formulas(kind, kind < 6 ? matrices(scale) : convolution(scale));
     const Value loss = sum(cast(y, DType::f32) * cast(quarters(y.type().sizes()), DType::f32), {});
     outputs_.push_back(output(y));
     for (const Value& each : learned_) outputs_.push_back(output(gradient(loss, each)));
@@ -65,6 +66,21 @@ class ProductCase {
     const int columns = scale > 1 ? channels() : 8 * draw(1, 3);
     const Value filter = learned({columns, size.height, size.width, depth});
     return conv2d(x, filter, {}, options);
+  }
+
+  /// Each column of a head goes with the one half a head away, or else with its neighbour.
+  Value rotated_projections(bool is_interleaved, int scale) {
+    const int size = 2 << draw(2, 7);
+    const int heads = draw(1, 3);
+    const int rows = draw(2, 70 * scale);
+    const Sizes sizes{rows, heads, is_interleaved ? size / 2 : 1, is_interleaved ? 2 : size};
+    const int depth = channels();
+    const Value x = reshape(matmul(learned({rows, depth}), learned({depth, heads * size})), ts::detail::dims_of(sizes));
+    const std::int64_t half = sizes[3] / 2;
+    const Value turned = ts::concat({-slice(x, 3, half, 2 * half), slice(x, 3, 0, half)}, 3);
+    const Sizes table{rows, 1, sizes[2], sizes[3]};
+    const Value first = x * quarters(table);
+    return first + turned * quarters(table);
   }
 
   Value batch_norm(Value x) {

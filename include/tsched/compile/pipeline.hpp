@@ -22,6 +22,7 @@
 #include "tsched/passes/place_slices.hpp"
 #include "tsched/passes/simplify.hpp"
 #include "tsched/passes/slice_products.hpp"
+#include "tsched/passes/widen_formulas.hpp"
 #include "tsched/rewrites/rewrite.hpp"
 #include "tsched/state/store.hpp"
 
@@ -47,6 +48,7 @@ namespace tsched::detail {
   };
   const auto products = [&, count](Graph g) {
     if (c.options->fuse) count("split products", split_products(g));
+    if (c.options->fuse) count("widen formulas", widen_formulas(g));
     count("pad products", pad_products(g));
     return g;
   };

@@ -13,3 +13,4 @@
 #include "tsched/passes/simplify.ipp"
 #include "tsched/passes/slice_products.ipp"
 #include "tsched/passes/stored_values.ipp"
+#include "tsched/passes/widen_formulas.ipp"

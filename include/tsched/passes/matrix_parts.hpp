@@ -126,6 +126,17 @@ using OperandAxes = std::vector<std::optional<MatrixAxis>>;
   return std::nullopt;
 }
 
+/// For each value, the nodes that read it, in order.
+[[nodiscard]] inline std::vector<std::vector<std::size_t>> readers_in(const GraphData& data) {
+  std::vector<std::vector<std::size_t>> readers(data.entries.size());
+  for (std::size_t i = 0; i < data.nodes.size(); ++i) {
+    for (const ValueId input : data.nodes[i].inputs) {
+      if (readers[input].empty() || readers[input].back() != i) readers[input].push_back(i);
+    }
+  }
+  return readers;
+}
+
 /// For each value, whether it is a *pattern*: a short formula of constants, indices and broadcasts alone.
 [[nodiscard]] inline std::vector<bool> find_patterns(const GraphData& data) {
   constexpr int most_depth = 16;

@@ -25,13 +25,7 @@ struct SlicedProduct {
 class ProductSlicer {
  public:
   explicit ProductSlicer(const Graph& graph)
-      : graph_(&graph), data_(&data_of(graph)), patterns_(find_patterns(*data_)), readers_(data_->entries.size()) {
-    for (std::size_t i = 0; i < data_->nodes.size(); ++i) {
-      for (const ValueId input : data_->nodes[i].inputs) {
-        if (readers_[input].empty() || readers_[input].back() != i) readers_[input].push_back(i);
-      }
-    }
-  }
+      : graph_(&graph), data_(&data_of(graph)), patterns_(find_patterns(*data_)), readers_(readers_in(*data_)) {}
 
   /// Leaves the graph as it is unless some product `suits`.
   template <std::predicate<const SlicedProduct&> Suits>

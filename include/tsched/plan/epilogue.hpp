@@ -4,6 +4,7 @@
 // functions cut the region so that its first sweep can take each element of the product as it leaves the tensor cores.
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -14,10 +15,18 @@
 namespace tsched::detail {
 
 struct Epilogue {
+  /// A load of the element in the same row whose column differs in one bit.
+  struct Partner {
+    int load = 0;
+    /// That bit's value.
+    std::int64_t distance = 1;
+  };
+
   /// One sweep, whose rows and lanes are the product's rows and columns. It stores the product too, if that is needed.
   Region head{};
   /// The load in `head` that stands for the product's element.
   int product = 0;
+  std::optional<Partner> partner{};
   /// The reductions in `head`, in the order of those in the first stage of `tail`.
   std::vector<int> totals{};
   /// Whether they add up each row, and not each column.

@@ -6,6 +6,7 @@
 
 #include "tsched/formula/index.hpp"
 #include "tsched/plan/epilogue.hpp"
+#include "tsched/plan/partner.hpp"
 #include "tsched/plan/region_editor.hpp"
 
 namespace tsched::detail {
@@ -110,15 +111,18 @@ class EpilogueMaker {
   [[nodiscard]] std::optional<Epilogue> make() && {
     const Stage& first = stages_[0];
     const auto is_product = [&](int id) { return loads_argument(region_, id, argument_); };
-    if (region_.points != 1 || region_.elements() != rows_ * columns_ || !has_totals_in_line() ||
-        std::ranges::count_if(first.element_code, is_product) != 1 ||
-        std::ranges::any_of(region_.cone(first.invariants), is_product)) {
+    const auto loads = std::ranges::count_if(first.element_code, is_product);
+    if (region_.points != 1 || region_.elements() != rows_ * columns_ || !has_totals_in_line() || loads == 0 ||
+        (loads > 1 && stages_.size() > 1) || std::ranges::any_of(region_.cone(first.invariants), is_product)) {
       return std::nullopt;
     }
-    const int load = *std::ranges::find_if(first.element_code, is_product);
     const Index place = variable(Region::row_variable, rows_) * columns_ + variable(Region::inner_variable, columns_);
     const std::vector<std::optional<Index>> indices = indices_at(place);
-    if (indices[region_.code[load].args[0]] != place || region_.code[load].args[1] >= 0) return std::nullopt;
+    const auto own = std::ranges::find_if(first.element_code, [&](int id) {
+      return is_product(id) && indices[region_.code[id].args[0]] == place && region_.code[id].args[1] < 0;
+    });
+    if (own == first.element_code.end()) return std::nullopt;
+    const int load = *own;
 
     std::vector<Region::Store> stores = first.element_stores;
     if (const std::optional<int> value = left_in_place(load))
@@ -133,7 +137,7 @@ class EpilogueMaker {
     epilogue.head.rows = rows_;
     epilogue.head.inner = columns_;
     if (stages_.size() > 1) epilogue.tail = after_stores(region_, stores, argument_);
-    return epilogue;
+    return loads > 1 ? with_partner(epilogue) : epilogue;
   }
 
  private:

@@ -21,12 +21,14 @@ class EpilogueWriter {
       const bool waits = std::ranges::any_of(each.args, [&](int arg) { return arg >= 0 && is_loaded[arg]; });
       is_loaded[id] = waits || each.opcode == Opcode::load;
       needs_.work += scope.varies(id) ? 1 : 0;
-      if (id == epilogue.product || waits || !scope.is_single_load(id)) continue;
+      const bool is_given = id == epilogue.product || (epilogue.partner && id == epilogue.partner->load);
+      if (is_given || waits || !scope.is_single_load(id)) continue;
       early_loads_.push_back(id);
       const int bits = bits_of(head_->slots[each.immediate].dtype);
       needs_.loaded += static_cast<int>(ceil_div(bits * (scope.varies(id) ? vector : 1), 32));
     }
     for (const int id : sweep_.invariants) needs_.kept += scope.varies(id) ? vector : 0;
+    if (epilogue.partner) needs_.columns = 2 * epilogue.partner->distance;
     if (epilogue.by_row) return;
     for (const int id : epilogue.totals) needs_.kept += vector * (head_->code[id].type == DType::f64 ? 3 : 1);
     for (const int id : epilogue.totals) needs_.total_bytes += bytes_of(head_->code[id].type);
@@ -114,6 +116,10 @@ class EpilogueWriter {
     const std::vector<int>& totals = epilogue_->totals;
     out_ += "const auto apply = [&](Index row, bool inside, Pack<element_type, 8> product, const Inputs& inputs) {\n";
     scope.give(epilogue_->product, "get(product, l)");
+    if (const auto& partner = epilogue_->partner) {
+      out_ += cat("const auto partners = partners_at<", partner->distance, ">(product);\n");
+      scope.give(partner->load, cat("get(partners, l ^ ", partner->distance % vector, ")"));
+    }
     for (const int id : early_loads_) scope.give(id, cat("get(inputs.v", id, scope.varies(id) ? ", l)" : ", 0)"));
     for (std::size_t i = 0; i < totals.size() && epilogue_->by_row; ++i) {
       const Instruction& total = head_->code[totals[i]];

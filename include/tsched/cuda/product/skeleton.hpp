@@ -224,6 +224,12 @@ FN int lane_column(int first) { return has_columns(first) ? first + lane_index()
 
 FN unsigned rounded(float2 pair) { return two_of<element_type>(pair.x, pair.y); }
 
+// The 8 elements among which lie the partners of a lane's own.
+template <int Distance> FN Pack<element_type, 8> partners_at(Pack<element_type, 8> own) {
+  if constexpr (Distance >= 8) EACH(i, 4) own.w[i] = __shfl_xor_sync(~0u, own.w[i], Distance / 8);
+  return own;
+}
+
 // Multiplies a tile, and gives `apply` each row with what `load` has fetched for it. Loads run `Ahead` passes early, the
 // first of them before the products.
 template <int Ahead, class Load, class Apply> FN void multiply_and_apply(Consumer& consumer, const Tile& tile, Load load, Apply apply) {

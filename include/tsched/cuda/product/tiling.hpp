@@ -67,6 +67,8 @@ struct EpilogueNeeds {
   int work = 1;
   /// Of each column's totals. With any, a block must stay on the same columns. Every block of the tail reads them all.
   int total_bytes = 0;
+  /// The fewest that a tile may have.
+  std::int64_t columns = 1;
 };
 
 /// The sizes that follow from a tiling.
@@ -147,7 +149,7 @@ class ProductTilingChooser {
     for (const ProductTiling& shape : std::span(shapes).first(problem_->shift ? 0 : shapes.size())) {
       const ProductGeometry whole = geometry(shape);
       const bool is_too_wide = shape.columns >= 2 * std::max<std::int64_t>(problem_->columns, 32);
-      if (is_too_wide || whole.spare_registers < needs_.loaded) continue;
+      if (is_too_wide || shape.columns < needs_.columns || whole.spare_registers < needs_.loaded) continue;
       if (whole.passes_ahead(needs_.loaded) < 0) continue;
       if (!same_bits) add_patches(shape);
       if (shape.columns < 64 && problem_->columns > 32) continue;
