@@ -41,7 +41,7 @@ class Parallelizer {
 
  private:
   /// This much growth of the arena is always tried. Even where it saves no predicted time, `add_slack` can use it.
-  static constexpr double first_growth = 0.03;
+  static constexpr double first_growth = 0.01;
 
   void try_growths(const Unrolled& unrolled, std::int64_t peak, std::size_t streams) {
     const double least = least_makespan(unrolled.jobs, streams);
