@@ -174,7 +174,7 @@ TEST_ON_GPU("machine code in the cache is used only for the source that it was b
   const std::string source = dumped.substr(dumped.find(cuda::prelude));
   const cuda::ChoiceCache cache(cuda::CudaQueue(), "normal");
   const cuda::Choice right = cache.find(source).value();
-  CHECK(right.source_hash == ts::detail::hash_text(source));
+  CHECK(right.source_hash == ts::detail::checksum(source));
   cache.store(source, {right.method, 1, "from before a fix", right.source_hash + 1});
   CHECK(run() == Floats{2, 3});
   CHECK(cache.find(source).value().source_hash == right.source_hash);

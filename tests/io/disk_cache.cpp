@@ -4,12 +4,15 @@
 
 #include <array>
 #include <atomic>
+#include <cstdint>
+#include <set>
 #include <thread>
 
 #include "scratch.hpp"
 
 namespace io_test::disk_cache {
 
+using tsched::detail::checksum;
 using tsched::detail::DiskCache;
 
 std::vector<std::string> entries_in(const Scratch& scratch) {
@@ -55,6 +58,16 @@ TEST_SUITE("io") {
     }
     CHECK(cache.store("key", "value"));
     CHECK(cache.find("key") == "value");
+  }
+
+  TEST_CASE("a checksum depends on every byte, and on the length") {
+    std::set<std::uint64_t> seen;
+    for (std::size_t length = 0; length <= 24; ++length) {
+      const std::string zeros(length, '\0');
+      CHECK(seen.insert(checksum(zeros)).second);
+      for (std::size_t at = 0; at < length; ++at)
+        CHECK(seen.insert(checksum(std::string(zeros).replace(at, 1, "x"))).second);
+    }
   }
 
   TEST_CASE("a cache with no folder to write in keeps nothing") {

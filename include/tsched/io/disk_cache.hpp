@@ -20,8 +20,8 @@
 #include <vector>
 
 #include "tsched/core/bytes.hpp"
-#include "tsched/core/hash.hpp"
 #include "tsched/io/atomic_file.hpp"
+#include "tsched/io/checksum.hpp"
 #include "tsched/io/file.hpp"
 
 namespace tsched::detail {
@@ -42,19 +42,21 @@ class DiskCache {
 
   /// Entries written under another `scope`, such as other library versions, are never found.
   DiskCache(std::string folder, std::string_view scope, std::int64_t capacity = 1_GiB)
-      : folder_(std::move(folder)), scope_(hash_text(scope)), most_blocks_(capacity / block_bytes) {}
+      : folder_(std::move(folder)), scope_(checksum(scope)), most_blocks_(capacity / block_bytes) {}
 
   [[nodiscard]] std::optional<std::string> find(std::string_view key) const {
     if (folder_.empty()) return std::nullopt;
     try {
-      InputFile file(path_of(key));
+      const std::string path = path_of(key);
+      InputFile file(path);
       if (file.remaining() > most_bytes) return std::nullopt;
       std::string text(file.remaining(), '\0');
       file.read(std::as_writable_bytes(std::span(text)));
-      std::string value = text.substr(text.find('\n') + 1);
-      if (text != seal(key, value) + value) return std::nullopt;
-      mark_used(path_of(key));
-      return value;
+      const std::string first_line = text.substr(0, text.find('\n') + 1);
+      text.erase(0, first_line.size());
+      if (first_line != seal(key, text)) return std::nullopt;
+      mark_used(path);
+      return text;
     } catch (const Error&) {
       return std::nullopt;
     }
@@ -150,11 +152,11 @@ class DiskCache {
     return kept;
   }
 
-  [[nodiscard]] std::string path_of(std::string_view key) const { return cat(folder_, "/", hash_text(key, scope_)); }
+  [[nodiscard]] std::string path_of(std::string_view key) const { return cat(folder_, "/", checksum(key, scope_)); }
 
   /// A second hash of the key, and one of the value.
   [[nodiscard]] std::string seal(std::string_view key, std::string_view value) const {
-    return cat(magic, hash_text(key, ~scope_), " ", hash_text(value), "\n");
+    return cat(magic, checksum(key, ~scope_), " ", checksum(value), "\n");
   }
 
   std::string folder_;

@@ -19,6 +19,7 @@
 #include "tsched/cuda/tuning/trial.hpp"
 #include "tsched/cuda/vendor/extreme_scores.hpp"
 #include "tsched/cuda/vendor/library.hpp"
+#include "tsched/io/checksum.hpp"
 
 namespace tsched::detail::cuda {
 
@@ -80,7 +81,7 @@ class Tuner {
     const bool was_known = problem.known.has_value();
     if (added && was_known && !problem.known->cubin.empty()) {
       problem.ways = ways_of(problem, problem.known->method);
-      if (problem.ways.empty() || hash_text(problem.ways[0].source) != problem.known->source_hash)
+      if (problem.ways.empty() || checksum(problem.ways[0].source) != problem.known->source_hash)
         problem.known.reset();
     }
     const bool is_first_launch = goal != Goal::time && !std::exchange(problem.is_launched, true);
@@ -219,7 +220,7 @@ class Tuner {
     const auto way = std::ranges::find(problem.ways, choice.method, &Generated::method);
     if (way != problem.ways.end()) {
       choice.cubin = cubin(way - problem.ways.begin()).code;
-      choice.source_hash = hash_text(way->source);
+      choice.source_hash = checksum(way->source);
     }
     problem.known = tuned.lacked_memory ? choice : cache_.store(key, choice);
   }
