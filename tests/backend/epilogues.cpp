@@ -177,7 +177,9 @@ TEST_CASE("a product's later reader stays behind a job that waits for an earlier
 }
 
 struct RowProducts : ts::detail::host::HostBackend {
-  [[nodiscard]] ts::Graph specialize(ts::Graph graph) override { return ts::detail::expand_row_products(graph); }
+  [[nodiscard]] ts::Graph specialize(ts::Graph graph) override {
+    return ts::detail::expand_row_products(std::move(graph));
+  }
 };
 
 TEST_CASE("a gated layer on one row is two kernels, with the plain graph's result") {

@@ -33,7 +33,7 @@ TSCHED_API BodyValues inline_body(const Graph& body, Graph& into, const BodyValu
 
 /// Dead code elimination through loops and branches: drops the stacked results that nothing reads, and then the inputs
 /// that no step reads.
-[[nodiscard]] TSCHED_API Graph prune_bodies(const Graph& graph);
+[[nodiscard]] TSCHED_API Graph prune_bodies(Graph graph);
 
 /// Checkpointing of a scan: a rule that splits it into chunks of steps, so that backward keeps one carry for each chunk
 /// and runs its steps again. It applies to a scan that sets `keep_every`, and with `checkpoints_scans` to any long one.

@@ -86,7 +86,8 @@ TSCHED_API TensorType body_input_type(const Control& op, std::size_t position, c
   return std::make_shared<const Graph>(remove_dead_nodes(std::move(builder).finish()));
 }
 
-TSCHED_API Graph prune_bodies(const Graph& graph) {
+TSCHED_API Graph prune_bodies(Graph graph) {
+  if (!has_op<Control>(graph)) return remove_dead_nodes(std::move(graph));
   const GraphData& data = data_of(graph);
   std::vector<bool> used(data.entries.size());
   std::map<std::size_t, std::pair<Control, std::vector<bool>>> pruned;

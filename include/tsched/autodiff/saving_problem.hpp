@@ -33,7 +33,8 @@ class SavingProblem {
   /// a value is then charged for its own read, so that saving a mask can beat reading the activation again.
   [[nodiscard]] std::vector<ValueId> inputs(std::size_t id) const {
     const std::size_t node = data_->entries[id].node;
-    std::vector<ValueId> result = data_->nodes[node].inputs;
+    const ValueIds& all = data_->nodes[node].inputs;
+    std::vector<ValueId> result(all.begin(), all.end());
     if (seeded_[node] && !data_->nodes[node].op.is_fusible()) {
       std::erase_if(result, [&](ValueId input) { return !never_saved(data_->base_of(input)); });
     }

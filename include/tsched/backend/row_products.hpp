@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 
@@ -20,17 +21,22 @@ namespace tsched::detail {
 
 /// Writes each linear layer on a single row as a reduction. It reads its weight once either way, and in this form it
 /// shares a kernel with the formulas after it.
-[[nodiscard]] inline Graph expand_row_products(const Graph& graph) {
+[[nodiscard]] inline Graph expand_row_products(Graph graph) {
   const GraphData& data = data_of(graph);
+  const auto is_row_product = [&](const Node& node) {
+    if (node.op.as<op::MatMul>() == nullptr) return false;
+    const Dims& left = data.type(node.inputs[0]).shape;
+    return left.size() == 2 && left[0] == 1 && data.producer(node.inputs[1]).op.as<Transpose>() != nullptr;
+  };
+  if (std::ranges::none_of(data.nodes, is_row_product)) return graph;
   Rebuild rebuild(graph);
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {
     const Node& node = data.nodes[i];
-    const Values operands = rebuild.inputs(i);
-    const bool is_row = node.op.as<op::MatMul>() != nullptr && operands[0].rank() == 2 && operands[0].shape()[0] == 1;
-    if (!is_row || producer_of(operands[1]).op.as<Transpose>() == nullptr) {
+    if (!is_row_product(node)) {
       rebuild.keep(i);
       continue;
     }
+    const Values operands = rebuild.inputs(i);
     const Inheriting inheriting(rebuild.to(), node.origin);
     const TensorType& result = data.type(node.results[0]);
     const Value sums = row_product(operands[0], flipped(operands[1]), node.origin);

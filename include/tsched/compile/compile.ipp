@@ -79,13 +79,8 @@ template <std::invocable<BackendFactory, Options> Action>
   return action(host::backend_factory(), options);
 }
 
-[[nodiscard]] inline bool has_outside_loss(const Graph& graph) {
-  return std::ranges::any_of(data_of(graph).nodes,
-                             [](const Node& node) { return node.op.as<OutsideLoss>() != nullptr; });
-}
-
 TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& given, bool split) {
-  if (split && !has_outside_loss(graph)) fail("compile_split needs a graph with an outside_loss");
+  if (split && !has_op<OutsideLoss>(graph)) fail("compile_split needs a graph with an outside_loss");
   if (split && given.share_arena) fail("a split step keeps values in its arena until backward, and cannot share it");
   return on_device(given, [&](const BackendFactory& backends, const Options& options) {
     return build_on(backends, graph, options, {.split = split});
@@ -97,7 +92,8 @@ TSCHED_API std::shared_ptr<Runtime> build(const Graph& graph, const Options& giv
 TSCHED_API tsched::Function tsched::compile_function(const Graph& graph, const Options& given) {
   return detail::on_device(given, [&](const detail::BackendFactory& backends, const Options& options) {
     return detail::with_memory_to("plan the graph", [&] {
-      detail::Search planner(backends, graph, options, {.split = detail::has_outside_loss(graph), .borrows = true});
+      detail::Search planner(backends, graph, options,
+                             {.split = detail::has_op<detail::OutsideLoss>(graph), .borrows = true});
       return detail::make_function(graph, options, planner);
     });
   });

@@ -17,7 +17,8 @@ namespace tsched::detail {
   c.is_whole_step = false;
   std::vector<Node>& nodes = data_of(graph).nodes;
   for (int i = 0; Node & node : nodes) node.origin.account = i++;
-  Graph copy = form == Form::partitioned ? chain_effects(graph) : functionalize(graph);
+  Graph copy = functionalize(graph);
+  if (form == Form::partitioned) copy = chain_effects(std::move(copy));
   Plan trial = lower_with_bodies(run_stages(std::move(copy), c, form, Form::placed), {}, c);
   autotune_kernels(trial, c);
   for (Node& node : nodes) node.origin.microseconds = 0;

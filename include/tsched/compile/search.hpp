@@ -79,8 +79,7 @@ class Search final : public Planner {
         return false;
       }
     };
-    const bool has_loops =
-        std::ranges::any_of(data_of(graph).nodes, [](const Node& node) { return node.op.as<Control>() != nullptr; });
+    const bool has_loops = has_op<Control>(graph);
     const bool may_copy =
         options_.weight_copies && options_.fuse && !distributes_ && !mode_.split && casts_weights(graph);
     if (may_copy && !options_.memory_budget) attempt({.copies_weights = true});

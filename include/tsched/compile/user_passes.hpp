@@ -25,14 +25,14 @@ namespace tsched::detail {
            data_of(result).nodes.size());
   c.report->passes.push_back(pass.name);
   if (pass.on != Pass::On::source) result = autotune_ops(decompose(std::move(result), c), c);
-  return remove_dead_nodes(result);
+  return remove_dead_nodes(std::move(result));
 }
 
 /// The passes on the source, or those on the joint graph.
 [[nodiscard]] inline Graph run_user_passes(Graph graph, Pass::On on, const Compilation& c) {
   for (const Pass& pass : c.options->passes) {
     if (pass.on != on) continue;
-    if (on == Pass::On::joint) graph = merge_equal_nodes(graph);
+    if (on == Pass::On::joint) graph = merge_equal_nodes(std::move(graph));
     if (pass.measures) graph = measure(std::move(graph), on == Pass::On::joint ? Form::joint : Form::source, c);
     graph = run_user_pass(pass, graph, c);
   }

@@ -32,7 +32,7 @@ class CudaBackend final : public Backend {
     return op.runs_on_cuda() || tuner_.libraries().keeps(op, call, measure());
   }
   [[nodiscard]] Graph specialize(Graph graph) override {
-    return fusions_.allows("row product") ? expand_row_products(graph) : std::move(graph);
+    return fusions_.allows("row product") ? expand_row_products(std::move(graph)) : std::move(graph);
   }
   [[nodiscard]] bool may_fuse(const Kernel& kernel) const override { return tuner_.products().may_fuse(kernel); }
 

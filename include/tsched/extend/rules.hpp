@@ -26,6 +26,8 @@ using Matches = std::map<std::string, int>;
 [[nodiscard]] TSCHED_API std::optional<Values> ask(const Rules& rules, const Op& op, const Call& call,
                                                    Matches& matches);
 
+[[nodiscard]] TSCHED_API bool has_rule_for(const Rules& rules, const Op& op);
+
 /// A rule that must see several nodes at once. It changes the graph, and returns how often it matched.
 using GraphRule = int (*)(Graph&);
 
@@ -56,6 +58,7 @@ class Rules {
  private:
   friend std::optional<Values> detail::ask(const Rules& rules, const detail::Op& op, const Call& call,
                                            detail::Matches& matches);
+  friend bool detail::has_rule_for(const Rules& rules, const detail::Op& op);
   friend void detail::add_graph_rule(Rules& rules, std::string name, detail::GraphRule rule);
   friend bool detail::apply_graph_rules(Graph& graph, const Rules& rules, detail::Matches& matches);
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "tsched/algo/decompose.hpp"
 #include "tsched/extend/rules.hpp"
 #include "tsched/graph/rebuild.hpp"
@@ -44,6 +46,10 @@ TSCHED_API std::optional<Values> ask(const Rules& rules, const Op& op, const Cal
     }
   }
   return std::nullopt;
+}
+
+TSCHED_API bool has_rule_for(const Rules& rules, const Op& op) {
+  return std::ranges::find(rules.entries_, op.type(), &Rules::Entry::type) != rules.entries_.end();
 }
 
 TSCHED_API void add_graph_rule(Rules& rules, std::string name, GraphRule rule) {
@@ -93,8 +99,11 @@ TSCHED_API Graph apply_rules(Graph graph, const Rules& rules, const CallFilter& 
     if (std::optional<Values> results = ask(rules, op, call, matches)) return results;
     return falls_back(op, call) ? op.decompose(call) : std::nullopt;
   };
+  // Making a `Call` costs more than keeping the node, and most types of op have nothing to ask.
   const auto rule = [&](const NodeDag& dag, std::size_t node, Rebuild& rebuild) {
-    return replace(data_of(dag.graph), node, rebuild, expand);
+    const GraphData& data = data_of(dag.graph);
+    const Op& op = data.nodes[node].op;
+    return (op.is_decomposable() || has_rule_for(rules, op)) && replace(data, node, rebuild, expand);
   };
   return algo::decompose<Rebuild>(NodeDag{std::move(graph)}, rule).graph;
 }

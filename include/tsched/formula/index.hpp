@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tsched/core/array.hpp"
+#include "tsched/core/small_vector.hpp"
 #include "tsched/formula/scalar.hpp"
 
 namespace tsched::detail {
@@ -21,7 +22,7 @@ struct LinearForm {
     bool operator==(const Term&) const = default;
   };
   std::int64_t constant = 0;
-  std::vector<Term> terms{};
+  SmallVector<Term, 3> terms{};
   bool operator==(const LinearForm&) const = default;
 };
 
@@ -118,7 +119,7 @@ class IndexAlgebra {
   static void accumulate(LinearForm& sum, const LinearForm& x, std::int64_t factor) {
     sum.constant += factor * x.constant;
     for (const LinearForm::Term term : x.terms) {
-      auto place = std::ranges::lower_bound(sum.terms, term.atom, {}, &LinearForm::Term::atom);
+      auto* place = std::ranges::lower_bound(sum.terms, term.atom, {}, &LinearForm::Term::atom);
       if (place == sum.terms.end() || place->atom != term.atom) place = sum.terms.insert(place, {term.atom, 0});
       place->factor += factor * term.factor;
       if (place->factor == 0) sum.terms.erase(place);

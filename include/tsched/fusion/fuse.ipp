@@ -31,7 +31,8 @@ class Fuser {
           for (const ValueId part : node.inputs) concat_of_[part] = i;
         }
       } else if (const std::optional<Anchor>& anchor = fusion_.anchors[node.results[0]]) {
-        unit.group = Group{node.results, anchor->domain, node.op.is_reduction() ? node.op.reduction().axes : Axes{}};
+        unit.group =
+            Group{{node.results[0]}, anchor->domain, node.op.is_reduction() ? node.op.reduction().axes : Axes{}};
         if (anchor->unrolled > 0) unit.group->axes = pixel_axes;
         for (const Access& access : anchor->accesses) reads.push_back(unit_of(access.value));
       } else {

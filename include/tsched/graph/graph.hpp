@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -38,15 +40,16 @@ struct GraphData : ValueTable {
   [[nodiscard]] const Node& producer(ValueId id) const { return nodes[entries[id].node]; }
   [[nodiscard]] Value value(ValueId id) const { return {*this, id}; }
 
-  [[nodiscard]] Values values(const std::vector<ValueId>& ids) const {
+  [[nodiscard]] Values values(std::span<const ValueId> ids) const {
     Values result;
     result.reserve(ids.size());
     for (const ValueId id : ids) result.push_back(value(id));
     return result;
   }
 
-  [[nodiscard]] std::vector<TensorType> types(const std::vector<ValueId>& ids) const {
+  [[nodiscard]] std::vector<TensorType> types(std::span<const ValueId> ids) const {
     std::vector<TensorType> result;
+    result.reserve(ids.size());
     for (const ValueId id : ids) result.push_back(type(id));
     return result;
   }
@@ -75,7 +78,6 @@ struct GraphData : ValueTable {
   Values append(Op op, const Values& inputs, const std::vector<TensorType>& results, Site site) {
     Node node{std::move(op), {}, {}, {}};
     node.origin = inherited ? *inherited : Origin{.site = site, .op = lasting(node.op.name()), .region = open_region};
-    node.inputs.reserve(inputs.size());
     for (const Value& input : inputs) {
       if (&input.graph() != graph) fail(node.origin, ": its inputs belong to different graphs");
       node.inputs.push_back(input.id());
@@ -91,7 +93,12 @@ struct GraphData : ValueTable {
   /// Reads the input or state of that key. Asking again gives the same value, which is how weights are shared.
   template <Operation Read>
   Value declare(Read read, const TensorType& declared, Site site) {
-    const auto [entry, added] = named.try_emplace(title_of(read), nodes.size());
+    std::string title = title_of(read);
+    return declare(std::move(title), std::move(read), declared, site);
+  }
+
+  Value declare(std::string title, Op read, const TensorType& declared, Site site) {
+    const auto [entry, added] = named.try_emplace(std::move(title), nodes.size());
     if (added) return add(std::move(read), {}, {declared}, site)[0];
     const Node& first = nodes[entry->second];
     if (type(first.results[0]) != declared) {
@@ -102,10 +109,16 @@ struct GraphData : ValueTable {
 
   template <Operation Write>
   void define(Write write, Value x, Site site) {
-    const std::string key = title_of(write);
-    if (named.contains(key)) fail(key, " at ", site, " repeats the one at ", nodes[named[key]].origin.site);
+    std::string title = title_of(write);
+    define(std::move(title), std::move(write), x, site);
+  }
+
+  void define(std::string title, Op write, Value x, Site site) {
+    const auto next = named.lower_bound(title);
+    if (next != named.end() && next->first == title)
+      fail(title, " at ", site, " repeats the one at ", nodes[next->second].origin.site);
     add(std::move(write), {x}, {}, site);
-    named[key] = nodes.size() - 1;
+    named.emplace_hint(next, std::move(title), nodes.size() - 1);
   }
 
   /// The value that a chain of views reads.
@@ -174,6 +187,11 @@ inline const GraphData& data_of(const Graph& graph) {
 inline GraphData& data_of(Graph& graph) { return const_cast<GraphData&>(data_of(std::as_const(graph))); }
 
 [[nodiscard]] inline const Node& producer_of(Value x) { return data_of(x.graph()).producer(x.id()); }
+
+template <Operation T>
+[[nodiscard]] bool has_op(const Graph& graph) {
+  return std::ranges::any_of(data_of(graph).nodes, [](const Node& node) { return node.op.as<T>() != nullptr; });
+}
 
 /// Refuses a node's operands. Inside a gradient or a decomposition, it names the user's line and not ours.
 template <Printable... Parts>

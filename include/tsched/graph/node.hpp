@@ -6,8 +6,8 @@
 #include <set>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "tsched/core/small_vector.hpp"
 #include "tsched/graph/boundary.hpp"
 #include "tsched/graph/op.hpp"
 
@@ -51,10 +51,13 @@ struct Origin {
   friend std::string to_string(const Origin& origin) { return cat(origin.op, " at ", origin.site); }
 };
 
+/// Every pass copies every node, and few nodes have more inputs or results than this.
+using ValueIds = SmallVector<ValueId, 3>;
+
 struct Node {
   Op op;
-  std::vector<ValueId> inputs;
-  std::vector<ValueId> results;
+  ValueIds inputs;
+  ValueIds results;
   Origin origin;
 
   [[nodiscard]] bool is_source() const {

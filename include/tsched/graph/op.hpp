@@ -302,8 +302,9 @@ class Op {
   [[nodiscard]] bool is_differentiable() const { return can_->gradient != nullptr; }
   [[nodiscard]] Values gradient(const Backward& backward) const { return can_->gradient(self_.get(), backward); }
 
+  [[nodiscard]] bool is_decomposable() const { return can_->decompose != nullptr; }
   [[nodiscard]] std::optional<Values> decompose(const Call& call) const {
-    return can_->decompose != nullptr ? can_->decompose(self_.get(), call) : std::nullopt;
+    return is_decomposable() ? can_->decompose(self_.get(), call) : std::nullopt;
   }
 
   [[nodiscard]] double flops(const std::vector<TensorType>& inputs, const TensorType& result) const {

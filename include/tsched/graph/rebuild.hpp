@@ -27,10 +27,10 @@ struct NodeDag {
 /// Adds an op from another graph. A rule may have declared the same state already, and it must stay one node.
 inline Values add_again(GraphData& data, const Op& op, const Values& inputs, const std::vector<TensorType>& types,
                         Site site) {
-  if (const auto* read = op.as<ReadInput>()) return {data.declare(*read, types[0], site)};
-  if (const auto* read = op.as<ReadState>()) return {data.declare(*read, types[0], site)};
+  if (const auto* read = op.as<ReadInput>()) return {data.declare(title_of(*read), op, types[0], site)};
+  if (const auto* read = op.as<ReadState>()) return {data.declare(title_of(*read), op, types[0], site)};
   if (const auto* write = op.as<WriteState>()) {
-    data.define(*write, inputs[0], site);
+    data.define(title_of(*write), op, inputs[0], site);
     return {};
   }
   return data.add(op, inputs, types, site);
@@ -62,6 +62,7 @@ class Rebuild {
 
   [[nodiscard]] Values inputs(std::size_t node) const {
     Values values;
+    values.reserve(from_->nodes[node].inputs.size());
     for (const ValueId input : from_->nodes[node].inputs) values.push_back(mapped_[input]);
     return values;
   }

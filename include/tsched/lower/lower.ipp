@@ -104,7 +104,7 @@ class Lowering {
   /// Takes out of the arena the buffers that an op wants never reused, or wants on the host.
   void expose_kept_buffers(const Node& node) {
     const Traits traits = node.op.traits();
-    const auto keep = [&](const std::vector<ValueId>& ids, Positions which, External::Kind kind) {
+    const auto keep = [&](const ValueIds& ids, Positions which, External::Kind kind) {
       for (std::size_t i = 0; i < ids.size(); ++i) {
         const ValueId base = data_->base_of(ids[i]);
         if (which.contains(i) && !buffers()[store(base)].external) expose(kind, cat("kept ", kept_++), base);

@@ -127,7 +127,7 @@ class JobMaker {
     job.kernel.provenance = provenance_.of_library(index);
     job.kernel.input_count = own_inputs(*data_, node);
     for (const bool written : {false, true}) {
-      const std::vector<ValueId>& ids = written ? node.results : node.inputs;
+      const ValueIds& ids = written ? node.results : node.inputs;
       for (std::size_t i = 0; i < ids.size(); ++i) {
         const Access access = viewed(*data_, ids[i]);
         job.use(storage_[access.value]->buffer, written);

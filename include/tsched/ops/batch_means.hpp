@@ -125,7 +125,7 @@ class BatchMeans {
 
   /// Whether the value is a term, or linear in others, which are then marked.
   bool take_apart(ValueId id) {
-    const std::vector<ValueId>& inputs = data_->producer(id).inputs;
+    const ValueIds& inputs = data_->producer(id).inputs;
     const auto mark = [&](ValueId input, bool times_variable) {
       facts_[input].path = std::max(facts_[input].path, times_variable ? Path::times_variable : facts_[id].path);
     };
@@ -161,7 +161,7 @@ class BatchMeans {
 
   /// Takes `total / count` and `total * (1 / count)`. The two may as well both be means.
   bool take_quotient(ValueId id) {
-    const std::vector<ValueId>& inputs = data_->producer(id).inputs;
+    const ValueIds& inputs = data_->producer(id).inputs;
     const auto take = [&](ValueId total, ValueId divisor) {
       const Value count = count_under(divisor);
       if (!count || data_->type(divisor).count() != 1 ||
@@ -173,7 +173,7 @@ class BatchMeans {
     };
     if (is<Divide>(id)) return take(inputs[0], inputs[1]);
     for (std::size_t i = 0; is<Multiply>(id) && i < 2; ++i) {
-      const std::vector<ValueId>& parts = data_->producer(inputs[i]).inputs;
+      const ValueIds& parts = data_->producer(inputs[i]).inputs;
       if (!is<Divide>(inputs[i]) || !is_constant(parts[0]) || !take(inputs[1 - i], parts[1])) continue;
       facts_[inputs[i]].path = Path::times_variable;
       return true;
@@ -200,7 +200,7 @@ class BatchMeans {
 
   /// The one of a node's last two inputs that is no constant, unless it divides the other.
   [[nodiscard]] std::optional<ValueId> beside_constant(ValueId id) const {
-    const std::vector<ValueId>& inputs = data_->producer(id).inputs;
+    const ValueIds& inputs = data_->producer(id).inputs;
     const ValueId first = inputs[inputs.size() - 2];
     if (is_constant(inputs.back())) return first;
     return is_constant(first) && !is<Divide>(id) ? std::optional(inputs.back()) : std::nullopt;

@@ -110,7 +110,7 @@ class ChunkPlan {
   void drop_narrow_ends() {
     std::vector<bool> is_needed = is_head_;
     for (std::size_t i = cuts_.size(); i-- > 0;) {
-      const std::vector<ValueId>& inputs = data_->nodes[i].inputs;
+      const ValueIds& inputs = data_->nodes[i].inputs;
       if (!is_needed[i] && std::ranges::none_of(inputs, [&](ValueId id) { return is_wide_part(id); })) cuts_[i].reset();
       for (std::size_t k = 0; k < inputs.size() && cuts_[i]; ++k) {
         if (!reads_joined(i, k)) is_needed[data_->entries[inputs[k]].node] = true;

@@ -28,7 +28,7 @@ class WeightCopier {
     for (std::size_t i = 0; i < data_->nodes.size(); ++i) {
       const Node& node = data_->nodes[i];
       if (!node.op.has_formula() || stored[node.results[0]] != Stored::operand) continue;
-      const std::vector<ValueId> parts = parts_of(node);
+      const ValueIds& parts = parts_of(node);
       const auto is_free = [&](ValueId part) { return is_narrowed_weight(part) && !taken.contains(source_of(part)); };
       if (!is_for_keeping(node) || parts.size() > most_parts || !std::ranges::all_of(parts, is_free)) continue;
       for (const ValueId part : parts) taken.insert(source_of(part));
@@ -79,7 +79,7 @@ class WeightCopier {
   /// So few that one kernel makes the copy, with no memory of its own.
   static constexpr std::size_t most_parts = 8;
 
-  [[nodiscard]] static std::vector<ValueId> parts_of(const Node& node) {
+  [[nodiscard]] static const ValueIds& parts_of(const Node& node) {
     const auto* padded = node.op.as<Pad>();
     return node.op.as<Concat>() != nullptr || (padded != nullptr && padded->before == 0) ? node.inputs : node.results;
   }

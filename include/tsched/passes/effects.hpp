@@ -11,7 +11,7 @@
 namespace tsched::detail {
 
 /// Adds the tokens. Afterwards each op with a side effect is tagged `must_save`, so that it runs once.
-[[nodiscard]] TSCHED_API Graph chain_effects(const Graph& graph);
+[[nodiscard]] TSCHED_API Graph chain_effects(Graph graph);
 
 /// How many of a node's inputs are the op's own, in a graph whose effects are chained.
 [[nodiscard]] TSCHED_API std::size_t own_inputs(const GraphData& data, const Node& node);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -10,8 +11,9 @@
 
 namespace tsched::detail {
 
-TSCHED_API Graph chain_effects(const Graph& graph) {
+TSCHED_API Graph chain_effects(Graph graph) {
   const GraphData& data = data_of(graph);
+  if (std::ranges::none_of(data.nodes, [](const Node& node) { return node.op.has_side_effect(); })) return graph;
   Rebuild rebuild(graph);
   std::map<std::string_view, Value> tokens;
   for (std::size_t i = 0; i < data.nodes.size(); ++i) {

@@ -74,7 +74,7 @@ class DenseBlocks {
           node.origin.policy != Policy::automatic) {
         continue;
       }
-      const std::vector<ValueId>& all = node.inputs;
+      const std::vector<ValueId> all(node.inputs.begin(), node.inputs.end());
       std::vector<ValueId>& parts = parts_[node.results[0]] = all;
       if (const auto head = known.find({all.begin(), all.end() - 1}); head != known.end()) {
         parts = {head->second, all.back()};

@@ -48,9 +48,9 @@ TSCHED_API Graph rewrite(Graph graph, const Rules& rules, Matches& matches, bool
   graph = apply_rules(shield_gradient_targets(std::move(graph)), rules, expands, matches);
   if (!fuses) return graph;
   // Rules on the whole graph count a value's readers, and the rules above leave what they replace behind.
-  graph = remove_dead_nodes(graph);
+  graph = remove_dead_nodes(std::move(graph));
   if (!apply_graph_rules(graph, rules, matches)) return graph;
-  return apply_rules(remove_dead_nodes(graph), rules, expands, matches);
+  return apply_rules(remove_dead_nodes(std::move(graph)), rules, expands, matches);
 }
 
 }  // namespace tsched::detail

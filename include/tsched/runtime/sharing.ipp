@@ -66,6 +66,7 @@ TSCHED_API Graph with_own_slots(const Graph& graph, const StateStore& store) {
         renamed[slot] = std::string(slot).insert(slot.find('.', optimizer_prefix.size()), "_" + read->recipe->name);
     }
   }
+  if (renamed.empty()) return functionalize(graph);
   const auto own = [&](const std::string& key) { return renamed.contains(key) ? renamed[key] : key; };
   return transform(functionalize(graph), [&](const NodeView& node, const Call& call) -> std::optional<Values> {
     if (const auto* mark = node.op.as<Accumulated>())
