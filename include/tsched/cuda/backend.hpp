@@ -40,60 +40,65 @@ class CudaBackend final : public Backend {
     const OnDevice current(queue_->device());
     warm_up_.wait();
     const bool always = tuner_.products().always_fuses();
+    std::vector<const Kernel*> kernels;
+    // For each kernel, its choice and the sign of its time.
+    std::vector<std::pair<std::size_t, double>> terms;
+    for (std::size_t i = 0; i < choices.size(); ++i) {
+      for (const Kernel& kernel : choices[i].together) kernels.push_back(&kernel);
+      terms.resize(kernels.size(), {i, 1});
+      if (always) continue;
+      for (const Kernel& kernel : choices[i].apart) kernels.push_back(&kernel);
+      terms.resize(kernels.size(), {i, -1});
+    }
     Tuner::Problems problems;
-    // Each choice's kernels, with the sign of their times.
-    std::vector<std::vector<std::pair<const Tuner::Problem*, double>>> terms;
-    for (const Alternatives& choice : choices) {
-      auto& own = terms.emplace_back();
-      for (const Kernel& kernel : choice.together)
-        own.emplace_back(&tuner_.add(problems, kernel, Tuner::Goal::time), 1);
-      for (std::size_t i = 0; i < choice.apart.size() && !always; ++i)
-        own.emplace_back(&tuner_.add(problems, choice.apart[i], Tuner::Goal::time), -1);
-    }
+    const std::vector<const Tuner::Problem*> problem_of = tuner_.add(problems, kernels, Tuner::Goal::time);
     tuner_.solve(problems);
-    std::vector<bool> answers;
-    for (const auto& own : terms) {
-      double loss = 0;
-      for (const auto& [problem, sign] : own)
-        loss += problem->known ? sign * (problem->known->microseconds - problem->known->interference) : HUGE_VAL;
-      answers.push_back(slowest_of_ranks(loss) < (always ? HUGE_VAL : 0));
+
+    std::vector<double> losses(choices.size());
+    for (std::size_t k = 0; k < kernels.size(); ++k) {
+      const auto [choice, sign] = terms[k];
+      const std::optional<Choice>& known = problem_of[k]->known;
+      losses[choice] += known ? sign * (known->microseconds - known->interference) : HUGE_VAL;
     }
+    std::vector<bool> answers;
+    for (const double loss : losses) answers.push_back(slowest_of_ranks(loss) < (always ? HUGE_VAL : 0));
     return answers;
   }
 
   [[nodiscard]] std::vector<KernelChoice> choose(const std::vector<Kernel>& kernels) override {
     const OnDevice current(queue_->device());
     warm_up_.wait();
-    Tuner::Problems problems;
-    std::vector<const Tuner::Problem*> problem_of;
+    const auto is_tuned = [](const Kernel& kernel) { return !kernel.is_users() && kernel.bodies.empty(); };
+    std::vector<const Kernel*> tuned;
     for (const Kernel& kernel : kernels) {
       if (!kernel.bodies.empty() && !control_) {
         control_ = tuner_.load(std::string(loop_control_source));
         loop_control_ = control_->kernel("loop_control");
       }
-      problem_of.push_back(
-          kernel.is_users() || !kernel.bodies.empty() ? nullptr : &tuner_.add(problems, kernel, Tuner::Goal::best));
+      if (is_tuned(kernel)) tuned.push_back(&kernel);
     }
+    Tuner::Problems problems;
+    const std::vector<const Tuner::Problem*> problem_of = tuner_.add(problems, tuned, Tuner::Goal::best);
     tuner_.solve(problems);
 
     candidates_.clear();
     WarmUpMemory scratch;
     std::vector<KernelChoice> choices;
-    for (const Tuner::Problem* problem : problem_of) {
-      if (problem == nullptr) {
-        const Kernel& kernel = kernels[choices.size()];
+    for (std::size_t next = 0; const Kernel& kernel : kernels) {
+      if (!is_tuned(kernel)) {
         auto [choice, candidate] =
             kernel.is_users() ? adopt(kernel, scratch, stream_.get()) : std::pair<KernelChoice, Candidate>{};
         choices.push_back(std::move(choice));
         candidates_.push_back(std::move(candidate));
         continue;
       }
+      const Tuner::Problem* problem = problem_of[next++];
       const double time = problem->known->microseconds;
       choices.push_back({problem->chosen.method, time, share_of(problem->kernel, time), problem->chosen.workspace});
       // cuBLASLt does not promise to read an epilogue's operands before it writes.
       choices.back().works_in_place =
           problem->kernel.regions.empty() || vendor_of(problem->chosen.method) == Vendor::generated;
-      choices.back().fallbacks = tuner_.libraries().fallbacks_of(kernels[choices.size() - 1]);
+      choices.back().fallbacks = tuner_.libraries().fallbacks_of(kernel);
       candidates_.push_back(problem->chosen);
       for (const Generated& way : problem->ways) {
         if (way.method == problem->chosen.method) choices.back().source = way.source;

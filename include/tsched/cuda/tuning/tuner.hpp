@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <concepts>
 #include <iterator>
 #include <map>
@@ -11,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "tsched/core/parallel.hpp"
 #include "tsched/cuda/attention/generate.hpp"
 #include "tsched/cuda/nvtx.hpp"
 #include "tsched/cuda/product/routes.hpp"
@@ -73,27 +75,27 @@ class Tuner {
     return module;
   }
 
-  Problem& add(Problems& problems, const Kernel& kernel, Goal goal) {
-    const bool is_draft = goal != Goal::best && (!kernel.op || kernel.regions.empty());
-    const auto [entry, added] = problems.try_emplace(key_of(kernel) + (is_draft ? " draft" : ""));
-    Problem& problem = entry->second;
-    if (added) problem = {.kernel = kernel, .is_draft = is_draft, .known = cache_.find(entry->first)};
-    const bool was_known = problem.known.has_value();
-    if (added && was_known && !problem.known->cubin.empty()) {
-      problem.ways = ways_of(problem, problem.known->method);
-      if (problem.ways.empty() || checksum(problem.ways[0].source) != problem.known->source_hash)
-        problem.known.reset();
-    }
-    const bool is_first_launch = goal != Goal::time && !std::exchange(problem.is_launched, true);
-    if (is_first_launch && problem.known && !on_behalf_of(kernel, [&] { return restore(problem); }))
-      problem.known.reset();
-    if (problem.known || !(added || was_known)) return problem;
+  /// Gives each kernel's problem. Sources are written and the cache is read on all cores, since neither needs the GPU.
+  std::vector<const Problem*> add(Problems& problems, const std::vector<const Kernel*>& kernels, Goal goal) {
+    const auto is_draft = [&](const Kernel& kernel) {
+      return goal != Goal::best && (!kernel.op || kernel.regions.empty());
+    };
+    std::vector<std::string> keys(kernels.size());
+    in_parallel(keys.size(),
+                [&](std::size_t i) { keys[i] = key_of(*kernels[i]) + (is_draft(*kernels[i]) ? " draft" : ""); });
 
-    problem.ways = ways_of(problem);
-    if (!kernel.op || kernel.regions.empty()) return problem;
-    for (const KernelPart& part : kernel_parts(kernel))
-      problem.parts.push_back(&add(problems, part.kernel, Goal::draft));
-    return problem;
+    std::vector<Problem*> all;
+    std::vector<Problems::value_type*> added;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const auto [entry, is_new] = problems.try_emplace(std::move(keys[i]));
+      all.push_back(&entry->second);
+      if (!is_new) continue;
+      entry->second = {.kernel = *kernels[i], .is_draft = is_draft(*kernels[i])};
+      added.push_back(&*entry);
+    }
+    in_parallel(added.size(), [&](std::size_t i) { look_up(added[i]->first, added[i]->second); });
+    for (Problem* problem : all) prepare(problems, *problem, goal);
+    return {all.begin(), all.end()};
   }
 
   /// Our own kernels compile on the other cores while the libraries' are timed. A kernel's parts come before it.
@@ -125,7 +127,30 @@ class Tuner {
   }
 
  private:
-  /// A fused kernel's cache key is the source of its first tiling. `add` checks the cached winner's source.
+  /// Finds the cached choice, or else writes every source of ours that is to be tried.
+  void look_up(const std::string& key, Problem& problem) const {
+    problem.known = cache_.find(key);
+    if (problem.known && !problem.known->cubin.empty()) {
+      problem.ways = ways_of(problem, problem.known->method);
+      if (problem.ways.empty() || checksum(problem.ways[0].source) != problem.known->source_hash) problem.known.reset();
+    }
+    if (!problem.known) problem.ways = ways_of(problem);
+  }
+
+  /// Loads a cached choice that will be launched. A product with a region that is still to be timed needs its parts.
+  void prepare(Problems& problems, Problem& problem, Goal goal) {
+    const Kernel& kernel = problem.kernel;
+    const bool is_first_launch = goal != Goal::time && !std::exchange(problem.is_launched, true);
+    if (is_first_launch && problem.known && !on_behalf_of(kernel, [&] { return restore(problem); })) {
+      problem.known.reset();
+      problem.ways = ways_of(problem);
+    }
+    if (problem.known || !kernel.op || kernel.regions.empty() || !problem.parts.empty()) return;
+    const std::array<KernelPart, 2> parts = kernel_parts(kernel);
+    problem.parts = add(problems, {&parts[0].kernel, &parts[1].kernel}, Goal::draft);
+  }
+
+  /// A fused kernel's cache key is the source of its first tiling. `look_up` checks the cached winner's source.
   [[nodiscard]] std::string key_of(const Kernel& kernel) const {
     if (!kernel.op) return generate(kernel, target_, tuning_.effort, 1)[0].source;
     if (generates_attention(kernel)) return Libraries::key_of(kernel) + (products_.is_forced() ? " ours" : " either");
