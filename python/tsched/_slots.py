@@ -1,5 +1,6 @@
 """The optimizer's tensors and the sums of gradients, as one program needs them."""
 
+import itertools
 import operator
 import weakref
 from collections.abc import Sequence
@@ -11,8 +12,6 @@ from ._capture import is_capturing
 from ._shards import Shards
 from ._store import has_strides, is_adoptable
 from ._update import Update
-
-_MISSING: Any = object()
 
 
 class Slot(NamedTuple):
@@ -29,21 +28,45 @@ class Slots:
     def __init__(self, slots: list[Slot], update: Update, on_cpu: bool = False) -> None:
         self.slots, self._update, self._on_cpu = slots, update, on_cpu
         self._checked: list[weakref.ref[torch.Tensor]] | None = None
+        self._inputs: list[int] = []
+        self._keys: list[str] = []
+        self._places: list[int] = []
+        """Of each slot's parameter, among the keys of the optimizer's state and then of the sums."""
 
     def find(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Makes those that are missing, and replaces those in another layout."""
-        sums, state = self._update.sums, self._update.optimizer.state
-        found = [
-            (sums if key == "grad" else state)[tensors[i]].get(key, _MISSING)
+        found = self._unchanged(tensors)
+        if found is not None:
+            return found
+        found = [self._fitted(slot, tensors[slot.input]) for slot in self.slots]
+        state, sums = self._update.optimizer.state, self._update.sums
+        in_state = {x: i for i, x in enumerate(state)}
+        in_sums = {x: i for i, x in enumerate(sums, len(state))}
+        self._inputs = [slot.input for slot in self.slots]
+        self._keys = [slot.key for slot in self.slots]
+        self._places = [
+            (in_sums if key == "grad" else in_state)[tensors[i]]
             for i, key, _, _ in self.slots
         ]
-        checked = self._checked
-        if checked is None or not all(
-            map(operator.is_, found, map(weakref.ref.__call__, checked))
-        ):
-            found = [self._fitted(slot, tensors[slot.input]) for slot in self.slots]
-            self._checked = [weakref.ref(tensor) for tensor in found]
+        self._checked = [weakref.ref(tensor) for tensor in found]
         return found
+
+    def _unchanged(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor] | None:
+        """Those of the last call, if they are still there. It goes by places, since hashing a tensor runs Python."""
+        state, sums = self._update.optimizer.state, self._update.sums
+        owners, entries = [*state, *sums], [*state.values(), *sums.values()]
+        if self._checked is None or max(self._places, default=-1) >= len(owners):
+            return None
+        found: list[Any] = list(
+            map(dict.get, map(entries.__getitem__, self._places), self._keys)
+        )
+        parameters = map(tensors.__getitem__, self._inputs)
+        is_same = (
+            all(map(operator.is_, map(owners.__getitem__, self._places), parameters))
+            and all(map(operator.is_, found, map(weakref.ref.__call__, self._checked)))
+            and not any(map(operator.is_, found, itertools.repeat(None)))
+        )
+        return found if is_same else None
 
     def hand_over(self, tensors: Sequence[torch.Tensor], shards: Shards) -> None:
         """Shards those that are new, gathered or loaded."""
