@@ -68,6 +68,16 @@ TEST_CASE("a small slice that a library reads in backward is saved as a copy, un
   }
 }
 
+TEST_CASE("a convolution's padded groups are not saved") {
+  ts::Graph g;
+  const Value x = input(g, "x", {2, 6, 6, 72}, DType::bf16);
+  const Value filter = input(g, "filter", {72, 3, 3, 24}, DType::bf16);
+  const ts::Program program = with_gradients(conv2d(sin(x), filter, {}, {.groups = 3}), {filter});
+  CHECK(program.report().rules.contains("pad groups"));
+  CHECK(saved(program).find("[2, 6, 6, 72]") != std::string::npos);
+  CHECK(saved(program).find("[2, 6, 6, 3, 32]") == std::string::npos);
+}
+
 TEST_CASE("tags decide whether products are run again") {
   for (const Policy policy :
        {Policy::must_recompute, Policy::prefer_recompute, Policy::must_save, Policy::prefer_save, Policy::automatic}) {

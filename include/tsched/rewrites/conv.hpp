@@ -3,6 +3,7 @@
 #include <bit>
 #include <optional>
 
+#include "tsched/ops/api/gradient.hpp"
 #include "tsched/ops/conv/depthwise.hpp"
 #include "tsched/ops/conv/statistics.hpp"
 #include "tsched/ops/layout.hpp"
@@ -84,7 +85,9 @@ inline constexpr int channel_multiple = 8;
   };
   const Dims in = call.inputs[0].shape();
   const Dims out = call.results[0].shape;
-  const Value x = pad(reshape(call.inputs[0], with_channels(in, {groups, width})), 4, 0, padded - width);
+  // Saving the padded images for backward would take more memory than the model itself asks for.
+  const Value x = tag(pad(reshape(call.inputs[0], with_channels(in, {groups, width})), 4, 0, padded - width),
+                      Policy::prefer_recompute);
   Value w = reshape(call.inputs[1], {groups, width, filter[1], filter[2], width});
   for (const int axis : {1, 4}) w = pad(w, axis, 0, padded - width);
   const Values operands{reshape(x, with_channels(in, {groups * padded})),
