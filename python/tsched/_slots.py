@@ -57,15 +57,17 @@ class Slots:
         owners, entries = [*state, *sums], [*state.values(), *sums.values()]
         if self._checked is None or max(self._places, default=-1) >= len(owners):
             return None
+        parameters = map(tensors.__getitem__, self._inputs)
+        if not all(
+            map(operator.is_, map(owners.__getitem__, self._places), parameters)
+        ):
+            return None
         found: list[Any] = list(
             map(dict.get, map(entries.__getitem__, self._places), self._keys)
         )
-        parameters = map(tensors.__getitem__, self._inputs)
-        is_same = (
-            all(map(operator.is_, map(owners.__getitem__, self._places), parameters))
-            and all(map(operator.is_, found, map(weakref.ref.__call__, self._checked)))
-            and not any(map(operator.is_, found, itertools.repeat(None)))
-        )
+        is_same = all(
+            map(operator.is_, found, map(weakref.ref.__call__, self._checked))
+        ) and not any(map(operator.is_, found, itertools.repeat(None)))
         return found if is_same else None
 
     def hand_over(self, tensors: Sequence[torch.Tensor], shards: Shards) -> None:

@@ -102,6 +102,18 @@ TEST_CASE("formulas that treat all heads alike are applied to q, k and v as one"
   // One differs between heads, and backward reads the other's input.
   CHECK(!widened([](Value x) { return x * angles(x, x.type().sizes()[2]); }));
   CHECK(!widened([](Value x) { return sin(x); }));
+  // Few columns change, and the tags differ.
+  CHECK(!widened([](Value x) { return x.shape()[2] == 16 ? x : x * 0.5; }));
+  CHECK(!widened([&](Value x) {
+    return tag(rotated(x), x.shape()[2] == 16 ? ts::Policy::must_save : ts::Policy::must_recompute);
+  }));
+}
+
+TEST_CASE("a gate on one token of each sequence is not applied to both halves of its product") {
+  ts::Graph g;
+  const Value both = linear(input(g, "x", {16, 1, 8}, DType::bf16), input(g, "up", {8192, 8}, DType::bf16));
+  output(linear(silu(slice(both, 2, 0, 4096)) * slice(both, 2, 4096, 8192), input(g, "down", {8, 4096}, DType::bf16)));
+  CHECK(!ts::simulate(g, {}, 1).rules.contains("widen formulas"));
 }
 
 TEST_CASE("a product that only its epilogue reads takes no memory in a GPU's plan") {

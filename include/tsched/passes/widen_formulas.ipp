@@ -90,13 +90,16 @@ class FormulaWidener {
     }
     std::ranges::sort(fork.branches, {}, [&](const Branch& branch) { return begin_of(branch); });
     std::int64_t end = 0;
+    std::int64_t changed = 0;
+    std::set<ValueId> lasts;
     for (const Branch& branch : fork.branches) {
-      if (begin_of(branch) != end || data_->entries[branch.last].node > fork.first_reader) return std::nullopt;
+      const bool is_in_time = data_->entries[branch.last].node < fork.first_reader;
+      if (begin_of(branch) != end || !is_in_time || !lasts.insert(branch.last).second) return std::nullopt;
       end += columns_of(branch.slice);
+      changed += branch.last == branch.slice ? 0 : columns_of(branch.slice);
     }
-    const auto is_plain = [](const Branch& branch) { return branch.last == branch.slice; };
-    return end == columns_of(whole) && !std::ranges::all_of(fork.branches, is_plain) ? std::optional(fork)
-                                                                                     : std::nullopt;
+    // Where the result is no epilogue, the plain slices are copied for nothing.
+    return end == columns_of(whole) && 2 * changed >= end ? std::optional(fork) : std::nullopt;
   }
 
   /// Whether the slice leads to one value, of which libraries read views, and to nothing else.
@@ -110,7 +113,10 @@ class FormulaWidener {
         const Node& node = data_->nodes[reader];
         if (node.is_effect() || node.op.is_reduction() || node.op.has_launch()) return false;
         if (node.op.is_fusible()) {
-          if (!node.op.is_view() && node.origin.phase != data_->producer(branch.slice).origin.phase) return false;
+          // The joined value is saved or recomputed as one, so no branch may ask for its own way.
+          const bool is_ordinary = node.origin.phase == data_->producer(branch.slice).origin.phase &&
+                                   node.origin.policy == Policy::automatic;
+          if (!node.op.is_view() && !is_ordinary) return false;
           pending.push_back(node.results[0]);
           continue;
         }
