@@ -47,7 +47,8 @@ inline constexpr std::int64_t least_assembled_bytes = 64 << 10;
 }
 
 /// By ValueId, the slices that are worth saving as copies: libraries read them in backward, which needs nothing else of
-/// the far larger value under them. So it is with v, where q and k of the same projection are rotated.
+/// the far larger value under them. So it is with v, where q and k of the same projection are rotated and
+/// `widen_formulas` does not apply.
 [[nodiscard]] inline std::vector<bool> slices_to_save(const GraphData& data) {
   constexpr std::int64_t least_bytes = 1 << 20;
   const std::vector<Stored> stored = stored_values(data);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include "tsched/core/linkage.hpp"
 #include "tsched/graph/graph.hpp"
 
@@ -10,6 +8,6 @@ namespace tsched::detail {
 /// Where slices of a 16-bit product's columns go through formulas that treat all heads alike, and then to libraries,
 /// applies those formulas to the whole product and slices the result. So rotary positions on q and k are one epilogue
 /// of the product that gives q, k and v. Returns how many products it changed.
-TSCHED_API int widen_formulas(Graph& graph, std::int64_t least_elements = 1 << 16);
+TSCHED_API int widen_formulas(Graph& graph);
 
 }  // namespace tsched::detail

@@ -22,10 +22,10 @@ class FormulaWidener {
   explicit FormulaWidener(const Graph& graph) : graph_(&graph), data_(&data_of(graph)), readers_(readers_in(*data_)) {}
 
   /// Leaves the graph as it is unless some product suits.
-  int run(Graph& result, std::int64_t least_elements) const {
+  int run(Graph& result) const {
     std::vector<Fork> forks;
     for (ValueId id = 0; id < readers_.size(); ++id) {
-      if (std::optional<Fork> fork = fork_at(id, least_elements)) forks.push_back(std::move(*fork));
+      if (std::optional<Fork> fork = fork_at(id)) forks.push_back(std::move(*fork));
     }
     if (forks.empty()) return 0;
     std::multimap<std::size_t, const Fork*> due;
@@ -40,6 +40,8 @@ class FormulaWidener {
   }
 
  private:
+  /// A smaller product gets no epilogue.
+  static constexpr std::int64_t least_elements = 1 << 16;
   /// Every branch's formula runs on all columns, so there must be few, and short ones.
   static constexpr std::size_t most_branches = 4;
   static constexpr std::size_t most_values = 64;
@@ -71,7 +73,7 @@ class FormulaWidener {
     return is_matrix_product(*data_, node.op.as<Add>() ? data_->producer(data_->base_of(node.inputs[0])) : node);
   }
 
-  [[nodiscard]] std::optional<Fork> fork_at(ValueId whole, std::int64_t least_elements) const {
+  [[nodiscard]] std::optional<Fork> fork_at(ValueId whole) const {
     const TensorType& type = data_->type(whole);
     const auto cuts_columns = [&](std::size_t reader) {
       const auto* cut = data_->nodes[reader].op.as<Slice>();
@@ -224,8 +226,6 @@ class FormulaWidener {
   std::vector<std::vector<std::size_t>> readers_;
 };
 
-TSCHED_API int widen_formulas(Graph& graph, std::int64_t least_elements) {
-  return FormulaWidener(graph).run(graph, least_elements);
-}
+TSCHED_API int widen_formulas(Graph& graph) { return FormulaWidener(graph).run(graph); }
 
 }  // namespace tsched::detail
