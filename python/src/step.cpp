@@ -112,6 +112,7 @@ class StepProgram {
   [[nodiscard]] bool is_random() const { return is_random_; }
   [[nodiscard]] Report report() const { return program_.report(); }
   void profile() { program_.profile(); }
+  void wait() { program_.wait(); }
 
   void run(const std::vector<nb::object>& tensors, std::uintptr_t stream) {
     if (tensors.size() != inputs_.size() + results_.size())
@@ -189,7 +190,7 @@ void bind_step(nb::module_& core) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<UpdateRule>(core, "UpdateRule")
       .def(nb::init<std::size_t, std::set<std::string>, std::size_t, std::optional<std::size_t>, bool, bool, bool>(),
-           "input"_a, "slots"_a, "group"_a, "own"_a.none(), "maximize"_a, "nesterov"_a, "decoupled"_a);
+           "input"_a, "slots"_a, "group"_a, "undampened"_a.none(), "maximize"_a, "nesterov"_a, "decoupled"_a);
   nb::class_<StepRecipe>(core, "StepRecipe")
       .def("__init__", &init_recipe, "names"_a, "parameters"_a, "loss"_a, "rules"_a, "settings_name"_a, "settings"_a,
            "accumulate"_a, "clip_norm"_a.none(), "scales_loss"_a);
@@ -209,6 +210,7 @@ void bind_step(nb::module_& core) {
       .def_prop_ro("results", &StepProgram::results, nb::rv_policy::copy)
       .def_prop_ro("is_random", &StepProgram::is_random)
       .def("run", &StepProgram::run, "tensors"_a, "stream"_a)
+      .def("wait", &StepProgram::wait, Unlocked())
       .def("profile", &StepProgram::profile, Unlocked())
       .def("report", &StepProgram::report, Unlocked());
 }

@@ -158,15 +158,15 @@ class StepBuilder {
   [[nodiscard]] Value with_momentum(const UpdateRule& rule, Value grad) {
     const Value momentum = setting(rule.group + 2, grad.dtype());
     const Value buffer = slot(rule, "momentum_buffer");
-    const Value added = rule.own ? setting(*rule.own, grad.dtype()) * grad : grad;
+    const Value added = rule.undampened ? setting(*rule.undampened, grad.dtype()) * grad : grad;
     const Value velocity = set(buffer, momentum * wide(buffer) + added);
     return rule.nesterov ? grad + momentum * velocity : velocity;
   }
 
   [[nodiscard]] Value adam(const UpdateRule& rule, Value grad) {
     const DType dtype = grad.dtype();
-    const Value count = rule.own ? setting(*rule.own, dtype) : progress(slot_name(rule, "step"), {DType::f32});
-    const Value step = cast(rule.own ? count + 1 : set(count, count + 1), dtype);
+    const Value count = progress(slot_name(rule, "step"), {DType::f32});
+    const Value step = cast(set(count, count + 1), dtype);
     const auto average = [&](const std::string& key, Value share, Value sample) {
       const Value old = slot(rule, key);
       return set(old, (1 - share) * wide(old) + share * sample);

@@ -24,8 +24,8 @@ struct UpdateRule {
   /// Where its group's settings start: the rate and the weight decay, and then SGD's momentum, or Adam's 1 - beta1,
   /// 1 - beta2 and epsilon.
   std::size_t group = 0;
-  /// Where it has a setting of its own: SGD's 1 - dampening, or Adam's step count if that is no slot.
-  std::optional<std::size_t> own{};
+  /// Where SGD's 1 - dampening is, if it dampens. Each parameter has its own, since its first update takes 1.
+  std::optional<std::size_t> undampened{};
   bool maximize = false;
   bool nesterov = false;
   bool decoupled = false;

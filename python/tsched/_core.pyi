@@ -165,7 +165,7 @@ class UpdateRule:
         input: int,
         slots: set[str],
         group: int,
-        own: int | None,
+        undampened: int | None,
         maximize: bool,
         nesterov: bool,
         decoupled: bool,
@@ -209,6 +209,8 @@ class StepProgram:
         """The model's, then the gradients' norm if they are clipped, then whether they are finite if scaled."""
     def run(self, tensors: Sequence[torch.Tensor], stream: int) -> None:
         """Takes a tensor for each input and each result."""
+    def wait(self) -> None:
+        """Until every run has ended. It raises their faults."""
     def profile(self) -> None:
         """Times each step, for the report. The last run's inputs must still be there."""
     def report(self) -> Report: ...

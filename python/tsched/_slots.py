@@ -25,8 +25,8 @@ class Slot(NamedTuple):
 class Slots:
     """Users may load, clear or replace these at any time, so each call looks them up."""
 
-    def __init__(self, slots: list[Slot], update: Update, on_cpu: bool = False) -> None:
-        self.slots, self._update, self._on_cpu = slots, update, on_cpu
+    def __init__(self, slots: list[Slot], update: Update) -> None:
+        self.slots, self._update = slots, update
         self._checked: list[weakref.ref[torch.Tensor]] | None = None
         self._inputs: list[int] = []
         self._keys: list[str] = []
@@ -96,8 +96,7 @@ class Slots:
     def _fitted(self, slot: Slot, parameter: torch.Tensor) -> torch.Tensor:
         like = parameter.detach()
         if slot.key == "step":
-            device = "cpu" if self._on_cpu else parameter.device
-            like = torch.empty((), dtype=torch.float32, device=device)
+            like = like.new_empty((), dtype=torch.float32)
         entry = self._entry(slot, parameter)
         found: torch.Tensor | None = entry.get(slot.key)
         if found is None:

@@ -21,7 +21,7 @@ from ._shards import Sharded, refuse_sharded
 from ._step_graph import StepGraph, marked
 from ._step_plan import Shared
 from ._step_program import NotWhole
-from ._update import Update, obstacle_in
+from ._update import Update, obstacle_in, save_counts_as_eager
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -94,6 +94,10 @@ class Step(Generic[Arguments, Result]):
             traced, backend=_backend_for(weakref.ref(self)), fullgraph=True
         )
         weakref.finalize(self, torch._dynamo.reset_code, traced.__code__).atexit = False
+        if type(update.optimizer) in (torch.optim.Adam, torch.optim.AdamW):
+            update.optimizer.register_state_dict_post_hook(
+                save_counts_as_eager, prepend=True
+            )
         if stage:
             update.optimizer.register_state_dict_pre_hook(_refuse_sharded_state)
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from . import _core
-from ._capture import compiling_for, free_outside_captures, is_capturing
+from ._capture import compiling_for, free_outside_captures
 from ._ledger import Reason
 from ._slots import Slot, Slots
 from ._store import SCALER_NAMES, Store, has_strides
@@ -65,21 +65,18 @@ class StepProgram:
 
         self._slots = Slots([], update)
         self._sharded_slots = Slots([], update)
-        self._counts = Slots([], update, on_cpu=True)
-        """Adam's, where it keeps them on the CPU. They reach the device as settings."""
         moments = self._sharded_slots if stage > 0 else self._slots
         sums = ["grad"] if update.accumulate > 1 else []
         for i, group in roles.trained:
             form = roles.forms[group]
-            counts = self._counts if form.counts_on_host else self._slots
             for key in (*form.slots, *sums):
                 name = f"optimizer.{key}.{roles.names[i]}"
                 slot = Slot(i, key, name, form.dampens and key != "grad")
-                (counts if key == "step" else moments).slots.append(slot)
+                (self._slots if key == "step" else moments).slots.append(slot)
 
-        owners = [i for i, *_ in (*self._counts.slots, *self._dampened)]
+        owners = [i for i, _ in self._dampened]
         first = _FIRST_SETTINGS + _GROUP_SETTINGS * len(roles.forms)
-        self._own_settings = {i: first + place for place, i in enumerate(owners)}
+        self._undampened = {i: first + place for place, i in enumerate(owners)}
         is_wide = any(tensors[i].dtype == torch.float64 for i in self._trained)
         dtype = torch.float64 if is_wide else torch.float32
         self._settings = store.settings(first + len(owners), dtype)
@@ -132,9 +129,13 @@ class StepProgram:
             not update.pending or update.pending.issubset(trained)
         )
         self._check(trained, updates)
-        state, counts = self._state(tensors), self._counts.find(tensors)
-        numbers = self._numbers(tensors, counts, updates)
-        results = self._launch(tensors, state, numbers, profiles)
+        state = self._state(tensors)
+        results = self._launch(
+            tensors, state, self._numbers(tensors, updates), profiles
+        )
+        unstarted = update.unstarted.keys() & trained if update.unstarted else ()
+        if unstarted:  # After a fault, the next update is still their first.
+            self._native.wait()
 
         is_finite = results.pop() if update.scaler else None
         norm = results.pop() if update.clip_norm is not None else None
@@ -142,8 +143,9 @@ class StepProgram:
         if updates:
             update.gradient_norm = norm
             written += [*trained, *state[len(self._adopted) : -1]]
-            if (counts or self._dampened) and (is_finite is None or is_finite.item()):
-                self._count_update(trained, counts)
+            if unstarted and (is_finite is None or is_finite.item()):
+                for parameter in unstarted:
+                    del update.unstarted[parameter]
         else:
             update.pending.update(trained)
         torch.autograd.graph.increment_version(written)
@@ -158,18 +160,14 @@ class StepProgram:
             _FIRST_SETTINGS + _GROUP_SETTINGS * group,
         )
         flags = (form.maximize, form.nesterov, form.decoupled)
-        own = self._own_settings.get(i)
-        return _core.UpdateRule(i, set(form.slots), first, own, *flags)
+        undampened = self._undampened.get(i)
+        return _core.UpdateRule(i, set(form.slots), first, undampened, *flags)
 
     def _check(self, trained: list[torch.Tensor], updates: bool) -> None:
         if any(map(_HOOKS, trained)) or any(map(_LATE_HOOKS, trained)):
             raise NotWhole(Reason("backward", "a parameter has a hook"))
         if self._update.is_due and not updates and self._store.stage is not None:
             raise NotWhole(_BRANCHED)
-        if self._counts.slots and is_capturing():
-            raise RuntimeError(
-                "to capture the step, make its optimizer capturable or fused"
-            )
 
     def _state(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """A tensor for each of the names."""
@@ -181,9 +179,7 @@ class StepProgram:
             found += [scaler._scale, scaler._growth_tracker]
         return [*found, self._settings.tensor]
 
-    def _numbers(
-        self, tensors: Sequence[torch.Tensor], counts: list[torch.Tensor], updates: bool
-    ) -> list[Number]:
+    def _numbers(self, tensors: Sequence[torch.Tensor], updates: bool) -> list[Number]:
         """The settings, in the order of ../src/step_graph.hpp."""
         update, scaler = self._update, self._update.scaler
         groups = update.optimizer.param_groups
@@ -193,7 +189,6 @@ class StepProgram:
             numbers[1:] = *factors, scaler.get_growth_interval()
         for group in groups:
             numbers += settings_of(group)
-        numbers += map(torch.Tensor.item, counts)
         for i, place in self._dampened:
             buffer = update.optimizer.state[tensors[i]].get("momentum_buffer")
             is_first = buffer is None or buffer is update.unstarted.get(tensors[i])
@@ -242,14 +237,6 @@ class StepProgram:
         for i in self._sharded:
             if not shards.holds(name := str(self._roles.names[i]), tensors[i]):
                 shards.take(name, tensors[i], tensors[i])
-
-    def _count_update(
-        self, trained: list[torch.Tensor], counts: list[torch.Tensor]
-    ) -> None:
-        if counts:
-            torch._foreach_add_(counts, torch.ones((), device="cpu"), alpha=1)
-        for parameter in self._update.unstarted.keys() & trained:
-            del self._update.unstarted[parameter]
 
 
 def _dense(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:

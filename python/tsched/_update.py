@@ -21,7 +21,6 @@ class Form(NamedTuple):
     """All about a parameter group that a program is compiled for. Its numbers may change freely."""
 
     slots: tuple[str, ...]
-    counts_on_host: bool = False
     dampens: bool = False
     maximize: bool = False
     nesterov: bool = False
@@ -46,12 +45,8 @@ def form_of(group: Group) -> Form:
         "exp_avg_sq",
         *(("max_exp_avg_sq",) if group["amsgrad"] else ()),
     )
-    on_host = not (group["fused"] or group["capturable"])
     return Form(
-        slots,
-        on_host,
-        maximize=maximize,
-        decoupled=bool(group["decoupled_weight_decay"]),
+        slots, maximize=maximize, decoupled=bool(group["decoupled_weight_decay"])
     )
 
 
@@ -61,6 +56,21 @@ def settings_of(group: Group) -> tuple[Number, Number, Number, Number, Number]:
         return group["lr"], group["weight_decay"], group["momentum"], 0.0, 0.0
     first, second = group["betas"]
     return group["lr"], group["weight_decay"], 1 - first, 1 - second, group["eps"]
+
+
+def save_counts_as_eager(_: Optimizer, saved: dict[str, Any]) -> None:
+    """A hook for `state_dict`. Only the device knows which calls have updated, so a step counts them there.
+
+    Plain Adam keeps its counts on the CPU, and would wait for the GPU to read each.
+    """
+    state = saved["state"]
+    for group in saved["param_groups"]:
+        if group.get("fused") or group.get("capturable"):
+            continue
+        for i in state.keys() & group["params"]:
+            count = state[i].get("step")
+            if isinstance(count, torch.Tensor) and not count.is_cpu:
+                state[i] = {**state[i], "step": count.cpu()}
 
 
 def obstacle_in(optimizer: Optimizer) -> str:

@@ -1,5 +1,6 @@
 """compile_step against the eager loop that it stands for."""
 
+import contextlib
 import copy
 import gc
 import io
@@ -502,6 +503,35 @@ def test_a_faulty_call_changes_nothing_and_the_next_is_whole():
         tsched.compile_step(model, optimizer)(x)
 
 
+@pytest.mark.parametrize("name", ["AdamW", "dampened SGD"])
+def test_faulty_calls_count_as_no_update(device, name):
+    def scenario(make, device):
+        model, (x, y) = mlp(device), batch(device)
+        optimizer = (
+            optim.AdamW(model.parameters(), 0.1)
+            if name == "AdamW"
+            else optim.SGD(model.parameters(), 0.1, momentum=0.9, dampening=0.5)
+        )
+        step = make(loss_of(model), optimizer)
+
+        def fault():
+            for _ in range(100):  # A GPU's error comes from a later call.
+                step(x, y + 3)
+
+        for _ in range(3):
+            if make is not eager_step:
+                pytest.raises(tsched.FaultError, fault)
+                if device == "cuda":  # Calls that were under way may raise another.
+                    torch.cuda.synchronize()
+                with contextlib.suppress(tsched.FaultError):
+                    step(x, y)
+                    continue
+            step(x, y)
+        return everything(model, optimizer)
+
+    compare(scenario, device)
+
+
 @pytest.mark.parametrize(
     "option",
     [
@@ -555,7 +585,10 @@ def test_the_users_own_graph_replays_a_step():
     def scenario(make, device):
         model, (x, y) = mlp(device), batch(device)
         rate = torch.tensor(0.05, device=device)
-        optimizer = optim.AdamW(model.parameters(), rate, fused=True, capturable=True)
+        can_capture = make is eager_step  # A compiled step needs no such option.
+        optimizer = optim.AdamW(
+            model.parameters(), rate, fused=True, capturable=can_capture
+        )
         step, graph, side = (
             make(loss_of(model), optimizer),
             torch.cuda.CUDAGraph(),
