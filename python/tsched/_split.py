@@ -22,6 +22,7 @@ from ._piece import Draft, Piece
 from ._trace import Kind, Step, Trace
 
 _MOST_VARIANTS = 8
+_MOST_VERDICTS = 16
 
 
 def _overlaps(inputs: Sequence[Any], tensors: Sequence[int]) -> list[list[int]]:
@@ -58,6 +59,8 @@ class _Assumptions:
         self.overlaps = _overlaps(inputs, self.tensors)
         self.written: set[int] = set()
         self.floats: dict[int, str] = {}
+        self._verdicts: dict[tuple[int, ...], bool] = {}
+        """By the tensors' addresses, which are far quicker to read than their storages."""
 
     def _that_matter(self, overlaps: list[list[int]]) -> list[list[int]]:
         return [group for group in overlaps if self.written.intersection(group)]
@@ -65,9 +68,16 @@ class _Assumptions:
     def hold(self, inputs: Sequence[Any]) -> bool:
         if any(inputs[i].item().hex() != number for i, number in self.floats.items()):
             return False
-        return not self.written or self._that_matter(
-            _overlaps(inputs, self.tensors)
-        ) == self._that_matter(self.overlaps)
+        if not self.written:
+            return True
+        key = tuple(map(torch.Tensor.data_ptr, map(inputs.__getitem__, self.tensors)))
+        verdict = self._verdicts.get(key)
+        if verdict is None:
+            if len(self._verdicts) >= _MOST_VERDICTS:
+                self._verdicts.clear()
+            found = self._that_matter(_overlaps(inputs, self.tensors))
+            verdict = self._verdicts[key] = found == self._that_matter(self.overlaps)
+        return verdict
 
 
 def _trace(
