@@ -148,6 +148,7 @@ class StepProgram {
     options.state = shared.state;
     options.sharding = shared.sharding;
     options.share_arena = true;
+    options.stage_inputs = false;
     if (!options.sharding.ranks) return options;
     // The graph's extents are fixed. The ranks compare these before each run, and so notice batches that differ.
     for (const StepPort& input : inputs_) {

@@ -23,7 +23,7 @@ inline void count_fixed_bytes(const Plan& plan, const Graph& graph, const StateS
   for (const External& external : plan.externals) {
     if (external.kind == External::Kind::state || plan.tasks.buffers[external.buffer].replaces) continue;
     std::int64_t& total = external.kind == External::Kind::host ? report.host_bytes : report.io_bytes;
-    total = checked_add(total, mode.borrows ? external.type.bytes() : port_bytes(external, *store.queue));
+    total = checked_add(total, mode.borrows ? external.type.bytes() : port_bytes(external));
   }
 }
 

@@ -66,6 +66,10 @@ struct PlanRequest {
         .spares = budget.has_value(), .split = c.mode.split, .waits_for_host_ops = !c.backend->restores_state()};
     made.plan = lower_with_bodies(*made.graph, lowering, c);
     if (refresh) place_copies(*refresh, made.plan);
+    for (External& external : made.plan.externals) {
+      external.is_staged = options.stage_inputs && external.kind == External::Kind::input &&
+                           store_of(*options.state).queue->stages(external.type.bytes());
+    }
     tuned = autotune_kernels(made.plan, c);
     count_fixed_bytes(made.plan, *made.graph, store_of(*options.state), c.mode, report);
     const std::int64_t fixed = report.state_bytes + report.io_bytes;

@@ -138,6 +138,8 @@ struct External {
   std::int64_t offset = 0;
   /// In a body's plan, which of its inputs or outputs this is.
   std::size_t position = 0;
+  /// An input with a second buffer, which takes the next value from the host while the last run goes on.
+  bool is_staged = false;
 };
 
 /// What a buffer holds.

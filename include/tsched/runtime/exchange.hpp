@@ -183,8 +183,8 @@ class Exchange {
       port(i).loan = given->kind == Binding::Kind::borrowed ? std::optional(*given) : std::nullopt;
       if (is_direct(i)) continue;
       if (is_in_host_memory(i)) {
-        uploads_.push_back({addresses_[i], given->bytes,
-                            queue().stages(use.bytes) ? addresses_[i] + port(i).own.capacity / 2 : nullptr});
+        uploads_.push_back(
+            {addresses_[i], given->bytes, use.is_staged ? addresses_[i] + port(i).own.capacity / 2 : nullptr});
       } else {
         queue().copy(addresses_[i], start(*given), use.bytes);
       }

@@ -89,6 +89,8 @@ struct Options {
   bool weight_copies = true;
   /// Works in one arena with the other programs on its state that set this. A split step cannot.
   bool share_arena = false;
+  /// Gives each large input a second buffer, so that its copy from the host overlaps the run before.
+  bool stage_inputs = true;
 };
 
 }  // namespace tsched

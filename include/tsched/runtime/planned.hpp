@@ -46,9 +46,8 @@ class Planner {
 };
 
 /// The bytes outside the arena that a tensor of the plan takes.
-[[nodiscard]] inline std::int64_t port_bytes(const External& external, const Queue& queue) {
-  const std::int64_t bytes = external.type.bytes();
-  return round_up(bytes, buffer_alignment) * (external.kind == External::Kind::input && queue.stages(bytes) ? 2 : 1);
+[[nodiscard]] inline std::int64_t port_bytes(const External& external) {
+  return round_up(external.type.bytes(), buffer_alignment) * (external.is_staged ? 2 : 1);
 }
 
 }  // namespace tsched::detail

@@ -72,6 +72,7 @@ struct PortUse {
   std::int64_t capacity = 0;
   /// The call that binds it.
   Half half = Half::forward;
+  bool is_staged = false;
   bool written = false;
   PerHalf<bool> touched_in{};
   std::vector<std::size_t> buffers{};
@@ -158,11 +159,11 @@ struct Variant {
       use_of[external.buffer] = use_of_port.try_emplace(port, uses.size()).first->second;
       if (use_of[external.buffer] == uses.size()) {
         const Half half = ports[port].late && !plan.in_backward.empty() ? Half::backward : Half::forward;
-        uses.push_back({port, external.type, external.type.bytes(), port_bytes(external, *store.queue), half});
+        uses.push_back({port, external.type, external.type.bytes(), port_bytes(external), half, external.is_staged});
       }
       PortUse& use = uses[use_of[external.buffer]];
       use.buffers.push_back(external.buffer);
-      use.capacity = std::max(use.capacity, external.offset + port_bytes(external, *store.queue));
+      use.capacity = std::max(use.capacity, external.offset + port_bytes(external));
     }
     store.notes_runs = store.notes_runs || planned.refresh;
     for (const Half half : {Half::forward, Half::backward}) {
