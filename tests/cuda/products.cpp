@@ -194,17 +194,16 @@ TEST_ON_GPU("Adam's update in an epilogue passes its trial, and agrees with a ke
   CHECK(std::ranges::max(got) > 1e-4F);
 }
 
-// Autotuning passes over a wrong candidate in silence, so this asks for each outright.
-TEST_ON_GPU("every tiling of a product gives the product") {
+/// Autotuning passes over a wrong candidate in silence, so this asks for each outright.
+void check_tilings(const std::vector<ts::Graph>& graphs) {
   const cuda::CudaQueue queue;
   const cuda::Target target{10 * queue.properties().major + queue.properties().minor,
                             queue.properties().multiProcessorCount};
   const cuda::Stream stream = cuda::make_stream();
   const cuda::Module probes{cuda::compile_source(ts::detail::cat(cuda::prelude, cuda::probe_source, cuda::audit_source),
                                                  target.architecture)};
-  for (int seed = 5; seed < 5 + seed_count(4); ++seed) {
-    for (const Kernel& kernel :
-         products_of(ProductCase(seed, 20).graph, 80, ts::LibraryFusions().remove("bias epilogue"))) {
+  for (const ts::Graph& graph : graphs) {
+    for (const Kernel& kernel : products_of(graph, 80, ts::LibraryFusions().remove("bias epilogue"))) {
       const std::vector<cuda::Generated> ways = cuda::generate_product(kernel, target, {.most = SIZE_MAX});
       CHECK(ways.empty() != is_hopper());
       std::vector<std::string> sources;
@@ -220,6 +219,25 @@ TEST_ON_GPU("every tiling of a product gives the product") {
       }
     }
   }
+}
+
+TEST_ON_GPU("every tiling of a product gives the product") {
+  std::vector<ts::Graph> graphs;
+  for (int seed = 5; seed < 5 + seed_count(4); ++seed) graphs.push_back(ProductCase(seed, 20).graph);
+  check_tilings(graphs);
+}
+
+TEST_ON_GPU("a product that is swept in bands of unequal widths gets every tile") {
+  std::vector<ts::Graph> graphs(2);
+  for (std::int64_t rows = 4200; ts::Graph & g : graphs) {
+    output(matmul(input(g, "x", {rows, 3072}, DType::bf16), input(g, "y", {3072, 4360}, DType::bf16)));
+    const Kernel kernel = products_of(g, 80, {}).at(0);
+    const cuda::ProductGeometry tiles(*ts::detail::ProductProblem::of(kernel), {}, {}, {});
+    CHECK(tiles.rows_first == (rows == 4200));
+    CHECK((tiles.rows_first ? tiles.row_tiles : tiles.column_tiles) % tiles.band != 0);
+    rows = 4500;
+  }
+  check_tilings(graphs);
 }
 
 TEST_ON_GPU("with deterministic, a budget that recomputes fused products changes no bit") {

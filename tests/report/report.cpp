@@ -42,12 +42,6 @@ Json data_of_page(const std::string& page) {
   return Json::parse(page.substr(begin, page.find('<', begin) - begin));
 }
 
-std::size_t occurrences(const std::string& text, const std::string& part) {
-  std::size_t count = 0;
-  for (std::size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++count;
-  return count;
-}
-
 void check_timeline(const ts::Report& report) {
   double last_end = 0;
   double critical_until = 0;

@@ -66,6 +66,12 @@ inline void check_says(const std::string& text, const std::vector<std::string>& 
   }
 }
 
+inline std::size_t occurrences(std::string_view text, std::string_view part) {
+  std::size_t count = 0;
+  for (std::size_t at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) ++count;
+  return count;
+}
+
 inline ts::Dims dims(const Sizes& sizes) { return {sizes.begin(), sizes.end()}; }
 
 // Short forms for sweeps over shapes.

@@ -101,6 +101,7 @@ class AttentionWriter {
         "extern \"C\" __global__ void __launch_bounds__(", launch.threads, ", ", t.resident, ") ", launch.function, "(",
         pointer_list(kernel_->argument_bytes.size(), "arg"), maps, ") {\n",
         "  extern __shared__ __align__(1024) char memory[];\n",
+        "  wait_for_earlier_kernels();\n",
         "  ", function, "<Tiling", generated.launches.size(), ">(memory, {q, k, v, grad, ", pointers, "workspace});\n}\n");
     // clang-format on
     generated.launches.push_back(std::move(launch));

@@ -15,7 +15,7 @@ namespace tsched::detail::cuda {
 
 /// One autotuning candidate for a fused kernel. Its source holds no text of the user's, only shapes and formulas.
 struct Generated {
-  /// Each takes the kernel's arguments, and then the workspace.
+  /// Each takes the kernel's arguments, and then the workspace. Each must call `wait_for_earlier_kernels`.
   struct Launch {
     std::string function;
     std::int64_t blocks = 1;
@@ -41,7 +41,7 @@ struct Generated {
 
 [[nodiscard]] inline std::string entry_point(const Kernel& kernel, const Generated::Launch& launch) {
   return cat("extern \"C\" __global__ void __launch_bounds__(", launch.threads, ") ", launch.function, "(",
-             pointer_list(kernel.argument_bytes.size(), "arg"), ") {\n");
+             pointer_list(kernel.argument_bytes.size(), "arg"), ") {\nwait_for_earlier_kernels();\n");
 }
 
 [[nodiscard]] inline std::string device_function(const Region& region, const std::string& name,

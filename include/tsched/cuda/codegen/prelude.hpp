@@ -117,6 +117,13 @@ template <int T, int V, class I, class R> FN void store(char* memory, I offset, 
   else *at = p.w[0];
 }
 
+// A kernel that is launched early calls this before it touches global memory.
+FN void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 enum { SUM, MAX, MIN };
 template <int Op, class R> FN R fold(R a, R b) { return Op == SUM ? a + b : Op == MAX ? larger(a, b) : smaller(a, b); }
 

@@ -50,14 +50,13 @@ class Specialization {
   }
 
   [[nodiscard]] Generated finish(std::string method, std::int64_t workspace = 0) && {
-    return {std::move(method), cat(head_, code_, entries_), std::move(launches_), workspace};
+    return {std::move(method), cat(prelude, head_, code_, entries_), std::move(launches_), workspace};
   }
 
  private:
   const Kernel* kernel_;
   std::string_view code_;
   std::string head_ = R"cuda(
-using i64 = long long;
 static __device__ i64 thread_number() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 static __device__ constexpr i64 least(i64 a, i64 b) { return a < b ? a : b; }
 )cuda";

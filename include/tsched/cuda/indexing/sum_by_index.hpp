@@ -15,11 +15,13 @@ inline constexpr std::string_view sum_by_index_source = R"cuda(
 FN i64 index_at(const char* indices, int place) { return get(load<INDEX, 1>(indices, place, true), 0); }
 
 KERNEL forget_places(PARAMETERS) {
+  wait_for_earlier_kernels();
   const i64 index = blockIdx.x * 256LL + threadIdx.x;
   if (index < TABLE_ROWS) ((int*)FIRST)[index] = ((int*)workspace)[index] = -1;
 }
 
 KERNEL find_places(PARAMETERS) {
+  wait_for_earlier_kernels();
   const int place = blockIdx.x * 256 + threadIdx.x;
   const i64 index = place < COUNT ? index_at(INDICES, place) : -1;
   if (index < 0 || index >= TABLE_ROWS) return;
@@ -28,6 +30,7 @@ KERNEL find_places(PARAMETERS) {
 }
 
 KERNEL sum_by_index(PARAMETERS) {
+  wait_for_earlier_kernels();
   __shared__ int found[256], counts[8];
   const int place = blockIdx.x / TILES, column = (blockIdx.x % TILES * 256 + threadIdx.x) * VECTOR;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -52,6 +55,7 @@ KERNEL sum_by_index(PARAMETERS) {
     if (same) found[rank] = other;
     __syncthreads();
     // A padding token has thousands of rows. Loads with no condition, and with registers to spare, overlap.
+    for (int next = 8 + lane % 8; live && next < count; next += 8) prefetch<REAL>(ROWS, (i64)found[next] * WIDTH + column);
     for (int next = 0; next < count; next += 8) {
       Pack<REAL, VECTOR> rows[8];
       EACH(u, 8) rows[u] = load<REAL, VECTOR>(ROWS, (i64)found[min(next + u, count - 1)] * WIDTH + (live ? column : 0), true);

@@ -48,9 +48,7 @@ class ProductWriter {
       const Slide s = conv ? conv->window.along(axis) : Slide{};
       return cat("{", join(Sizes{s.size, s.stride, s.padding, s.dilation, conv ? conv->result[axis] : 1}), "}");
     };
-    // Blocks that run together sweep the smaller operand, which stays in cache. A tail starts at the first rows, so
-    // those come last.
-    const bool rows_first = !g.keeps_columns && p.rows < p.columns;
+    // A tail starts at the first rows, so those come last.
     const bool backwards = epilogue_.tail && stages_of(*epilogue_.tail)[1].sweeps();
     const auto truth = [](bool x) { return x ? "true" : "false"; };
     // clang-format off
@@ -62,8 +60,8 @@ class ProductWriter {
                "constexpr struct { unsigned strips, width, pitch, lines, strip_rows; } patch{", join(Sizes{g.patch.strips, g.patch.width, g.patch.pitch, g.patch.lines, g.patch.strip_rows}), "};\n",
                "constexpr unsigned row_tiles = ", g.row_tiles, ", column_tiles = ", g.column_tiles, ", left_bytes = ", g.left_bytes, ", right_bytes = ", g.right_bytes, ";\n",
                "constexpr int tile_rows = ", g.rows, ", tile_columns = ", g.columns, ", stage_count = ", g.stages, ";\n",
-               "constexpr int blocks = ", g.blocks, ", splits = ", g.splits, ", shared_bytes = ", g.shared_bytes, ";\n",
-               "constexpr bool ping_pong = ", truth(g.ping_pong), ", rows_first = ", truth(rows_first), ", backwards = ", truth(backwards), ";\n");
+               "constexpr int blocks = ", g.blocks, ", splits = ", g.splits, ", band = ", g.band, ", shared_bytes = ", g.shared_bytes, ";\n",
+               "constexpr bool ping_pong = ", truth(g.ping_pong), ", rows_first = ", truth(g.rows_first), ", backwards = ", truth(backwards), ";\n");
     // clang-format on
   }
 
@@ -81,7 +79,8 @@ class ProductWriter {
     return cat("extern \"C\" __global__ void __launch_bounds__(", launch.threads, is_product ? ", 1) " : ") ",
                launch.function, "(", pointer_list(count, "arg"),
                is_product ? ", const __grid_constant__ TensorMap left, const __grid_constant__ TensorMap right" : "",
-               ") {\nchar* const arg", count, " = workspace;\nworkspace += ", matrix_bytes_, ";\n");
+               ") {\n", is_product ? "" : "wait_for_earlier_kernels();\n", "char* const arg", count,
+               " = workspace;\nworkspace += ", matrix_bytes_, ";\n");
   }
 
   void write_product(const ProductGeometry& g, const std::string& skips, const std::string& consume) {
@@ -89,8 +88,8 @@ class ProductWriter {
         cat("product_", problem_.rows, "x", problem_.columns, "x", problem_.depth * problem_.taps()), g.blocks, 384};
     launch.shared_bytes = g.shared_bytes;
     launch.maps = operand_maps(problem_, g);
-    generated_.source +=
-        cat(open(launch), "run_product(left, right, ", skips, ", [&](Consumer& consumer) {\n", consume, "});\n}\n");
+    generated_.source += cat(open(launch), "run_product(left, right, [&]() -> bool { return ", skips,
+                             "; }, [&](Consumer& consumer) {\n", consume, "});\n}\n");
     generated_.launches.push_back(std::move(launch));
   }
 

@@ -58,12 +58,24 @@ FN unsigned indent_of(const Tile& tile) { return unsigned(tile.row) / tile_rows 
 // Where the grid holds whole rows of tiles, a block always has the same columns.
 FN int block_column() { return blockIdx.x % column_tiles * tile_columns; }
 
+// The list of tiles goes through the product band by band, and within a band across it first.
+struct InBand {
+  unsigned across, along;
+};
+
+FN InBand in_band(unsigned tile) {
+  constexpr unsigned width = rows_first ? row_tiles : column_tiles, length = row_tiles * column_tiles / width;
+  constexpr unsigned last_band = (width - 1) % band + 1;
+  const unsigned start = band < width ? tile / (band * length) * band : 0, own = tile - start * length;
+  return start + band > width ? InBand{start + own % last_band, own / last_band} : InBand{start + own % band, own / band};
+}
+
 template <class Visit> FN void for_each_tile(bool skips, Visit visit) {
   constexpr unsigned tiles = row_tiles * column_tiles;
   for (unsigned item = blockIdx.x; item < tiles * splits && !skips; item += blocks) {
     const unsigned split = splits > 1 ? item / tiles : 0, tile = item - split * tiles;
-    const unsigned row = rows_first ? tile % row_tiles : tile / column_tiles;
-    const unsigned column = rows_first ? tile / row_tiles : tile % column_tiles;
+    const InBand at = in_band(tile);
+    const unsigned row = rows_first ? at.across : at.along, column = rows_first ? at.along : at.across;
     const unsigned first = (u64)split * all_steps / splits, last = (u64)(split + 1) * all_steps / splits;
     visit(Tile{int(backwards ? row_tiles - 1 - row : row) * tile_rows, int(column) * tile_columns, int(split), int(first), int(last - first)});
   }
@@ -186,8 +198,8 @@ struct Consumer {
   }
 };
 
-// Calls `consume` in each consumer warp. With `skips`, they are given no tiles.
-template <class Consume> FN void run_product(const TensorMap& left, const TensorMap& right, bool skips, Consume consume) {
+// Calls `consume` in each consumer warp. If `should_skip` says so, they are given no tiles.
+template <class Skip, class Consume> FN void run_product(const TensorMap& left, const TensorMap& right, Skip should_skip, Consume consume) {
   extern __shared__ __align__(1024) char memory[];
   auto& shared = *reinterpret_cast<SharedMemory*>(memory);
   const int warp = warp_index();
@@ -201,6 +213,8 @@ template <class Consume> FN void run_product(const TensorMap& left, const Tensor
     fence_for_copies();
   }
   __syncthreads();
+  wait_for_earlier_kernels();
+  const bool skips = should_skip();
   if (warp < 4) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (warp == 0 && elect_lane()) produce(shared, left, right, skips);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <numeric>
 #include <optional>
@@ -89,6 +90,8 @@ struct ProductGeometry : ProductTiling {
     if (problem.shift) right_bytes = 128 * round_up(64 + problem.shift->halo(), 8);
     if (needs.total_bytes > 0 || strips > 0) blocks = std::max<std::int64_t>(blocks / column_tiles, 1) * column_tiles;
     keeps_columns = splits == 1 && blocks % column_tiles == 0;
+    rows_first = !keeps_columns && problem.rows < problem.columns;
+    band = tiles_in_band();
     const std::int64_t stage_bytes = left_bytes + (strips > 0 ? 0 : right_bytes);
     const std::int64_t other_bytes = 64 * (2 * columns + 16) + 256 + (strips > 0 ? steps * right_bytes : 0);
     // What shared memory leaves is L1, which holds an epilogue's loads while they are under way.
@@ -119,8 +122,23 @@ struct ProductGeometry : ProductTiling {
   std::int64_t left_bytes;
   std::int64_t right_bytes;
   bool keeps_columns = false;
+  /// Blocks that run together sweep a band of the smaller operand, which stays in cache while the larger one passes.
+  bool rows_first = false;
+  std::int64_t band = 1;
   std::int64_t stages = 0;
   std::int64_t shared_bytes = 0;
+
+ private:
+  /// If no useful band fits the cache, the blocks that run together read the least by covering a square.
+  [[nodiscard]] std::int64_t tiles_in_band() const {
+    constexpr std::int64_t cached_bytes = 12_MiB;
+    const std::int64_t all = rows_first ? row_tiles : column_tiles;
+    if (keeps_columns || splits > 1) return all;
+    const std::int64_t extent = rows_first ? rows : columns;
+    const auto side = static_cast<std::int64_t>(std::sqrt(blocks * rows * columns));
+    const std::int64_t wanted = std::max({side, cached_bytes / (128 * steps), extent}) / extent;
+    return ceil_div(all, std::max<std::int64_t>((all + wanted / 2) / wanted, 1));
+  }
 };
 
 /// Proposes a product's tilings for autotuning.

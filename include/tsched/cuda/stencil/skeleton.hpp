@@ -50,6 +50,7 @@ constexpr int RUNS = LANES / RUN, COPIERS = THREADS / RUNS, AT_ONCE = RUN == 1 ?
 #define TAP(down, across, l) get(window[i * Down::step + (down)][j * Across::step + (across)], l)
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) @name(@parameters) {
+  wait_for_earlier_kernels();
   @slots
   extern __shared__ __align__(16) char box[];
   char* const source_copies = box + BOX_BYTES;
@@ -167,6 +168,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) @name(@parameter
 /// Adds up the parts' totals in a fixed order, and computes what follows from them.
 inline constexpr std::string_view stencil_finish = R"cuda(
 extern "C" __global__ void __launch_bounds__(SPLITS * TOTALS * FINISH_LANES) @name(@parameters) {
+  wait_for_earlier_kernels();
   @slots
   __shared__ float table[SPLITS][TOTALS][FINISH_LANES];
   const int own = threadIdx.x % FINISH_LANES, k = threadIdx.x / FINISH_LANES % TOTALS, split = threadIdx.x / (FINISH_LANES * TOTALS);

@@ -47,6 +47,21 @@ struct Offer {
   std::function<Candidate()> build{};
 };
 
+/// An early launch is what CUDA calls programmatic: its blocks start once the last kernel's have ended, while that
+/// kernel's writes still drain. Ours never let the next start sooner, since its waiting blocks would be in the way.
+[[nodiscard]] inline std::vector<cudaLaunchAttribute> attributes_of(const Generated::Launch& launch, bool is_early) {
+  std::vector<cudaLaunchAttribute> attributes;
+  if (launch.cluster > 1) {
+    attributes.emplace_back().id = cudaLaunchAttributeClusterDimension;
+    attributes.back().val.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
+  }
+  if (is_early) {
+    attributes.emplace_back().id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes.back().val.programmaticStreamSerializationAllowed = 1;
+  }
+  return attributes;
+}
+
 [[nodiscard]] inline Candidate load_generated(const Generated& generated, const Cubin& cubin) {
   for (const Generated::Launch& launch : generated.launches) {
     if (launch.blocks > INT32_MAX) fail(launch.blocks, " blocks are too many for one grid");
@@ -65,7 +80,11 @@ struct Offer {
             "allow large clusters");
     }
   }
-  const auto run = [module, functions, launches = generated.launches](const Arguments& arguments, Launcher launcher) {
+  int major = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, current_device()), "ask for the GPU's kind");
+  const bool is_early = major >= 9;
+  const auto run = [module, functions, is_early, launches = generated.launches](const Arguments& arguments,
+                                                                                Launcher launcher) {
     std::vector<std::byte*> pointers = arguments.buffers;
     pointers.push_back(arguments.workspace);
     std::vector<void*> parameters;
@@ -75,15 +94,13 @@ struct Offer {
       for (const BoxedTensor& tensor : launches[i].maps) maps.push_back(encode(tensor, pointers[tensor.argument]));
       parameters.resize(pointers.size());
       for (CUtensorMap& map : maps) parameters.push_back(&map);
-      cudaLaunchAttribute cluster{};
-      cluster.id = cudaLaunchAttributeClusterDimension;
-      cluster.val.clusterDim = {static_cast<unsigned>(launches[i].cluster), 1, 1};
+      std::vector<cudaLaunchAttribute> attributes = attributes_of(launches[i], is_early);
       const cudaLaunchConfig_t config{dim3(static_cast<unsigned>(launches[i].blocks)),
                                       dim3(launches[i].threads),
                                       static_cast<std::size_t>(launches[i].shared_bytes),
                                       launcher.stream,
-                                      &cluster,
-                                      launches[i].cluster > 1 ? 1U : 0U};
+                                      attributes.data(),
+                                      static_cast<unsigned>(attributes.size())};
       check(cudaLaunchKernelExC(&config, functions[i], parameters.data()), "launch a kernel");
     }
   };
