@@ -16,7 +16,8 @@ struct Rehearsal : ts::detail::host::HostBackend {
   bool is_faster = true;
 
   [[nodiscard]] bool may_fuse(const Kernel& kernel) const override { return ts::detail::has_epilogue(kernel, 0); }
-  [[nodiscard]] std::vector<bool> pays(const std::vector<ts::detail::Alternatives>& choices) override {
+  [[nodiscard]] std::vector<bool> pays(const std::vector<ts::detail::Alternatives>& choices,
+                                       const std::vector<Kernel>& /*settled*/) override {
     return std::vector<bool>(choices.size(), is_faster);
   }
 };
@@ -176,8 +177,9 @@ TEST_CASE("a product's later reader stays behind a job that waits for an earlier
     ts::detail::Region reads_both = ts::detail::copy_region(1, 4, type, DType::i32);
     reads_both.slots.push_back({.argument = 3, .dtype = type.dtype});
     jobs[4].add(reads_both);
-    const ts::detail::ProductFusion always{[](const Kernel&) { return true; },
-                                           [](const auto& all) { return std::vector<bool>(all.size(), true); }};
+    const ts::detail::ProductFusion always{
+        [](const Kernel&) { return true; },
+        [](const auto& all, const auto&) { return std::vector<bool>(all.size(), true); }};
     std::vector<std::string> names;
     const std::vector<ts::algo::Buffer> buffers(6, {.bytes = type.bytes()});
     for (const Job& each : ts::detail::fuse_products(jobs, buffers, {.products = always}))

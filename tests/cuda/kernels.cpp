@@ -6,6 +6,8 @@
 
 #if TSCHED_HAS_CUDA
 
+#include "tsched/cuda/tuning/rations.hpp"
+
 namespace kernel_tests {
 
 using namespace testing;
@@ -187,6 +189,34 @@ TEST_CASE("a stencil and its largest change are one kernel, which takes the grid
   check_says(way.method, {"v2", "pitch 1024"});
   check_says(way.source, {"from = l + -1;", "from = l + 1;"});
   check_compiles(way.source, 90, way.method);
+}
+
+TEST_CASE("each launch of a fused kernel waits for the kernels before it") {
+  for (const Kernel& kernel : varied_kernels(false, DType::i32)) {
+    for (const cuda::Generated& way : cuda::generate(kernel, {}, ts::Effort::normal, SIZE_MAX))
+      CHECK(occurrences(way.source, "wait_for_earlier_kernels();") == way.launches.size());
+  }
+}
+
+TEST_CASE("further candidates go first to the kernels with the most to gain for their cost") {
+  const std::vector<cuda::Appetite> kernels{{1, {50, 10, 10}}, {100, {50, 10, 10}}, {100, {50, 2000}}, {5, {}}};
+  using Counts = std::vector<std::size_t>;
+  CHECK(cuda::rations(kernels, 0) == Counts{1, 1, 1, 0});
+  CHECK(cuda::rations(kernels, 30) == Counts{2, 3, 1, 0});
+  CHECK(cuda::rations(kernels, 2040) == Counts{3, 3, 2, 0});
+}
+
+TEST_ON_GPU("an input that is not staged takes half the memory, and arrives all the same") {
+  ts::Graph g;
+  const std::string total = output(sum(input(g, "x", {1 << 16}), {}));
+  ts::Program staged = ts::compile(g, {.device = Device::cuda});
+  ts::Program direct = ts::compile(g, {.device = Device::cuda, .stage_inputs = false});
+  CHECK(staged.report().io_bytes - direct.report().io_bytes == 4 << 16);
+  for (const float each : {1.0F, 2.0F}) {
+    const Floats x(1 << 16, each);
+    direct(ts::Binding{"x", DType::f32, std::as_bytes(std::span(x))});
+    CHECK(read(direct, total) == Floats{each * (1 << 16)});
+  }
 }
 
 TEST_CASE("every function of f64 compiles") {

@@ -75,8 +75,10 @@ class Backend {
   /// Whether it may be able to run a kernel that holds a product and a region. This runs nothing.
   [[nodiscard]] virtual bool may_fuse(const Kernel& /*kernel*/) const { return false; }
 
-  /// Autotuning: for each, whether the kernels together work, and are faster.
-  [[nodiscard]] virtual std::vector<bool> pays(const std::vector<Alternatives>& choices) {
+  /// Autotuning: for each, whether the kernels together work, and are faster. The plan has the `settled` kernels of
+  /// libraries whatever the answers, so it may tune them while it waits for a compiler.
+  [[nodiscard]] virtual std::vector<bool> pays(const std::vector<Alternatives>& choices,
+                                               const std::vector<Kernel>& /*settled*/) {
     return std::vector<bool>(choices.size(), true);
   }
 

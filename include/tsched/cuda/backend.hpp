@@ -36,7 +36,8 @@ class CudaBackend final : public Backend {
   }
   [[nodiscard]] bool may_fuse(const Kernel& kernel) const override { return tuner_.products().may_fuse(kernel); }
 
-  [[nodiscard]] std::vector<bool> pays(const std::vector<Alternatives>& choices) override {
+  [[nodiscard]] std::vector<bool> pays(const std::vector<Alternatives>& choices,
+                                       const std::vector<Kernel>& settled) override {
     const OnDevice current(queue_->device());
     warm_up_.wait();
     const bool always = tuner_.products().always_fuses();
@@ -52,6 +53,10 @@ class CudaBackend final : public Backend {
     }
     Tuner::Problems problems;
     const std::vector<const Tuner::Problem*> problem_of = tuner_.add(problems, kernels, Tuner::Goal::time);
+    std::vector<const Kernel*> meanwhile;
+    for (const Kernel& kernel : settled) meanwhile.push_back(&kernel);
+    if (!std::ranges::all_of(problem_of, [](const Tuner::Problem* problem) { return problem->known.has_value(); }))
+      tuner_.add(problems, meanwhile, Tuner::Goal::cached);
     tuner_.solve(problems);
 
     std::vector<double> losses(choices.size());

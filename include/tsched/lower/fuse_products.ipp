@@ -48,7 +48,7 @@ class ProductFuser {
         if (may_be_product && is_kept(job.task.writes[0]) == kept) propose(i);
       }
     }
-    const std::vector<bool> adopted = options_->products.pays(choices_);
+    const std::vector<bool> adopted = options_->products.pays(choices_, settled());
     std::map<std::size_t, std::vector<Job>> replacements;
     for (std::size_t i = 0; i < proposals_.size(); ++i) {
       if (adopted[i]) replacements.merge(proposals_[i]);
@@ -70,6 +70,16 @@ class ProductFuser {
 
   /// An update hides behind the next tile's products, so each processor must get several tiles.
   static constexpr std::int64_t least_updated_elements = 1 << 22;
+
+  [[nodiscard]] std::vector<Kernel> settled() const {
+    std::vector<Kernel> kernels;
+    for (std::size_t i = 0; i < jobs_.size() && !choices_.empty(); ++i) {
+      const Kernel& kernel = jobs_[i].kernel;
+      if (!taken_[i] && !jobs_[i].task.spare && kernel.op && !kernel.is_users() && kernel.bodies.empty())
+        kernels.push_back(jobs_[i].numbered(*buffers_));
+    }
+    return kernels;
+  }
 
   /// Sorts jobs by their turns. One whose turn has moved ahead takes along those that it reads from.
   [[nodiscard]] std::vector<Job> in_turn(std::vector<Job> jobs, std::vector<std::size_t> turns) const {

@@ -12,7 +12,7 @@ namespace tsched::detail {
 /// What lowering asks a backend about kernels that hold a product and a region. See `Backend`.
 struct ProductFusion {
   std::function<bool(const Kernel&)> may_fuse{};
-  std::function<std::vector<bool>(const std::vector<Alternatives>&)> pays{};
+  std::function<std::vector<bool>(const std::vector<Alternatives>&, const std::vector<Kernel>&)> pays{};
 };
 
 struct LoweringOptions {

@@ -66,8 +66,7 @@ class CompilerPool {
  public:
   CompilerPool(std::vector<std::string> sources, int architecture) : jobs_(sources.size()) {
     for (std::size_t i = 0; i < jobs_.size(); ++i) jobs_[i].source = std::move(sources[i]);
-    const std::size_t count =
-        std::min<std::size_t>(jobs_.size(), std::max(std::thread::hardware_concurrency(), 2U) - 1);
+    const std::size_t count = std::min<std::size_t>(jobs_.size(), std::max(std::thread::hardware_concurrency(), 1U));
     for (std::size_t i = 0; i < count; ++i) workers_.emplace_back([this, architecture] { work(architecture); });
   }
   CompilerPool(const CompilerPool&) = delete;

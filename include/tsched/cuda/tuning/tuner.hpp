@@ -18,6 +18,7 @@
 #include "tsched/cuda/product/routes.hpp"
 #include "tsched/cuda/tuning/choice_cache.hpp"
 #include "tsched/cuda/tuning/parts.hpp"
+#include "tsched/cuda/tuning/rations.hpp"
 #include "tsched/cuda/tuning/trial.hpp"
 #include "tsched/cuda/vendor/extreme_scores.hpp"
 #include "tsched/cuda/vendor/library.hpp"
@@ -34,10 +35,13 @@ class Tuner {
     time,   ///< only a time, of a draft
     draft,  ///< a candidate that is ready to launch
     best,
+    cached,  ///< the best, only left in the cache
   };
 
   struct Problem {
     Kernel kernel{};
+    /// How many kernels have this problem.
+    int uses = 0;
     bool is_draft = false;
     bool is_launched = false;
     /// After `solve`, empty only if it is not launched and no candidate works.
@@ -78,7 +82,7 @@ class Tuner {
   /// Gives each kernel's problem. Sources are written and the cache is read on all cores, since neither needs the GPU.
   std::vector<const Problem*> add(Problems& problems, const std::vector<const Kernel*>& kernels, Goal goal) {
     const auto is_draft = [&](const Kernel& kernel) {
-      return goal != Goal::best && (!kernel.op || kernel.regions.empty());
+      return (goal == Goal::time || goal == Goal::draft) && (!kernel.op || kernel.regions.empty());
     };
     std::vector<std::string> keys(kernels.size());
     in_parallel(keys.size(),
@@ -94,7 +98,10 @@ class Tuner {
       added.push_back(&*entry);
     }
     in_parallel(added.size(), [&](std::size_t i) { look_up(added[i]->first, added[i]->second); });
-    for (Problem* problem : all) prepare(problems, *problem, goal);
+    for (Problem* problem : all) {
+      ++problem->uses;
+      prepare(problems, *problem, goal);
+    }
     return {all.begin(), all.end()};
   }
 
@@ -109,6 +116,7 @@ class Tuner {
       return std::tuple(entry->second.parts.size(), !entry->second.ways.empty(), !entry->second.kernel.op);
     };
     std::ranges::stable_sort(open, {}, rank);
+    if (tuning_.effort != algo::Effort::high) ration(open);
     std::vector<std::string> sources;
     for (auto* entry : open) {
       entry->second.first_source = sources.size();
@@ -127,6 +135,18 @@ class Tuner {
   }
 
  private:
+  /// Leaves out candidates, so that a graph with very many distinct kernels still compiles in good time.
+  static void ration(const std::vector<Problems::value_type*>& open) {
+    std::vector<Appetite> appetites;
+    for (const auto* entry : open) {
+      const Problem& problem = entry->second;
+      appetites.push_back({problem.uses * Roofline{}.estimate(problem.kernel).microseconds});
+      for (const Generated& way : problem.ways) appetites.back().costs.push_back(std::ssize(way.source));
+    }
+    const std::vector<std::size_t> counts = rations(appetites, 1536_KiB);
+    for (std::size_t i = 0; i < open.size(); ++i) open[i]->second.ways.resize(counts[i]);
+  }
+
   /// Finds the cached choice, or else writes every source of ours that is to be tried.
   void look_up(const std::string& key, Problem& problem) const {
     problem.known = cache_.find(key);
@@ -140,7 +160,8 @@ class Tuner {
   /// Loads a cached choice that will be launched. A product with a region that is still to be timed needs its parts.
   void prepare(Problems& problems, Problem& problem, Goal goal) {
     const Kernel& kernel = problem.kernel;
-    const bool is_first_launch = goal != Goal::time && !std::exchange(problem.is_launched, true);
+    const bool is_first_launch =
+        (goal == Goal::draft || goal == Goal::best) && !std::exchange(problem.is_launched, true);
     if (is_first_launch && problem.known && !on_behalf_of(kernel, [&] { return restore(problem); })) {
       problem.known.reset();
       problem.ways = ways_of(problem);
