@@ -201,9 +201,10 @@ TEST_CASE("each launch of a fused kernel waits for the kernels before it") {
 TEST_CASE("further candidates go first to the kernels with the most to gain for their cost") {
   const std::vector<cuda::Appetite> kernels{{1, {50, 10, 10}}, {100, {50, 10, 10}}, {100, {50, 2000}}, {5, {}}};
   using Counts = std::vector<std::size_t>;
-  CHECK(cuda::rations(kernels, 0) == Counts{1, 1, 1, 0});
-  CHECK(cuda::rations(kernels, 30) == Counts{2, 3, 1, 0});
-  CHECK(cuda::rations(kernels, 2040) == Counts{3, 3, 2, 0});
+  CHECK(cuda::rations(kernels, 150, 0) == Counts{1, 1, 1, 0});
+  CHECK(cuda::rations(kernels, 180, 0) == Counts{2, 3, 1, 0});
+  CHECK(cuda::rations(kernels, 0, 20) == Counts{1, 3, 1, 0});
+  CHECK(cuda::rations(kernels, 2190, 0) == Counts{3, 3, 2, 0});
 }
 
 TEST_ON_GPU("an input that is not staged takes half the memory, and arrives all the same") {

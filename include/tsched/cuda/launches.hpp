@@ -25,12 +25,18 @@ struct Launches {
   std::shared_ptr<const Module> control{};
   const void* loop_control = nullptr;
 
+  [[nodiscard]] bool is_generated(std::size_t index) const {
+    const Kernel& kernel = plan->kernels[plan->schedule.steps[index].task];
+    return !kernel.is_users() && kernel.bodies.empty() &&
+           vendor_of(candidates[kernel.number].method) == Vendor::generated;
+  }
+
   /// `after` runs as part of the step.
   template <std::invocable After>
-  void launch(std::size_t index, cudaStream_t stream, After after) const {
+  void launch(std::size_t index, cudaStream_t stream, After after, bool follows_generated = false) const {
     const algo::Step& step = plan->schedule.steps[index];
     as_step(plan->kernels[step.task], [&] {
-      launch(plan->kernels[step.task], arguments[index], {stream, step.stream});
+      launch(plan->kernels[step.task], arguments[index], {stream, step.stream, follows_generated});
       after();
     });
   }
@@ -61,6 +67,7 @@ struct Launches {
 
   void launch(const Kernel& kernel, const Arguments& at, Launcher launcher) const {
     if (kernel.bodies.empty()) return candidates[kernel.number].launch(at, launcher);
+    launcher.follows_generated = false;
     const ControlKernel nested(kernel);
     if (!is_capturing(launcher.stream) || nested.op().unroll) return nested.drive(at, Nested{this, &kernel, launcher});
     Conditional(nested, at, loop_control)
@@ -97,7 +104,12 @@ inline void record_part(const Launches& launches, const Part& part, const Record
         ends.erase(earlier);
       }
       recording->follow(before.empty() ? entry : before);
-      launches->launch(step, recording->stream(), [&] { tails[step] = recording->tail(); });
+      const auto is_generated = [&](Node earlier) {
+        return tails.contains(earlier) && launches->is_generated(earlier);
+      };
+      const auto note_tail = [&] { tails[step] = recording->tail(); };
+      launches->launch(step, recording->stream(), note_tail,
+                       !before.empty() && std::ranges::all_of(predecessors, is_generated));
       ends.insert(step);
       return step;
     }

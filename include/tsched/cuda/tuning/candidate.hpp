@@ -16,6 +16,8 @@ namespace tsched::detail::cuda {
 struct Launcher {
   cudaStream_t stream = nullptr;
   int lane = 0;
+  /// All that the step waits for are generated kernels.
+  bool follows_generated = false;
 };
 
 /// Whose code a candidate runs.
@@ -48,7 +50,7 @@ struct Offer {
 };
 
 /// An early launch is what CUDA calls programmatic: its blocks start once the last kernel's have ended, while that
-/// kernel's writes still drain. Ours never let the next start sooner, since its waiting blocks would be in the way.
+/// kernel's writes still drain. A library's kernel may let them start far sooner, and they would then be in the way.
 [[nodiscard]] inline std::vector<cudaLaunchAttribute> attributes_of(const Generated::Launch& launch, bool is_early) {
   std::vector<cudaLaunchAttribute> attributes;
   if (launch.cluster > 1) {
@@ -82,9 +84,8 @@ struct Offer {
   }
   int major = 0;
   check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, current_device()), "ask for the GPU's kind");
-  const bool is_early = major >= 9;
-  const auto run = [module, functions, is_early, launches = generated.launches](const Arguments& arguments,
-                                                                                Launcher launcher) {
+  const auto run = [module, functions, major, launches = generated.launches](const Arguments& arguments,
+                                                                             Launcher launcher) {
     std::vector<std::byte*> pointers = arguments.buffers;
     pointers.push_back(arguments.workspace);
     std::vector<void*> parameters;
@@ -94,6 +95,7 @@ struct Offer {
       for (const BoxedTensor& tensor : launches[i].maps) maps.push_back(encode(tensor, pointers[tensor.argument]));
       parameters.resize(pointers.size());
       for (CUtensorMap& map : maps) parameters.push_back(&map);
+      const bool is_early = major >= 9 && (i > 0 || launcher.follows_generated);
       std::vector<cudaLaunchAttribute> attributes = attributes_of(launches[i], is_early);
       const cudaLaunchConfig_t config{dim3(static_cast<unsigned>(launches[i].blocks)),
                                       dim3(launches[i].threads),

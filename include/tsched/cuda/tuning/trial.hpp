@@ -170,7 +170,7 @@ class Trial {
   [[nodiscard]] double microseconds(const Candidate& candidate, double to_beat) const {
     const int repeats = std::clamp(static_cast<int>(100 / Roofline{}.estimate(*kernel_).microseconds), 1, 8);
     Capture capture(stream_);
-    for (int i = 0; i < repeats; ++i) candidate.launch(arguments_, {stream_});
+    for (int i = 0; i < repeats; ++i) candidate.launch(arguments_, {.stream = stream_, .follows_generated = true});
     const GraphExec graph = make_executable(capture.end(), *probes_);
     const Event start = make_event(cudaEventDefault);
     const Event stop = make_event(cudaEventDefault);

@@ -113,7 +113,10 @@ class Tuner {
       if (!entry.second.known) open.push_back(&entry);
     }
     const auto rank = [](const auto* entry) {
-      return std::tuple(entry->second.parts.size(), !entry->second.ways.empty(), !entry->second.kernel.op);
+      const Problem& problem = entry->second;
+      // With the longest sources first, the cores end together.
+      const std::int64_t length = problem.ways.empty() ? 0 : std::ssize(problem.ways[0].source);
+      return std::tuple(problem.parts.size(), length > 0, -length);
     };
     std::ranges::stable_sort(open, {}, rank);
     if (tuning_.effort != algo::Effort::high) ration(open);
@@ -143,7 +146,7 @@ class Tuner {
       appetites.push_back({problem.uses * Roofline{}.estimate(problem.kernel).microseconds});
       for (const Generated& way : problem.ways) appetites.back().costs.push_back(std::ssize(way.source));
     }
-    const std::vector<std::size_t> counts = rations(appetites, 1536_KiB);
+    const std::vector<std::size_t> counts = rations(appetites, 3584_KiB, 256_KiB);
     for (std::size_t i = 0; i < open.size(); ++i) open[i]->second.ways.resize(counts[i]);
   }
 
