@@ -139,14 +139,17 @@ class Tuner {
 
  private:
   /// Leaves out candidates, so that a graph with very many distinct kernels still compiles in good time.
-  static void ration(const std::vector<Problems::value_type*>& open) {
+  /// Products and attention have few to begin with.
+  static void ration(std::vector<Problems::value_type*> open) {
+    std::erase_if(open, [](const auto* entry) { return entry->second.kernel.op.has_value(); });
     std::vector<Appetite> appetites;
     for (const auto* entry : open) {
       const Problem& problem = entry->second;
       appetites.push_back({problem.uses * Roofline{}.estimate(problem.kernel).microseconds});
-      for (const Generated& way : problem.ways) appetites.back().costs.push_back(std::ssize(way.source));
+      for (const Generated& way : problem.ways)
+        appetites.back().costs.push_back(std::ssize(way.source) - std::ssize(prelude));
     }
-    const std::vector<std::size_t> counts = rations(appetites, 3584_KiB, 256_KiB);
+    const std::vector<std::size_t> counts = rations(appetites, 2_MiB, 256_KiB);
     for (std::size_t i = 0; i < open.size(); ++i) open[i]->second.ways.resize(counts[i]);
   }
 
