@@ -32,6 +32,16 @@ TEST_ON_DEVICES("statistics from a convolution's input give batch norm's results
   CHECK(s.compare(s.run(program, s)) == "");
 }
 
+TEST_CASE("a strided 1x1 convolution picks its pixels first") {
+  Sheet s;
+  const Twin x = s.input({2, 5, 6, 3}, DType::f32);
+  const Twin filter = s.input({4, 1, 1, 3}, DType::f32);
+  s.differentiate("strided", conv2d(x, filter, {}, {.stride = 2}), {x, filter});
+  ts::Program program = ts::compile(s.graph, {.device = Device::host});
+  CHECK(program.report().rules.at("subsample") == 1);
+  CHECK(s.compare(s.run(program, s)) == "");
+}
+
 // The sum is the gradient of a bias before the convolution. What makes it zero is less than each element's last bit.
 TEST_ON_DEVICES("with statistics from the input, its gradient still adds up to zero over many pixels") {
   const Sizes shape{2, 256, 256, 8};

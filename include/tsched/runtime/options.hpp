@@ -50,7 +50,8 @@ struct Options {
   std::optional<bool> capture{};
   /// The order of a convolution's data, weight and bias gradients: "dwb" or "wbd".
   std::optional<std::string> scheme{};
-  /// Makes it an error that a step cannot be captured, or that borrowed memory has to be copied.
+  /// Makes it an error that a step cannot be captured, that borrowed memory has to be copied, or that 16-bit attention
+  /// misses the flash kernels.
   bool strict = false;
   /// Chooses kernels by rule and not by timing, and only those that give the same bits on every run.
   bool deterministic = false;
