@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tsched VERSION 0.1.0 DESCRIPTION "A header-only C++20 scheduling framework for CUDA" LANGUAGES CXX)
+project(tsched VERSION 0.2.0 DESCRIPTION "A header-only C++20 scheduling framework for CUDA" LANGUAGES CXX)
 
 # CMake lends this version to an enclosing project that has none.
 if(NOT PROJECT_IS_TOP_LEVEL AND NOT ${CMAKE_PROJECT_NAME}_VERSION AND CMAKE_PROJECT_VERSION STREQUAL PROJECT_VERSION)
