@@ -66,6 +66,12 @@ def take_from_first_rank(tensor: torch.Tensor) -> None:
     tensor.detach().copy_(values)
 
 
+def on_any_rank(holds: bool, device: torch.device) -> bool:
+    count = torch.tensor(int(holds), device=device)
+    dist.all_reduce(count)
+    return bool(count.item())
+
+
 def refuse_sharded(*_: object) -> NoReturn:
     raise RuntimeError(
         "this tensor is sharded, and the step holds its values. Call step.gather() on every rank to use it, or "

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from . import _core
-from ._capture import compiling_for, free_outside_captures
+from ._capture import compiling_for, free_outside_captures, is_capturing
 from ._ledger import Reason
+from ._shards import on_any_rank
 from ._slots import Slot, Slots
 from ._store import SCALER_NAMES, Store, has_strides
 from ._update import Form, Number, Update, settings_of
@@ -130,15 +131,24 @@ class StepProgram:
         )
         self._check(trained, updates)
         state = self._state(tensors)
-        results = self._launch(
-            tensors, state, self._numbers(tensors, updates), profiles
-        )
         unstarted = update.unstarted.keys() & trained if update.unstarted else ()
-        if unstarted:  # After a fault, the next update is still their first.
-            self._native.wait()
+        # The host keeps track of these, so it must know at once whether the call counts.
+        waits = (update.accumulate > 1 or bool(unstarted)) and not is_capturing()
+        asks_ranks = waits and self._store.stage is not None
+        try:
+            numbers = self._numbers(tensors, updates)
+            results = self._launch(tensors, state, numbers, profiles)
+            if waits:
+                self._native.wait()
+        except _core.FaultError:
+            if asks_ranks:
+                on_any_rank(True, self._store.device)
+            raise
 
         is_finite = results.pop() if update.scaler else None
         norm = results.pop() if update.clip_norm is not None else None
+        if asks_ranks and on_any_rank(False, self._store.device):
+            return results
         written = [tensors[i] for i in self._roles.written]
         if updates:
             update.gradient_norm = norm

@@ -532,6 +532,22 @@ def test_faulty_calls_count_as_no_update(device, name):
     compare(scenario, device)
 
 
+def test_a_faulty_call_is_no_part_of_an_accumulation(device):
+    def scenario(make, device):
+        model = mlp(device)
+        optimizer = optim.SGD(model.parameters(), 0.1)
+        step = make(loss_of(model), optimizer, accumulate=3)
+        for _ in range(6):
+            x, y = batch(device)
+            if make is not eager_step:
+                with pytest.raises(tsched.FaultError):
+                    step(x, y + 3)
+            step(x, y)
+        return everything(model, optimizer)
+
+    compare(scenario, device)
+
+
 @pytest.mark.parametrize(
     "option",
     [

@@ -5,6 +5,7 @@ import io
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -71,6 +72,9 @@ def check(stage, device):
     def train(step, length):
         for _ in range(accumulate):
             ids, labels = torch.randint(11, (2, 4, length), generator=data).to(device)
+            if accumulate > 1:  # One rank's fault makes it no call on either.
+                with pytest.raises(tsched.FaultError) if rank else nullcontext():
+                    step(ids.chunk(2)[rank], labels.chunk(2)[rank] + 11 * rank)
             labels[0, 1:] = -100  # The ranks have different numbers of labels.
             want = whole(ids, labels)
             (want / accumulate).backward()
